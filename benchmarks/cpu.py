@@ -9,10 +9,10 @@ import workloads
 from common import HERE, run_python
 
 import ptxcache
-from ptxcache.parallel import usable_cpus
-from ptxcache.request import digest
+from ptxcache.base.files import read_file, touch
+from ptxcache.base.threads import usable_cpus
+from ptxcache.request.compile import digest
 from ptxcache.store.entry import Entry
-from ptxcache.store.files import read_file, touch
 
 ARCH = {"PTXCACHE_ARCH": "sm_90"}
 
@@ -43,7 +43,7 @@ def lookups(scratch):
 
 _RELINK = """
 import json, os, time, workloads, ptxcache
-from ptxcache.toolchain import pool
+from ptxcache.toolchain.workers import pool
 def cpu():
     stats = [open(f"/proc/{w.process.pid}/stat").read().rpartition(") ")[2].split() for w in pool._pool.workers]
     return time.process_time() + sum(int(n) for fields in stats for n in fields[11:15]) / os.sysconf("SC_CLK_TCK")

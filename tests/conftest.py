@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("support")
 from support import has_tool, why_no_gpu  # noqa: E402
 
 import ptxcache  # noqa: E402
-from ptxcache import log  # noqa: E402
+from ptxcache.base import log  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

@@ -74,7 +74,7 @@ def all_files(directory=None):
 
 
 def last_reason():
-    from ptxcache.explain import latest_misses
+    from ptxcache.cache.history import latest_misses
 
     return latest_misses(ptxcache.Cache()._store)[0]["reason"]
 

@@ -9,7 +9,7 @@ import pytest
 from support import KERNELS, LIBRARY, compiled, execute, kernel, needs, python, spawn, tool, value_in, write
 
 import ptxcache
-from ptxcache.images import Cubin
+from ptxcache.binary.elf import Cubin
 
 TEMPLATE = """
 template <class T> __global__ void fill(T* x) { *x = 1; }

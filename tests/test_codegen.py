@@ -4,7 +4,7 @@ import pytest
 from support import execute, needs, tool, write
 
 import ptxcache
-from ptxcache.images import Cubin
+from ptxcache.binary.elf import Cubin
 from ptxcache.toolchain.discovery import Tool
 
 CASES = "".join(f"case {i}: y[{3 * i}] = y[{i}] * {i}; break;" for i in range(40))

@@ -31,9 +31,9 @@ from support import (
 )
 
 import ptxcache
-from ptxcache import log
+from ptxcache.base import log
 from ptxcache.store import locks
-from ptxcache.toolchain import pool
+from ptxcache.toolchain.workers import pool
 
 CHECK = """
 import re
@@ -127,14 +127,14 @@ def as_user(uid, code, umask=0o022, **variables):
 import os, sys
 ptxcache.compile_source(kernel(1), cache=ptxcache.Cache("primer"))
 ptxcache.compile_source(kernel(1), cache=ptxcache.Cache("a-file" + "/x" * 3000))
-ptxcache.log._warned.clear(); print("primed", file=sys.stderr, flush=True)
+ptxcache.base.log._warned.clear(); print("primed", file=sys.stderr, flush=True)
 from ptxcache.toolchain import discovery
-from ptxcache.config import settings
+from ptxcache.base.config import settings
 family = discovery.family
 known = {{b: family(b, None) for b in ("nvrtc", "nvcc")}}
 for found in known.values(): found.watched = []
 discovery._family = lambda question, notes: known[question["op"][6:]]
-settings().derived.update({{("nvrtc", ptxcache.cache.resolve(None, settings())._notes): known["nvrtc"]}})
+settings().derived.update({{("nvrtc", ptxcache.cache.lookup.resolve(None, settings())._notes): known["nvrtc"]}})
 os.umask({umask}); os.setegid({uid}); os.seteuid({uid})
 """
     done = python(CHECK + prelude + code + "\nos.seteuid(0)", **variables)
@@ -338,7 +338,7 @@ print(len(hits), any(hits))
 def test_idle_workers_leave_and_are_replaced(monkeypatch):
     pool.shutdown()
     monkeypatch.setattr(
-        pool, "_BOOT", pool._BOOT.replace("serve(", "ptxcache.toolchain.worker.IDLE_SECONDS = 0.3; serve(")
+        pool, "_BOOT", pool._BOOT.replace("serve(", "ptxcache.toolchain.workers.main.IDLE_SECONDS = 0.3; serve(")
     )
     compiled(kernel(100))
     workers = list(pool._pool.workers)
@@ -349,14 +349,14 @@ def test_idle_workers_leave_and_are_replaced(monkeypatch):
 
 
 def test_the_number_of_workers_respects_affinity_and_container_limits():
-    from ptxcache.parallel import usable_cpus
+    from ptxcache.base.threads import usable_cpus
 
     code = """
         import os
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         from concurrent.futures import ThreadPoolExecutor
         list(ThreadPoolExecutor(4).map(lambda v: ptxcache.compile_source(kernel(v)), range(4)))
-        print(len(ptxcache.toolchain.pool._pool.workers))
+        print(len(ptxcache.toolchain.workers.pool._pool.workers))
         """
     assert python(code).stdout == "1\n"
     groups = write("cgroup", "0::/pod/app\n")
@@ -373,7 +373,7 @@ def test_a_python_that_prints_at_start_default_sigpipe_and_no_working_directory(
     site = write("site/sitecustomize.py", "print('hello', flush=True)").parent
     code = """
 import os, signal
-from ptxcache.toolchain import pool
+from ptxcache.toolchain.workers import pool
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 check(100)
 for worker in pool._pool.workers:

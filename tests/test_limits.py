@@ -15,7 +15,7 @@ def fill(cache, count, start=0):
     """Copies of one real entry under other keys."""
     model = Entry.decode(entry_files(cache.directory)[0].read_bytes())
     for index in range(start, start + count):
-        model.meta["key"] = ptxcache.request.digest(b"%d" % index)
+        model.meta["key"] = ptxcache.request.compile.digest(b"%d" % index)
         cache._publish(model)
 
 

@@ -11,18 +11,18 @@ from hypothesis import strategies as st
 from support import LIBRARY
 
 import ptxcache
-from ptxcache import images
-from ptxcache.arch import parse_arch
-from ptxcache.cli.tend import parse_age
-from ptxcache.config import parse_size
-from ptxcache.integrations.nvcc_command import NvccCommand, Unsupported
-from ptxcache.jobs import CompileJob
-from ptxcache.options import SWITCHES, TAKES_VALUE, Flags
-from ptxcache.prepare import Compilation
-from ptxcache.request import key_of
-from ptxcache.scan import Scan
+from ptxcache.api.arguments import Compilation
+from ptxcache.base.config import parse_size
+from ptxcache.binary import elf as images
+from ptxcache.binary.symbols import _qualified_name, demangle
+from ptxcache.cache.compile_job import CompileJob
+from ptxcache.cli.cleaning import parse_age
+from ptxcache.headers.scan import Scan
+from ptxcache.integrations.nvcc.command import NvccCommand, Unsupported
+from ptxcache.request.arch import parse_arch
+from ptxcache.request.compile import key_of
+from ptxcache.request.options import SWITCHES, TAKES_VALUE, Flags
 from ptxcache.store.entry import Damaged, Entry
-from ptxcache.symbols import _qualified_name, demangle
 
 fuzz = settings(
     derandomize=True, database=None, deadline=None, max_examples=300, suppress_health_check=list(HealthCheck)
@@ -69,7 +69,7 @@ def test_options_reach_one_spelling(options):
 def test_targets(arch):
     with contextlib.suppress(ValueError):
         parsed = parse_arch(arch)
-        assert parse_arch(parsed) == parsed and parsed.isascii() and 10 <= ptxcache.arch.number(parsed) < 1000
+        assert parse_arch(parsed) == parsed and parsed.isascii() and 10 <= ptxcache.request.arch.number(parsed) < 1000
 
 
 @fuzz
@@ -107,9 +107,9 @@ def test_records_with_a_true_checksum_over_false_contents(changes):
 def test_false_header_facts_give_a_verdict_and_no_exception(field, value):
     entry = Entry.decode(sample()._entry.encode())
     entry.meta["parts"][0]["reads"][field] = value
-    call = Compilation(ptxcache.config.settings(), include_dirs=["."], arch=90)
+    call = Compilation(ptxcache.base.config.settings(), include_dirs=["."], arch=90)
     job = CompileJob(call.request("#include <float.h>" + LIBRARY, "kernel.cu", "cubin", None))
-    found, miss = ptxcache.cache.BYPASS._judge(job, entry.encode())
+    found, miss = ptxcache.cache.lookup.BYPASS._judge(job, entry.encode())
     assert (found is None) != (miss is None)
 
 

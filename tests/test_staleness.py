@@ -305,7 +305,7 @@ def test_a_precompiled_header_never_outlives_an_edit():
     done = python(
         """
         import glob, pathlib, tempfile
-        from ptxcache.toolchain import pool
+        from ptxcache.toolchain.workers import pool
         def build(n, **keywords):
             source = '#include "v.h"\\n' + kernel(f"VALUE + {n}")
             print(ptxcache.compile_to_ptx(source, include_dirs=["a", "b"], **keywords).decode(), "====")
@@ -325,7 +325,7 @@ def test_a_precompiled_header_never_outlives_an_edit():
 @needs("nvrtc")
 @pytest.mark.parametrize("options", ["", "-lineinfo", "-G"])
 def test_a_precompiled_header_changes_no_output(options):
-    from ptxcache.toolchain import pool
+    from ptxcache.toolchain.workers import pool
 
     def build(index):
         source = "\n" * index + "#include <cuda_fp16.h>\n__global__ void k(half* x) { *x = float(*x) + __LINE__; }"

@@ -30,7 +30,7 @@ from support import (
 )
 
 import ptxcache
-from ptxcache.store import tiers
+from ptxcache.store.shared import tier as tiers
 from ptxcache.warming.transfer import push_entries
 
 TOKEN = "s3cr3t-t0ken"
@@ -118,8 +118,8 @@ def s3(seaweed, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     # An administrator's first write makes the bucket, once the volume server has come up.
-    code = "ptxcache.store.tiers.open_tier('s3://kernels').put('ready', b'1')"
-    wait_until(lambda: python("import ptxcache.store.tiers\n" + code, status=None).returncode == 0)
+    code = "ptxcache.store.shared.tier.open_tier('s3://kernels').put('ready', b'1')"
+    wait_until(lambda: python("import ptxcache.store.shared.tier\n" + code, status=None).returncode == 0)
     return f"s3://kernels/team{free_port()}"
 
 

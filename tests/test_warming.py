@@ -150,7 +150,7 @@ def test_a_frozen_miss_says_what_differs():
 def test_a_machine_that_cannot_compile_takes_a_lower_minor(monkeypatch):
     """The detection itself needs a GPU; here it is given its answer."""
     ptxcache.warm(make_project(), arch=["sm_80"])
-    pretend = "ptxcache.prepare.detect_arch = lambda now: 'sm_{}'\n"
+    pretend = "ptxcache.api.arguments.detect_arch = lambda now: 'sm_{}'\n"
     for keywords in ({"PTXCACHE_FROZEN": 1}, bare_python("bare")):
         done = python(pretend.format(86) + APPLICATION, cwd="project", PTXCACHE_ARCH=None, **keywords)
         assert done.stdout.split() == ["True", "sm_80"]

@@ -6,9 +6,8 @@ module is private.
 
 from typing import TYPE_CHECKING
 
-from .api import build, compile_source, compile_to_ptx, get_function_from_module, link_modules, load_module
-from .artifact import Artifact
-from .cache import Cache
+from .api.functions import build, compile_source, compile_to_ptx, get_function_from_module, link_modules, load_module
+from .cache.lookup import Cache
 from .errors import (
     CacheMissError,
     CompileError,
@@ -18,6 +17,7 @@ from .errors import (
     LinkError,
     ToolchainError,
 )
+from .runtime.artifact import Artifact
 from .runtime.module import Module
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .integrations.pycuda_compiler import compile
-from .integrations.pycuda_modules import DynamicModule, DynamicSourceModule, SourceModule
+from .integrations.pycuda.compiler import compile
+from .integrations.pycuda.modules import DynamicModule, DynamicSourceModule, SourceModule
 
 __all__ = ["DynamicModule", "DynamicSourceModule", "SourceModule", "compile"]
 

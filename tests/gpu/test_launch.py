@@ -161,7 +161,7 @@ def test_the_target_is_found_without_starting_cuda():
         module = ptxcache.build(kernel(1))
         count = ctypes.c_int()
         print(module.arch, ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count)))
-        from ptxcache.toolchain import pool
+        from ptxcache.toolchain.workers import pool
         import pycuda.autoinit
         print(pool.call({"op": "probe_device"})[0]["arch"], "sm_%d%d" % pycuda.autoinit.device.compute_capability())
         """

@@ -11,11 +11,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..api import build
-from ..cache import Cache
-from ..config import settings
+from ..api.functions import build
+from ..base.config import settings
+from ..cache.explain import tool_name
+from ..cache.lookup import Cache
 from ..errors import Error
-from ..misses import tool_name
 from ..runtime.device import detect_arch
 from ..toolchain.discovery import BACKEND_OF, family
 from . import output

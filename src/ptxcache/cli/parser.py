@@ -61,7 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument("sources", nargs="*", metavar="MANIFEST", help="only what these manifests or recordings need")
         sub.add_argument("--arch", help="only for these targets, like sm_80,sm_90")
 
-    sub = command("list", "look.list_entries", "list the entries")
+    sub = command("list", "inspecting.list_entries", "list the entries")
     sub.add_argument(
         "pattern",
         nargs="?",
@@ -80,17 +80,17 @@ def make_parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("-n", "--limit", type=_count, help="at most this many")
 
-    sub = command("show", "look.show", "show one entry, or write out its source or its code")
+    sub = command("show", "inspecting.show", "show one entry, or write out its source or its code")
     sub.add_argument("key", metavar="KEY", help="a key from `list`, or its start")
     sub.add_argument("-o", "--output", metavar="FILE", help="write the PTX, cubin or other result here (- for stdout)")
     sub.add_argument("--source", metavar="FILE", help="write the source here (- for stdout)")
     sub.add_argument("--all-headers", action="store_true", help="list the toolkit's and the system's headers too")
 
-    command("stats", "look.stats", "show size, hits, misses by reason and time saved")
-    sub = command("explain", "look.explain", "say why the latest misses missed")
+    command("stats", "inspecting.stats", "show size, hits, misses by reason and time saved")
+    sub = command("explain", "inspecting.explain", "say why the latest misses missed")
     sub.add_argument("-n", "--limit", type=_count, default=10, help="how many (default 10)")
 
-    sub = command("clear", "tend.clear", "remove every entry and the counters")
+    sub = command("clear", "cleaning.clear", "remove every entry and the counters")
     sub.add_argument("--dry-run", action="store_true", help="only say what would be removed")
     sub.add_argument("-y", "--yes", action="store_true", help="do not ask (it asks only on a terminal)")
 
@@ -98,17 +98,17 @@ def make_parser() -> argparse.ArgumentParser:
         "An entry goes if it matches all of KEY, --older-than and --arch.\n"
         "Then the least recently used go until the rest fit the size limit."
     )
-    sub = command("prune", "tend.prune", "remove entries by key, age, target or size", epilog)
+    sub = command("prune", "cleaning.prune", "remove entries by key, age, target or size", epilog)
     sub.add_argument("keys", nargs="*", metavar="KEY", help="keys from `list`, or their starts")
     sub.add_argument("--older-than", metavar="AGE", help="unused for this long, like 90m, 12h, 30d or 2w")
     sub.add_argument("--arch", help="built for this target")
     sub.add_argument("--max-size", metavar="SIZE", help="shrink to this, like 500M (default: the cache's limit)")
     sub.add_argument("--dry-run", action="store_true", help="only say what would be removed")
 
-    sub = command("verify", "tend.verify", "check every entry")
+    sub = command("verify", "cleaning.verify", "check every entry")
     sub.add_argument("--repair", action="store_true", help="remove damaged entries, so that they are built again")
 
-    sub = command("build", "make.build", "compile and link files")
+    sub = command("build", "building.build", "compile and link files")
     sub.add_argument("files", nargs="+", metavar="FILE", help="CUDA sources; also PTX, relocatable cubins and LTO-IR")
     sub.add_argument("--arch", help="the target, like sm_90 (default: this machine's GPU)")
     sub.add_argument("-I", dest="include_dirs", action="append", default=[], metavar="DIR", help="an include directory")
@@ -142,7 +142,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="write a .cubin, a .ptx (of one source), or else a module for load_module (- writes the cubin to stdout)",
     )
 
-    sub = command("warm", "make.warm", "build all that a manifest or a recording lists", _MANIFEST)
+    sub = command("warm", "building.warm", "build all that a manifest or a recording lists", _MANIFEST)
     sub.add_argument("source", metavar="FILE", help="a manifest (TOML), or a recording from `run --record`")
     sub.add_argument("--arch", help="build for these targets instead, like sm_80,sm_90")
     sub.add_argument("-j", "--jobs", type=_count, help="how many at once (default and most: one per CPU)")
@@ -157,10 +157,10 @@ def make_parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--scheduler", metavar="ADDRESS", help="build on this Dask cluster")
 
-    sub = command("export", "make.export", "write the cache, or part of it, to a bundle")
+    sub = command("export", "building.export", "write the cache, or part of it, to a bundle")
     sub.add_argument("bundle", metavar="BUNDLE", help="the file to write")
     selection(sub)
-    sub = command("import", "make.import_", "verify bundles and merge them into the cache")
+    sub = command("import", "building.import_", "verify bundles and merge them into the cache")
     sub.add_argument("bundles", nargs="+", metavar="BUNDLE", help="files from `export`")
     sub.add_argument(
         "--max-unpacked",
@@ -168,13 +168,13 @@ def make_parser() -> argparse.ArgumentParser:
         default="16G",
         help="refuse a bundle that unpacks to more (default 16G)",
     )
-    sub = command("push", "make.push", "send the cache, or part of it, to a shared tier")
+    sub = command("push", "building.push", "send the cache, or part of it, to a shared tier")
     sub.add_argument("url", metavar="URL", help="a directory, or an http, https, s3, gs or az URL")
     selection(sub)
 
     command("run", "", "run a Python program with PyCUDA's compiles cached")
     command("nvcc", "", "run nvcc with its compiles cached: ptxcache nvcc ARGS")
-    sub = command("cuda-home", "make.cuda_home", "make a CUDA_HOME whose nvcc is cached, and print its path")
+    sub = command("cuda-home", "building.cuda_home", "make a CUDA_HOME whose nvcc is cached, and print its path")
     sub.add_argument("directory", metavar="DIR", help="a new directory")
     command("doctor", "doctor.doctor", "check the toolchains, the driver, the GPU, PyCUDA and the cache")
     return parser

@@ -24,7 +24,7 @@ def run(arguments: list[str]) -> int:
         if path.endswith(".py"):
             raise ValueError(f"--record needs a file to write before the script; {path} looks like the script")
         if path and arguments:
-            from ..recorder import start_recording
+            from ..cache.recorder import start_recording
 
             environment["PTXCACHE_RECORD"] = os.path.abspath(path)
             start_recording(environment["PTXCACHE_RECORD"])

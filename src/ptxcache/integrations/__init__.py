@@ -6,9 +6,14 @@ import importlib
 import threading
 from typing import Any
 
-from ..request import CompileRequest
+from ..request.compile import CompileRequest
 
-_BUILT_IN = {"pycuda": "pycuda_hooks", "tilelang": "tilelang_hooks", "tvm": "tvm_hooks", "tirx": "tirx_hooks"}
+_BUILT_IN = {
+    "pycuda": "pycuda.adapter",
+    "tilelang": "tvm_family.tilelang",
+    "tvm": "tvm_family.tvm",
+    "tirx": "tvm_family.tirx",
+}
 ENTRY_POINTS = "ptxcache.adapters"
 
 _installed: dict[str, Any] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import log
+from ..base import log
 from ..errors import Error
 
 _ABSENT = object()

@@ -8,8 +8,8 @@ import sys
 from functools import cache
 from typing import Any
 
+from ..base.quick import ThreadLocal, allocate_lock, get_ident
 from ..errors import DeviceError
-from ..quick import ThreadLocal, allocate_lock, get_ident
 from .device import current_device, loaded_driver
 
 _thread = ThreadLocal()

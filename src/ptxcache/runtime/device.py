@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from ..config import Settings
+from ..base.config import Settings
 
 _driver: Any = None
 
@@ -80,7 +80,7 @@ def _first_visible() -> str | None:
     if archs is None and os.name != "nt" and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap"))):
         return None
     # Among unlike GPUs, only the driver knows which comes first.
-    from ..toolchain import pool
+    from ..toolchain.workers import pool
 
     try:
         arch: str | None = pool.call({"op": "probe_device"})[0].get("arch")

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..arch import runs_on
+from ..base.files import write_file
+from ..base.quick import allocate_lock
+from ..binary.elf import Cubin, kind_of
 from ..errors import DeviceError, KernelNotFoundError
-from ..images import Cubin, kind_of
-from ..quick import allocate_lock
-from ..request import PathLike, digest
+from ..request.arch import runs_on
+from ..request.compile import PathLike, digest
 from ..store.entry import MAGIC, Damaged, Entry
-from ..store.files import write_file
 from .context import current_context, keep_until_safe, pycuda_driver
 
 _LISTED = 30
@@ -27,7 +27,7 @@ def find_symbol(name: str, symbols: dict[str, str], expressions: dict[str, str],
     for expression, symbol in expressions.items():
         if expression.replace(" ", "").lstrip("&") == wanted and symbol in symbols:
             return symbol
-    from ..symbols import matching, readable_names
+    from ..binary.symbols import matching, readable_names
 
     found = matching(wanted, symbols)
     if len(found) == 1:
@@ -64,7 +64,7 @@ class Module:
     @property
     def kernels(self) -> list[str]:
         """The kernels' names, as `get_function` takes them."""
-        from ..symbols import readable_names
+        from ..binary.symbols import readable_names
 
         return readable_names(self._meta["kernels"])
 
@@ -128,7 +128,7 @@ def open_module(data: bytes, what: str) -> Module:
     try:
         cubin = Cubin(data)
         if entry is None:
-            from ..symbols import symbols_of
+            from ..binary.symbols import symbols_of
 
             meta = {
                 "key": digest(data),

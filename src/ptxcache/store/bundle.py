@@ -13,7 +13,8 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 
-from ..fingerprints import signature
+from ..base.files import remove, temp_name
+from ..base.fingerprints import signature
 from .disk import ROOT
 from .entry import (
     MAX_ENTRY,
@@ -25,8 +26,7 @@ from .entry import (
     key_folder,
     newest_first,
 )
-from .files import remove, temp_name
-from .tiers import Tier, Unreachable
+from .shared.tier import Tier, Unreachable
 
 VERSION = 1
 MAX_UNPACKED = 16 << 30

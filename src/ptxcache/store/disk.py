@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from zlib import crc32
 
+from ..base.files import list_folder, read_file, remove, touch, write_file
 from .entry import candidate_name, is_hex, key_folder, newest_first
-from .files import list_folder, read_file, remove, touch, write_file
 from .journal import Journal, newer_half
 
 # All that we write is under this one name, which also keeps later formats apart.

@@ -14,7 +14,7 @@ import zlib
 from operator import itemgetter
 from typing import Any
 
-from ..quick import parse_json, sha256
+from ..base.quick import parse_json, sha256
 
 MAGIC = b"PTXCACHE"
 VERSION = 1

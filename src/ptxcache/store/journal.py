@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from zlib import crc32
 
-from .files import OPEN_FLAGS, read_file, remove, temp_name
+from ..base.files import OPEN_FLAGS, read_file, remove, temp_name
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | OPEN_FLAGS
 

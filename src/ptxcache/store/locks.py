@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from .. import log
-from ..parallel import check_cancelled
-from .files import remove
+from ..base import log
+from ..base.files import remove
+from ..base.threads import check_cancelled
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 
-from ..config import FOLDED_VARIABLES
+from ..base.config import FOLDED_VARIABLES
 
 TAKEN = b"\0ok\0"  # a worker's first answer to a job
 

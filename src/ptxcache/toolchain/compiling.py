@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..images import NAME_COMMENT
-from ..includes import Refusal, Watch, watched
-from ..request import CompileRequest, Json
-from ..sources import decode
-from ..symbols import symbols_of
+from ..binary.elf import NAME_COMMENT
+from ..binary.symbols import symbols_of
+from ..headers.watch import Refusal, Watch, watched
+from ..request.compile import CompileRequest, Json
+from ..request.source import decode
 from .commands import Failed, write
 from .discovery import Tool
 
@@ -67,15 +67,15 @@ def _compile(request: CompileRequest, tool: Tool, watch: Watch, scratch: str, us
         request = request.replace(search=request.search.moved([mirror + os.path.realpath(root) for root in roots]))
     try:
         if tool.name == "nvcc":
-            from .nvcc import compile_with_nvcc
+            from .nvcc.compile import compile_with_nvcc
 
             result = compile_with_nvcc(request, tool, f"{scratch}/job")
         elif use_pch and not dirty:
-            from .pch import compile_with_pch
+            from .nvrtc.precompiled import compile_with_pch
 
             result = compile_with_pch(request, tool, watch, scratch)
         else:
-            from .nvrtc import compile_with_nvrtc
+            from .nvrtc.compile import compile_with_nvrtc
 
             result = compile_with_nvrtc(request, tool, scratch)
     except Failed as failure:

@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 import sys
 
-from ..config import settings
-from ..fingerprints import Notes, content_digest, signature
-from ..quick import parse_json
-from ..request import Json
+from ..base.config import settings
+from ..base.fingerprints import Notes, content_digest, signature
+from ..base.quick import parse_json
+from ..request.compile import Json
 
 SHIM_MARK = ".ptxcache-shim"  # beside an `nvcc` that is our launcher; holds the real one's path
-HEADERS = os.path.join(os.path.dirname(__file__), "include")
+HEADERS = os.path.join(os.path.dirname(__file__), "nvrtc", "include")
 BACKEND_OF = {"nvrtc": "nvrtc", "nvjitlink": "nvrtc", "nvcc": "nvcc", "nvlink": "nvcc"}
 EXE = ".exe" if os.name == "nt" else ""
 
@@ -129,7 +129,7 @@ def _family(question: Json, notes: Notes | None) -> Family:
         return family
     family = _families.get(note)
     if family is None or not family.holds():
-        from .driver import probe
+        from .dispatch import probe
 
         family = _families[note] = probe(note, question, _families)
     if notes is not None and family.tools:  # a failure may pass, so it is not written down

@@ -8,9 +8,9 @@ import os
 import re
 import time
 
-from ..images import Cubin, kind_of
-from ..request import Json, LinkInput, LinkRequest
-from ..symbols import demangle, demangle_text, symbols_of
+from ..binary.elf import Cubin, kind_of
+from ..binary.symbols import demangle, demangle_text, symbols_of
+from ..request.compile import Json, LinkInput, LinkRequest
 from .commands import Failed, read, run_or_fail, write
 from .discovery import EXE, Tool
 from .translate import split_link_options

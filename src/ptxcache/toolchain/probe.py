@@ -10,8 +10,8 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
-from ..fingerprints import content_digest, read_regular, signature
-from ..request import Json
+from ..base.fingerprints import content_digest, read_regular, signature
+from ..request.compile import Json
 from .commands import run
 from .discovery import EXE
 

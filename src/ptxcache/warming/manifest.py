@@ -12,15 +12,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..api import plan_build
-from ..arch import parse_arch
-from ..building import BuildJob
-from ..config import parse_backend, settings
+from ..api.arguments import DEFAULT_NAME, Compilation, Source
+from ..api.functions import plan_build
+from ..api.link_arguments import Linkage
+from ..base.config import parse_backend, settings
+from ..cache.build_job import BuildJob
 from ..errors import Error
-from ..linkage import Linkage
-from ..options import Flags, split, tokens
-from ..prepare import DEFAULT_NAME, Compilation, Source
-from ..sources import read_source
+from ..request.arch import parse_arch
+from ..request.options import Flags, split, tokens
+from ..request.source import read_source
 from .tasks import MAX_BUILDS, Task
 
 VERSION = 1

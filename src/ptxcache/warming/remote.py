@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 
-from .. import __version__, portable, wire
-from ..cache import BYPASS
+from .. import __version__
+from ..api.link_arguments import Linkage, link_input
+from ..base import wire
+from ..cache import snapshot as portable
+from ..cache.lookup import BYPASS
 from ..errors import Error
-from ..linkage import Linkage, link_input
-from ..request import CompileRequest, Json, LinkInput
+from ..request.compile import CompileRequest, Json, LinkInput
 from ..store.entry import Entry
 from .tasks import Task
 

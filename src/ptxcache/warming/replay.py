@@ -7,11 +7,12 @@ import json
 import os
 import zlib
 
-from .. import log, portable
-from ..arch import parse_arch
-from ..linkage import Linkage, link_input
-from ..recorder import VERSION
-from ..request import CompileRequest, Json, LinkInput, digest
+from ..api.link_arguments import Linkage, link_input
+from ..base import log
+from ..cache import snapshot as portable
+from ..cache.recorder import VERSION
+from ..request.arch import parse_arch
+from ..request.compile import CompileRequest, Json, LinkInput, digest
 from ..store.entry import MAX_ENTRY
 from .tasks import Task
 

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .. import log
-from ..arch import Arch, parse_arch
-from ..cache import Cache, resolve
-from ..config import settings
+from ..base import log
+from ..base.config import settings
+from ..base.threads import run_all, serial, usable_cpus
+from ..cache.explain import tool_name
+from ..cache.lookup import Cache, resolve
 from ..errors import CacheMissError, Error
-from ..misses import tool_name
-from ..parallel import run_all, serial, usable_cpus
-from ..request import PathLike
+from ..request.arch import Arch, parse_arch
+from ..request.compile import PathLike
 from ..store.entry import Entry
 from ..toolchain.discovery import BACKEND_OF, family
 from .tasks import Task

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..arch import number, suffix
-from ..building import BuildJob
-from ..cache import Cache, Job
-from ..jobs import CompileJob, LinkJob
-from ..linkage import Linkage, fit_target, input_of
-from ..parallel import run_all
-from ..request import CompileRequest, LinkInput, LinkRequest, key_of
+from ..api.link_arguments import Linkage, fit_target, input_of
+from ..base.threads import run_all
+from ..cache.build_job import BuildJob
+from ..cache.compile_job import CompileJob, LinkJob
+from ..cache.lookup import Cache, Job
+from ..request.arch import number, suffix
+from ..request.compile import CompileRequest, LinkInput, LinkRequest, key_of
 from ..store.entry import Entry
 
 MAX_BUILDS = 100_000

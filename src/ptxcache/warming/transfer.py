@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain
 
-from .. import log
-from ..arch import Arch
-from ..cache import Cache
+from ..base import log
+from ..base.files import read_file
+from ..cache.lookup import Cache
 from ..errors import Error
-from ..request import PathLike
+from ..request.arch import Arch
+from ..request.compile import PathLike
 from ..store.bundle import MAX_UNPACKED, BadBundle, Bundle, write_bundle
 from ..store.entry import Damaged, Entry, identity_in
-from ..store.files import read_file
-from ..store.tiers import open_tier
+from ..store.shared.tier import open_tier
 from .run import look_up, targets, tasks_of
 
 
@@ -104,7 +104,7 @@ def import_bundles(cache: Cache, paths: list[str], max_unpacked: int = MAX_UNPAC
 
 def push_entries(cache: Cache, location: PathLike, only: dict[str, set[str]] | None) -> int:
     """Send the cache's entries, or those with the given keys and identities. Returns how many were new there."""
-    from ..store.push import push
+    from ..store.shared.push import push
 
     store = cache._store
     assert store is not None

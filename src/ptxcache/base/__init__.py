@@ -1,0 +1,1 @@
+"""Settings, logging, files and threads. Nothing here knows about CUDA or about the cache."""

@@ -1,0 +1,1 @@
+"""Readers for compiled code: cubins, PTX, LTO-IR, fatbins and their symbols."""

@@ -1,0 +1,79 @@
+"""`clear`, `prune` and `verify`."""
+
+from __future__ import annotations
+
+import re
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+
+from ..base.config import parse_size
+from ..cache.managing import Removed
+from ..errors import Error
+from . import output
+from .inspecting import one_key, opened_cache
+
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def parse_age(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(s|m|min|h|d|w)", text.strip().lower())
+    if match is None:
+        raise ValueError(f"--older-than must be a number with a unit, like 90m, 12h, 30d or 2w, not {text!r}")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def _report(removed: Removed, options: Namespace) -> int:
+    if options.json:
+        output.print_json(asdict(removed) | {"dry_run": options.dry_run})
+    else:
+        verb = "Would remove" if options.dry_run else "Removed"
+        print(f"{verb} {output.entries(removed.entries)} ({output.size(removed.size)}).")
+        if options.dry_run and removed.keys:
+            print(output.shortened(" ".join(key[:12] for key in removed.keys), 523))
+    if removed.failed:
+        raise Error(f"{output.entries(removed.failed)} could not be removed; check the cache directory's permissions")
+    return 0
+
+
+def clear(options: Namespace) -> int:
+    cache = opened_cache()
+    if not (options.dry_run or options.yes or options.json) and sys.stdin.isatty() and sys.stdout.isatty():
+        count = cache.clear(dry_run=True).entries
+        print(f"Remove {output.entries(count)} from {cache.directory}? [y/N] " * bool(count), end="", flush=True)
+        if count and sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            return 1
+    return _report(cache.clear(dry_run=options.dry_run), options)
+
+
+def prune(options: Namespace) -> int:
+    cache = opened_cache()
+    if options.max_size is not None and parse_size(options.max_size, "--max-size") == 0:
+        raise ValueError("--max-size 0 would mean no limit; to remove everything, run `ptxcache clear`")
+    for key in options.keys:
+        one_key(cache._store, key)
+    age = options.older_than and parse_age(options.older_than)
+    removed = cache.prune(
+        max_size=options.max_size,
+        older_than=age,
+        arch=options.arch,
+        keys=options.keys,
+        dry_run=options.dry_run,
+    )
+    return _report(removed, options)
+
+
+def verify(options: Namespace) -> int:
+    cache = opened_cache()
+    result = cache.verify(repair=options.repair)
+    left = len(result.damaged) - result.repaired
+    if options.json:
+        output.print_json(asdict(result))
+    else:
+        for path, problem in result.damaged.items():
+            print(f"{path}: {problem}")
+        removed = f", {result.repaired} removed" if options.repair else ""
+        cure = " Run `ptxcache verify --repair`." if left and not options.repair else ""
+        checked = output.entries(result.checked)
+        print(f"Checked {checked} in {cache.directory}: {len(result.damaged)} damaged{removed}.{cure}")
+    return int(left > 0)

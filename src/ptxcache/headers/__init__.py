@@ -1,0 +1,1 @@
+"""Which headers a build read: recording that, and checking later that it still holds."""

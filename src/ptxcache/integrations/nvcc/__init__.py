@@ -1,0 +1,1 @@
+"""`ptxcache nvcc`: a stand-in for nvcc whose compiles are cached."""

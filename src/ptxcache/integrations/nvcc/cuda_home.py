@@ -1,0 +1,45 @@
+"""A directory that looks like the CUDA toolkit, but whose nvcc is our launcher."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from ...base.files import remove, temp_name, write_file
+from ...errors import ToolchainError
+from ...toolchain.discovery import SHIM_MARK, family
+
+
+def _link(link: Path, target: Path) -> None:
+    """Atomically, since builds may be using the directory while it is made again."""
+    temp = temp_name(str(link.parent))
+    os.symlink(target, temp)
+    try:
+        os.replace(temp, link)
+    finally:
+        remove(temp)
+
+
+def make_cuda_home(directory: str) -> str:
+    home = Path(os.path.abspath(directory))
+    mark = home / "bin" / SHIM_MARK
+    if home.exists() and not mark.exists() and any(home.iterdir()):
+        raise ValueError(f"{home} is not empty, and ptxcache did not make it; name a new directory")
+    found = family("nvcc", None)
+    if "nvcc" not in found.tools:
+        raise ToolchainError(f"there is no toolkit to stand in for: {found.problem}")
+    nvcc = found.tools["nvcc"]
+    real = Path(nvcc.fields["home"])
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    write_file(str(mark), os.fsencode(nvcc.path))
+    for part in (*real.iterdir(), *(real / "bin").iterdir()):
+        if part not in (real / "bin", real / "bin" / "nvcc"):
+            _link(home / part.relative_to(real), part)
+    if not (real / "lib64").exists():  # a toolkit made of wheels
+        _link(home / "lib64", real / "lib")
+    command = shlex.join([sys.executable, "-P", "-m", "ptxcache", "nvcc", nvcc.path])
+    write_file(str(home / "bin" / "nvcc"), os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+    (home / "bin" / "nvcc").chmod(0o755)
+    return str(home)

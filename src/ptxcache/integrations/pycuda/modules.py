@@ -1,0 +1,214 @@
+"""PyCUDA's module classes, with cached compiles and links."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ...api.functions import link_modules
+from ...base.config import settings
+from ...errors import LinkError, ToolchainError
+from ...request.arch import number, parse_arch
+from ...runtime.context import pycuda_driver
+from .compiler import cache_for, compile_with_defaults, default_flags
+
+_LINK_OPTIONS = {"MAX_REGISTERS": "-maxrregcount={}", "OPTIMIZATION_LEVEL": "-O{}"}
+
+
+def _warn_if_too_new(arch: str | None) -> None:
+    driver = pycuda_driver()
+    try:
+        too_new = arch and divmod(number(parse_arch(arch)), 10) > driver.Context.get_device().compute_capability()
+    except (driver.Error, TypeError, ValueError):
+        return
+    if too_new:
+        warnings.warn("trying to compile for a compute capability higher than selected GPU", stacklevel=3)
+
+
+def _bind(holder: Any, module: Any, kernels: dict[str, str] | None) -> None:
+    holder.module, holder._kernels = module, kernels
+    for method in ("get_global", "get_texref", "get_surfref"):
+        if hasattr(module, method):
+            setattr(holder, method, getattr(module, method))
+
+
+class _CudaModule:
+    module: Any
+
+    def get_function(self, name: str) -> Any:
+        return self.module.get_function(name)
+
+
+class SourceModule(_CudaModule):
+    """One source, compiled and loaded into the current context."""
+
+    def __init__(
+        self,
+        source: str,
+        nvcc: str = "nvcc",
+        options: Iterable[str] | None = None,
+        keep: bool = False,
+        no_extern_c: bool = False,
+        arch: str | None = None,
+        code: str | None = None,
+        cache_dir: Any = None,
+        include_dirs: Iterable[str] | None = None,
+    ) -> None:
+        _warn_if_too_new(arch)
+        entry = compile_with_defaults(
+            source, nvcc, options, keep, no_extern_c, arch, code, cache_dir, include_dirs, "cubin"
+        )
+        _bind(self, pycuda_driver().module_from_buffer(entry.data), entry.meta["kernels"])
+
+
+class _Linker:
+    """Takes what `pycuda.driver.Linker` takes, and links through the cache where it can."""
+
+    def __init__(
+        self, handler: Callable[[bool, str, str], None] | None, options: Any, verbose: bool, cache_dir: Any
+    ) -> None:
+        self._handler, self._options, self._verbose, self._cache_dir = (
+            handler,
+            list(options or ()),
+            verbose,
+            cache_dir,
+        )
+        self._inputs: list[tuple[bytes, Any, str]] = []
+        self.libraries: list[str] = []
+        self.kernels: dict[str, str] | None = None
+
+    def add_data(self, data: Any, input_type: Any, name: str = "unknown") -> None:
+        self._inputs.append((data.encode() if isinstance(data, str) else bytes(data), input_type, name))
+
+    def add_file(self, filename: str, input_type: Any) -> None:
+        self.add_data(Path(filename).read_bytes(), input_type, os.path.basename(filename))
+
+    def link_module(self) -> Any:
+        driver = pycuda_driver()
+        if any(str(option) not in _LINK_OPTIONS for option, _ in self._options):
+            return self._link_in_driver(driver)
+        options = [_LINK_OPTIONS[str(option)].format(value) for option, value in self._options]
+        try:
+            linked = link_modules(
+                [data for data, _, _ in self._inputs],
+                options=options + ["-Xptxas=-v"] * bool(self._verbose),
+                libraries=self.libraries,
+                cache=cache_for(self._cache_dir, settings()),
+            )
+        except ToolchainError:
+            return self._link_in_driver(driver)
+        except (LinkError, ValueError) as error:
+            if self._handler is not None:
+                self._handler(False, "", str(error))
+            raise driver.LogicError(str(error)) from error
+        if self._handler is not None:
+            self._handler(True, linked.log, "")
+        self.kernels = linked._meta["kernels"]
+        return driver.module_from_buffer(linked.image)
+
+    def _link_in_driver(self, driver: Any) -> Any:
+        linker = driver.Linker(self._handler, self._options or None, self._verbose)
+        for data, input_type, name in self._inputs:
+            linker.add_data(data, input_type, name)
+        for name in self.libraries:
+            linker.add_file(_toolkit_library(name), driver.jit_input_type.LIBRARY)
+        return linker.link_module()
+
+
+def _toolkit_library(name: str) -> str:
+    from ...toolchain.discovery import family, find_library
+
+    folders = [
+        f"{os.environ.get('CUDA_ROOT', '/usr/local/cuda')}/lib64",
+        *os.environ.get("LD_LIBRARY_PATH", "").split(":"),
+    ]
+    path = find_library(name, [folder for folder in folders if folder])
+    for backend in ("nvrtc", "nvcc"):
+        path = path or find_library(
+            name, [f for tool in family(backend, None).tools.values() for f in tool.library_dirs]
+        )
+    if path is None:
+        raise OSError(f'CUDA SDK library file "lib{name}.a" not found')
+    return path
+
+
+class DynamicModule(_CudaModule):
+    """Several sources, PTX files and libraries, linked into one module."""
+
+    def __init__(
+        self,
+        nvcc: str = "nvcc",
+        link_options: Any = None,
+        keep: bool = False,
+        no_extern_c: bool = False,
+        arch: str | None = None,
+        code: str | None = None,
+        cache_dir: Any = None,
+        include_dirs: Iterable[str] | None = None,
+        message_handler: Callable[[bool, str, str], None] | None = None,
+        log_verbose: bool = False,
+        cuda_libdir: str | None = None,
+    ) -> None:
+        pycuda_driver().Context.get_device()  # with no context, fail here as PyCUDA does
+        _warn_if_too_new(arch)
+        self.linker: Any = _Linker(message_handler, link_options, log_verbose, cache_dir)
+        self.nvcc, self.keep, self.no_extern_c, self.arch, self.code = nvcc, keep, no_extern_c, arch, code
+        self.cache_dir, self.include_dirs, self.cuda_libdir = cache_dir, include_dirs or [], cuda_libdir
+        self.libdir: str | None = None
+        self.libptn: str | None = None
+        self.module = None
+
+    def add_source(
+        self, source: str, nvcc_options: Iterable[str] | None = None, name: str = "kernel.ptx"
+    ) -> DynamicModule:
+        shared = self.keep, self.no_extern_c, self.arch, self.code, self.cache_dir, self.include_dirs
+        ptx = compile_with_defaults(source, self.nvcc, nvcc_options, *shared, "ptx").data
+        return self.add_data(ptx, pycuda_driver().jit_input_type.PTX, name)
+
+    def add_data(self, data: Any, input_type: Any, name: str = "unknown") -> DynamicModule:
+        self.linker.add_data(data, input_type, name)
+        return self
+
+    def add_file(self, filename: str, input_type: Any) -> DynamicModule:
+        self.linker.add_file(filename, input_type)
+        return self
+
+    def add_stdlib(self, libname: str) -> DynamicModule:
+        self.libdir = self.libdir or self.cuda_libdir
+        self.libptn = "%s.lib" if os.name == "nt" else "lib%s.a"
+        if self.libdir is None and libname == "cudadevrt" and isinstance(self.linker, _Linker):
+            self.linker.libraries.append(libname)  # by name, so that a warm link needs no toolkit
+            return self
+        path = _toolkit_library(libname) if self.libdir is None else os.path.join(self.libdir, self.libptn % libname)
+        if not os.path.isfile(path):
+            raise OSError(f'CUDA SDK library file "{path}" not found')
+        return self.add_file(path, pycuda_driver().jit_input_type.LIBRARY)
+
+    def link(self) -> DynamicModule:
+        _bind(self, self.linker.link_module(), getattr(self.linker, "kernels", None))
+        self.linker = None
+        return self
+
+
+class DynamicSourceModule(DynamicModule):
+    """One source, linked with the device runtime so that its kernels can launch kernels."""
+
+    def __init__(
+        self,
+        source: str,
+        nvcc: str = "nvcc",
+        options: Iterable[str] | None = None,
+        keep: bool = False,
+        no_extern_c: bool = False,
+        arch: str | None = None,
+        code: str | None = None,
+        cache_dir: Any = None,
+        include_dirs: Iterable[str] | None = None,
+        cuda_libdir: str | None = None,
+    ) -> None:
+        super().__init__(nvcc, None, keep, no_extern_c, arch, code, cache_dir, include_dirs, cuda_libdir=cuda_libdir)
+        self.add_source(source, [*(default_flags() if options is None else options), "-rdc=true"])
+        self.add_stdlib("cudadevrt").link()

@@ -1,0 +1,1 @@
+"""Adapters for TVM and the frameworks that grew out of it."""

@@ -1,0 +1,1 @@
+"""Plain descriptions of work, and their keys. Nothing in a key says where things live."""
