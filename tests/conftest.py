@@ -27,7 +27,7 @@ def isolated(request, tmp_path, monkeypatch):
         pytest.skip(reason)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
-    log._warned.clear()
+    log.forget_warnings()
 
 
 @pytest.fixture(params=["nvrtc", "nvcc"])

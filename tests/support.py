@@ -17,7 +17,9 @@ from pathlib import Path
 import pytest
 
 import ptxcache
-from ptxcache.toolchain.discovery import BACKEND_OF, family
+from ptxcache.cache.history import latest_events
+from ptxcache.cache.public import lookup_of
+from ptxcache.toolchain.discovery import find_tool as tool
 
 REPOSITORY = Path(__file__).parent.parent
 LIBRARY = """
@@ -74,13 +76,11 @@ def all_files(directory=None):
 
 
 def last_reason():
-    from ptxcache.cache.history import latest_misses
-
-    return latest_misses(ptxcache.Cache()._store)[0]["reason"]
+    return latest_events(store_of(ptxcache.Cache()))[0]["reason"]
 
 
-def tool(name):
-    return family(BACKEND_OF[name], None).tools.get(name)
+def store_of(cache):
+    return lookup_of(cache).store
 
 
 def has_tool(name):

@@ -7,7 +7,8 @@ module is private.
 from typing import TYPE_CHECKING
 
 from .api.functions import build, compile_source, compile_to_ptx, get_function_from_module, link_modules, load_module
-from .cache.lookup import Cache
+from .base.version import VERSION as _VERSION
+from .cache.public import Cache
 from .errors import (
     CacheMissError,
     CompileError,
@@ -23,9 +24,9 @@ from .runtime.module import Module
 if TYPE_CHECKING:
     from . import pycuda as pycuda
     from .integrations import install, uninstall
-    from .warming import warm
+    from .warming.warm import warm
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 __all__ = [
     "Artifact",
     "Cache",
@@ -50,7 +51,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    homes = {"install": "integrations", "uninstall": "integrations", "warm": "warming", "pycuda": "pycuda"}
+    homes = {"install": "integrations", "uninstall": "integrations", "warm": "warming.warm", "pycuda": "pycuda"}
     if name not in homes:
         raise AttributeError(f"module 'ptxcache' has no attribute {name!r}")
     import importlib

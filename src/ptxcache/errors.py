@@ -1,5 +1,9 @@
 """Everything ptxcache raises, apart from TypeError and ValueError for wrong arguments."""
 
+from __future__ import annotations
+
+from .base.miss import Miss
+
 
 class Error(Exception):
     """Base of every ptxcache error."""
@@ -25,6 +29,12 @@ class KernelNotFoundError(Error):
 
 class CacheMissError(Error):
     """The cache is frozen and holds nothing for a request."""
+
+    miss: Miss | None = None
+
+
+class VerificationError(Error):
+    """Under PTXCACHE_VERIFY=1, building a cached result again gave other code."""
 
 
 class ToolchainError(Error):

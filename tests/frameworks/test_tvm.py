@@ -33,7 +33,7 @@ def test_the_code_is_what_tvm_makes_alone():
     code = """
         from tvm.support import nvcc
         source = 'extern "C" __global__ void k(float* x) { *x = x[1] / x[2] + sizeof(uint8_t); }'
-        text = lambda: ptxcache.binary.elf.Cubin(bytes(nvcc.compile_cuda(source, arch="sm_90")))._section(".text.k")
+        text = lambda: ptxcache.binary.elf.Cubin(bytes(nvcc.compile_cuda(source, arch="sm_90"))).section(".text.k")
         ptxcache.install("tvm"); ours = text(); ptxcache.uninstall()
         print(len(ours) > 0, ours == text(), len(ptxcache.Cache().entries()))
         """

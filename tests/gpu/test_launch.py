@@ -163,7 +163,7 @@ def test_the_target_is_found_without_starting_cuda():
         print(module.arch, ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count)))
         from ptxcache.toolchain.workers import pool
         import pycuda.autoinit
-        print(pool.call({"op": "probe_device"})[0]["arch"], "sm_%d%d" % pycuda.autoinit.device.compute_capability())
+        print(pool.call({"op": "device"})[0]["arch"], "sm_%d%d" % pycuda.autoinit.device.compute_capability())
         """
     found, not_initialised, by_worker, real = python(code).stdout.split()
     assert found == by_worker == real and not_initialised == "3"

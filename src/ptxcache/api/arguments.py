@@ -1,36 +1,44 @@
-"""From a caller's arguments to requests."""
+"""From a caller's arguments to compile requests."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from functools import lru_cache
 
 from ..base import log
-from ..base.config import Settings, parse_backend
+from ..base.config import Settings
+from ..base.files import PathLike, absolute
 from ..request import options
-from ..request.arch import FALLBACK_ARCH, Arch, parse_arch
-from ..request.compile import CompileRequest, PathLike, Search, absolute, memory_headers
-from ..request.options import Flags, Options
+from ..request.arch import FALLBACK_ARCH, Arch, parse_arch, virtual
+from ..request.compile import DEFAULT_NAME, CompileRequest, memory_headers
+from ..request.options import Options
+from ..request.search import NOWHERE, Search
 from ..request.source import clean, read_source
 from ..runtime.device import detect_arch
+from ..toolchain.registry import BACKENDS, parse_backend
 
 Source = str | bytes | os.PathLike[str]
-DEFAULT_NAME = "kernel.cu"
-_NOWHERE = Search("", [], [])
+
+
+@lru_cache(maxsize=1)
+def _from_environment(now: Settings) -> tuple[str | None, str]:
+    """The target and the backend that the variables name."""
+    arch = None if now.arch in (None, "native") else parse_arch(now.arch, "PTXCACHE_ARCH")
+    return arch, parse_backend(now.backend, "PTXCACHE_BACKEND")
 
 
 def target(arch: Arch | None, from_options: str | None, now: Settings) -> tuple[str | None, bool]:
     """The target if anything names one, and whether it was the GPU that did."""
     if arch is not None and arch != "native":
         return parse_arch(arch), False
-    if named := from_options or now.arch:
+    if named := from_options or _from_environment(now)[0]:
         return named, False
-    return detect_arch(now), True
+    return detect_arch(), True
 
 
 def backend_of(backend: str | None, now: Settings) -> str:
-    return now.backend if backend is None else parse_backend(backend)
+    return _from_environment(now)[1] if backend is None else parse_backend(backend)
 
 
 def expressions_of(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -43,7 +51,33 @@ def expressions_of(names: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(found))) if found else ()
 
 
-class Compilation:
+def _check_name(name: str) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}")
+    if not name.isprintable() or os.path.basename(name) in ("", ".", "..") or len(name) > 250:
+        raise ValueError(f"name must be a file name like 'kernel.cu', not {name!r}")
+
+
+@lru_cache(maxsize=256)
+def _is_toolkit(directory: str) -> bool:
+    """Whether an include directory is a CUDA toolkit's own."""
+    if os.path.basename(directory.rstrip("/")) == "cccl":
+        directory = os.path.dirname(directory.rstrip("/"))
+    return os.path.isabs(directory) and os.path.isfile(f"{directory}/cuda_runtime.h")
+
+
+def _without_toolkit(search: Search) -> Search:
+    """A framework names the toolkit's directories. We add those ourselves, so that a hit needs no toolkit."""
+    # Pre-includes' directories come first, so their numbers stay as they are.
+    kept = [
+        (kind, root)
+        for kind, root in zip(search.kinds, search.roots, strict=True)
+        if kind not in "Is" or not _is_toolkit(root)
+    ]
+    return Search("".join(kind for kind, _ in kept), [root for _, root in kept], search.pre_includes)
+
+
+class SharedArguments:
     """The arguments that all the sources of one call share."""
 
     def __init__(
@@ -54,53 +88,66 @@ class Compilation:
         headers: Mapping[str, str] | None = None,
         arch: Arch | None = None,
         backend: str | None = None,
+        verbatim: bool = False,
     ) -> None:
-        self.flags: Flags = options.parse(words, now)
-        one = include_dirs != () and isinstance(include_dirs, (str, os.PathLike))
-        self.include_dirs: tuple[Any, ...] = (include_dirs,) if one else tuple(include_dirs)  # type: ignore[arg-type]
-        self.headers = memory_headers(headers)
         self.backend = backend_of(backend, now)
+        if verbatim and (backend is None or self.backend not in BACKENDS):
+            raise ValueError(f"verbatim=True needs the compiler's name: backend={' or '.join(map(repr, BACKENDS))}")
+        self.verbatim = verbatim
+        self.flags = options.parse(words, now, verbatim and self.backend == "nvrtc")
+        self.include_dirs: tuple[PathLike, ...] = ()
+        if include_dirs != ():
+            self.include_dirs = (include_dirs,) if isinstance(include_dirs, (str, os.PathLike)) else tuple(include_dirs)
+        self.headers = memory_headers(headers)
         found, self.detected = target(arch, self.flags.arch, now)
         if found is None:
-            log.warn_once(
-                "target",
-                f"no GPU found, so compiling for {FALLBACK_ARCH}; pass arch= or set PTXCACHE_ARCH to choose",
-            )
+            cure = "pass arch= or set PTXCACHE_ARCH to choose"
+            log.warn_once("target", f"no GPU found, so compiling for {FALLBACK_ARCH}; {cure}")
         self.arch = found or FALLBACK_ARCH
 
+    def _options_for(self, output: str) -> tuple[str, ...]:
+        flags = self.flags
+        if output != "fatbin" or not flags.codes:
+            return flags.options
+        # In a fatbin, -arch is one more target beside those of -gencode, or the one that -code builds on.
+        named = flags.named_arch
+        if named is None or (named == self.arch and flags.codes[0].startswith("-code=")):
+            return (*flags.options, *flags.codes)
+        has_code = any(code.startswith("-code=") for code in flags.codes)
+        return (*flags.options, f"-arch={virtual(named) if has_code else named}", *flags.codes)
+
     def request(
-        self,
-        source: Source,
-        name: str,
-        output: str,
-        relocatable: bool | None,
-        expressions: tuple[str, ...] = (),
+        self, source: Source, name: str, output: str, relocatable: bool | None, expressions: tuple[str, ...] = ()
     ) -> CompileRequest:
-        flags, folder = self.flags, None
+        flags = self.flags
+        folder = None
         if name is not DEFAULT_NAME:
-            if not isinstance(name, str):
-                raise TypeError(f"name must be a string, not {name!r}")
-            if not name.isprintable() or os.path.basename(name) in ("", ".", "..") or len(name) > 250:
-                raise ValueError(f"name must be a file name like 'kernel.cu', not {name!r}")
+            _check_name(name)
         if isinstance(source, (str, bytes)):
             text = clean(source, name)
             if text.endswith((b".cu", b".cuh")) and not any(mark in text for mark in (b"\n", b";", b"//")):
-                raise ValueError(
-                    f"source {source!r} looks like a file name; pass pathlib.Path({source!r}) to compile a file"
-                )
+                cure = f"pass pathlib.Path({source!r}) to compile a file"
+                raise ValueError(f"source {source!r} looks like a file name; {cure}")
         elif isinstance(source, os.PathLike):
-            folder, base = os.path.split(path := absolute(source))
-            text, name = read_source(path), base if name == DEFAULT_NAME else name
+            path = absolute(source)
+            text = read_source(path)
+            folder = os.path.dirname(path)
+            if name == DEFAULT_NAME:
+                name = os.path.basename(path)
         else:
             raise TypeError(f"a source must be text or a Path, not {type(source).__name__}")
-        searches = folder or self.include_dirs or flags.include_dirs or flags.system_dirs or flags.pre_includes
-        search = Search.of(folder, self.include_dirs, flags) if searches else _NOWHERE
+        search = NOWHERE
+        if folder or self.include_dirs or flags.include_dirs or flags.system_dirs or flags.pre_includes:
+            search = Search.of(folder, self.include_dirs, flags)
+        if self.verbatim:
+            search = _without_toolkit(search)
         if relocatable is None:
-            relocatable = output in ("ptx", "ltoir") if flags.relocatable is None else flags.relocatable
+            by_default = output in ("ptx", "ltoir") and not self.verbatim
+            relocatable = by_default if flags.relocatable is None else flags.relocatable
         return CompileRequest(
             text,
             name,
-            (*flags.options, *flags.codes) if output == "fatbin" else flags.options,
+            self._options_for(output),
             self.headers,
             search,
             self.arch,
@@ -109,4 +156,5 @@ class Compilation:
             expressions,
             self.backend,
             flags.host_compiler,
+            self.verbatim,
         )

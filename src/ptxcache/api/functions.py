@@ -6,25 +6,33 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..base import log
 from ..base.config import Settings, settings
+from ..base.files import PathLike
 from ..cache.build_job import BuildJob
-from ..cache.compile_job import CompileJob, LinkJob
-from ..cache.lookup import Cache, resolve
+from ..cache.compile_job import CompileJob, warnings_in
+from ..cache.link_job import LinkJob, merged_names
+from ..cache.public import Cache, lookup_for
 from ..request.arch import Arch
-from ..request.compile import LinkRequest, PathLike
+from ..request.compile import DEFAULT_NAME
+from ..request.link import LinkExtras, LinkRequest, fit_target
 from ..request.options import Options
-from ..runtime.artifact import Artifact
+from ..runtime.artifact import Artifact, entry_of
 from ..runtime.module import Module, function_of_foreign, open_module
 from ..store.entry import Entry
-from .arguments import DEFAULT_NAME, Compilation, Source, backend_of, expressions_of, target
-from .link_arguments import Linkable, Linkage, fit_target, hand_out, link_input, merged_names
+from .arguments import SharedArguments, Source, backend_of, expressions_of, target
+from .link_arguments import Linkable, hand_out, link_extras, link_input, read_named_file
 
-_OUTPUTS = ("ptx", "cubin", "ltoir")
+_OUTPUTS = ("ptx", "cubin", "ltoir", "fatbin")
 
 
 def fetch(job: CompileJob | LinkJob | BuildJob, cache: Cache | bool | None, now: Settings) -> tuple[Entry, bool]:
-    """A call's way into the cache, past the recorder."""
-    entry, hit = resolve(cache, now)._fetch(job)
+    """Every call's way into the cache."""
+    entry, hit = lookup_for(cache, now).fetch(job)
+    if entry.record["log"]:  # which a result that may differ from nvcc's always has
+        for step in entry.record["parts"]:
+            for warning in warnings_in(step):
+                log.warn_once(warning, warning)
     if now.record:
         from ..cache.recorder import record
 
@@ -45,8 +53,10 @@ def compile_to_ptx(
 ) -> bytes:
     """Compile CUDA source (text or a Path) to relocatable PTX. `headers` maps include names to text."""
     now = settings()
-    call = Compilation(now, options, include_dirs, headers, arch, backend)
-    return hand_out(fetch(CompileJob(call.request(source, name, "ptx", None), call.detected), cache, now)[0])
+    call = SharedArguments(now, options, include_dirs, headers, arch, backend)
+    request = call.request(source, name, "ptx", None)
+    entry, _ = fetch(CompileJob(request, call.detected), cache, now)
+    return hand_out(entry)
 
 
 def compile_source(
@@ -62,12 +72,16 @@ def compile_source(
     name: str = DEFAULT_NAME,
     backend: str | None = None,
     cache: Cache | bool | None = None,
+    verbatim: bool = False,
 ) -> Artifact:
-    """Compile CUDA source to `ptx`, `cubin` or `ltoir`. All but a cubin are relocatable by default."""
+    """Compile CUDA source to `ptx`, `cubin`, `ltoir` or `fatbin`. PTX and LTO-IR are relocatable by default.
+
+    `verbatim` is for adapters: the named `backend` then gets the source and options with nothing added or mended.
+    """
     if output not in _OUTPUTS:
         raise ValueError(f"output must be one of {', '.join(_OUTPUTS)}, not {output!r}")
     now = settings()
-    call = Compilation(now, options, include_dirs, headers, arch, backend)
+    call = SharedArguments(now, options, include_dirs, headers, arch, backend, verbatim)
     request = call.request(source, name, output, relocatable, expressions_of(name_expressions))
     return Artifact(*fetch(CompileJob(request, call.detected), cache, now))
 
@@ -89,49 +103,64 @@ def link_modules(
     if not items:
         raise ValueError("link_modules needs at least one module, but the list is empty")
     now = settings()
-    linkage = Linkage.of(options, libraries)
-    inputs = [link_input(item, index) for index, item in enumerate(items)] + linkage.files
-    found, detected = target(arch, linkage.arch, now)
-    fitted = fit_target(found, inputs, chosen=arch is not None or linkage.arch is not None)
-    request = LinkRequest(inputs, linkage.options, linkage.named, fitted, backend_of(backend, now))
-    names = merged_names([item._entry for item in items if isinstance(item, Artifact)])
-    return Module(*fetch(LinkJob(request, detected), cache, now), names)
+    return link(items, link_extras(options, libraries), arch, backend_of(backend, now), cache, now)
+
+
+def link(
+    items: list[Linkable],
+    extras: LinkExtras,
+    arch: Arch | None,
+    backend: str,
+    cache: Cache | bool | None,
+    now: Settings,
+) -> Module:
+    inputs = [link_input(item, index) for index, item in enumerate(items)] + extras.files
+    found, detected = target(arch, extras.arch, now)
+    fitted = fit_target(found, inputs, chosen=arch is not None or extras.arch is not None)
+    request = LinkRequest(inputs, extras.options, extras.libraries, fitted, backend)
+    names = merged_names([entry_of(item) for item in items if isinstance(item, Artifact)])
+    entry, hit = fetch(LinkJob(request, detected), cache, now)
+    return Module(entry, hit, names)
+
+
+def _expressions_by_source(
+    given: Iterable[str] | Mapping[int, Iterable[str]], source_count: int
+) -> dict[int, tuple[str, ...]]:
+    if not isinstance(given, Mapping):
+        expressions = expressions_of(given)
+        if expressions and source_count > 1:
+            raise TypeError("with several sources, name_expressions must map a source's index to its expressions")
+        return {0: expressions}
+    for index in given:
+        if type(index) is not int or not 0 <= index < source_count:
+            raise ValueError(
+                f"name_expressions has key {index!r}, but the sources are numbered 0 to {source_count - 1}"
+            )
+    return {index: expressions_of(names) for index, names in given.items()}
 
 
 def plan_build(
-    call: Compilation,
+    call: SharedArguments,
     sources: list[Source],
     name: str,
     lto: bool | None,
     name_expressions: Iterable[str] | Mapping[int, Iterable[str]],
-    linkage: Linkage,
+    extras: LinkExtras,
 ) -> CompileJob | BuildJob:
-    if name_expressions == ():
-        expressions = {}
-    elif isinstance(name_expressions, Mapping):
-        for index in name_expressions:
-            if type(index) is not int or not 0 <= index < len(sources):
-                raise ValueError(
-                    f"name_expressions has key {index!r}, but the sources are numbered 0 to {len(sources) - 1}"
-                )
-        expressions = {index: expressions_of(names) for index, names in name_expressions.items()}
-    else:
-        expressions = {0: expressions_of(name_expressions)}
-        if expressions[0] and len(sources) > 1:
-            raise TypeError("with several sources, name_expressions must map a source's index to its expressions")
+    """The job behind a call of `build`. One source with nothing to link to it is a plain compile."""
+    expressions = {} if name_expressions == () else _expressions_by_source(name_expressions, len(sources))
     flags = call.flags
     if flags.libraries:
-        extra = Linkage.of([f"-L{folder}" for folder in flags.library_dirs], flags.libraries)
-        linkage = Linkage(
-            linkage.options, linkage.files + extra.files, tuple(dict.fromkeys(linkage.named + extra.named))
-        )
+        more = link_extras([f"-L{folder}" for folder in flags.library_dirs], flags.libraries)
+        libraries = tuple(dict.fromkeys(extras.libraries + more.libraries))
+        extras = LinkExtras(extras.options, extras.files + more.files, libraries)
     if lto is None:
         lto = (len(sources) > 1 or flags.lto) and "-G" not in flags.options  # debug code cannot be optimised
-    if len(sources) == 1 and not (lto or flags.relocatable or linkage.options or linkage.files or linkage.named):
+    if len(sources) == 1 and not (lto or flags.relocatable or extras.options or extras.files or extras.libraries):
         return CompileJob(call.request(sources[0], name, "cubin", False, expressions.get(0, ())), call.detected)
     output = "ltoir" if lto else "ptx"
     requests = [call.request(source, name, output, True, expressions.get(i, ())) for i, source in enumerate(sources)]
-    return BuildJob(requests, linkage, call.detected)
+    return BuildJob(requests, extras, call.detected)
 
 
 def build(
@@ -155,9 +184,9 @@ def build(
     if not items:
         raise ValueError("build needs at least one source, but the list is empty")
     now = settings()
-    linkage = Linkage.of(link_options, libraries, "link_options")
-    call = Compilation(now, options, include_dirs, headers, linkage.arch if arch is None else arch, backend)
-    job = plan_build(call, items, name, lto, name_expressions, linkage)
+    extras = link_extras(link_options, libraries, "link_options")
+    call = SharedArguments(now, options, include_dirs, headers, extras.arch if arch is None else arch, backend)
+    job = plan_build(call, items, name, lto, name_expressions, extras)
     entry, hit = fetch(job, cache, now)
     return Module(entry, hit or (isinstance(job, BuildJob) and job.steps_hit))
 
@@ -167,13 +196,10 @@ def load_module(path_or_bytes: PathLike | bytes) -> Module:
     if isinstance(path_or_bytes, (bytes, bytearray, memoryview)):
         return open_module(bytes(path_or_bytes), "the data")
     if isinstance(path_or_bytes, Artifact):
-        return open_module(path_or_bytes._entry.encode(), "the artifact")
+        return open_module(entry_of(path_or_bytes).encode(), "the artifact")
     if not isinstance(path_or_bytes, (str, os.PathLike)):
         raise TypeError(f"load_module takes a path or bytes, not {type(path_or_bytes).__name__}")
-    if os.path.exists(path_or_bytes) and not os.path.isfile(path_or_bytes):
-        raise ValueError(f"{os.fspath(path_or_bytes)} is not a regular file")
-    with open(path_or_bytes, "rb") as file:
-        return open_module(file.read(), os.fspath(path_or_bytes))
+    return open_module(read_named_file(path_or_bytes), os.fspath(path_or_bytes))
 
 
 def get_function_from_module(module: Any, function_name: str) -> Any:

@@ -1,16 +1,51 @@
-"""What the environment says, read again only when it has changed."""
+"""The environment variables that steer ptxcache."""
 
 from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from collections.abc import Mapping
 
-from ..request.arch import parse_arch
-
-BACKENDS = ("auto", "nvrtc", "nvcc")
-# These reach the compiler as options, so that the key sees them; the compiler must not see them twice.
-FOLDED_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
+# nvcc and its host compiler read these. They are turned into options, so that the key sees them,
+# and are then hidden from the compiler, so that they do not apply twice.
+COMPILER_VARIABLES = (
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "NVCC_CCBIN",
+    "CPATH",
+    "CPLUS_INCLUDE_PATH",
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+    "OCG_FLAGS",
+    "PTXAS_FLAGS",
+    "CUDAFE_FLAGS",
+    "NVVM_FLAGS",
+    "NV_NVVM_VERSION",
+    "GCC_EXEC_PREFIX",
+    "COMPILER_PATH",
+)
+# These decide which compilers are found.
+_SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
+_VARIABLES = (
+    "PTXCACHE_DIR",
+    "PTXCACHE_ARCH",
+    "PTXCACHE_BACKEND",
+    "PTXCACHE_MAX_SIZE",
+    "PTXCACHE_SHARED",
+    "PTXCACHE_TRUSTED_KEYS",
+    "PTXCACHE_FROZEN",
+    "PTXCACHE_DISABLE",
+    "PTXCACHE_VERIFY",
+    "PTXCACHE_STORE_PCH",
+    "PTXCACHE_LOG",
+    "PTXCACHE_RECORD",
+    "PTXCACHE_RUN_COUNTS",
+    "HOME",
+    "XDG_CACHE_HOME",
+    "CUDA_VISIBLE_DEVICES",
+    *COMPILER_VARIABLES,
+    *_SEARCH_VARIABLES,
+)
 
 
 def parse_size(size: int | str, what: str = "size") -> int:
@@ -18,39 +53,38 @@ def parse_size(size: int | str, what: str = "size") -> int:
     if isinstance(size, bool) or not isinstance(size, (int, str)):
         raise TypeError(f"{what} must be a number of bytes or a string like '5G', not {size!r}")
     text = str(size).strip().upper().removesuffix("B")
+    unit = text.removesuffix("I")[-1:]
     power = 0
-    if (unit := text.removesuffix("I")[-1:]) and unit in "KMGT":
-        text, power = text.removesuffix("I")[:-1].rstrip(), "KMGT".index(unit) + 1
+    if unit and unit in "KMGT":
+        text = text.removesuffix("I")[:-1].rstrip()
+        power = "KMGT".index(unit) + 1
     whole, _, fraction = text.partition(".")
     digits = whole + fraction
     if not (digits.isascii() and digits.isdigit() and len(digits) < 30):
         raise ValueError(f"{what} must be a size like 500M or 5G (0 for no limit), not {size!r}")
-    total: int = -(-int(digits) * 1024**power // 10 ** len(fraction))
-    return total
+    divisor: int = 10 ** len(fraction)
+    total, remainder = divmod(int(digits) << (10 * power), divisor)
+    return total + 1 if remainder else total
 
 
-def parse_backend(backend: object, what: str = "backend") -> str:
-    if not isinstance(backend, str):
-        raise TypeError(f"{what} must be a string, not {type(backend).__name__}")
-    if backend.lower() not in BACKENDS:
-        raise ValueError(f"{what} must be one of {', '.join(BACKENDS)}, not {backend!r}")
-    return backend.lower()
-
-
-def _switch(name: str) -> bool:
-    value = os.environ.get(name, "").strip().lower()
-    if value in ("", "0", "false", "no", "off"):
+def _parse_switch(values: Mapping[str, str], name: str, default: bool = False) -> bool:
+    value = values.get(name, "").strip().lower()
+    if not value:
+        return default
+    if value in ("0", "false", "no", "off"):
         return False
     if value in ("1", "true", "yes", "on"):
         return True
-    raise ValueError(f"{name} must be 1 or 0, not {os.environ[name]!r}")
+    raise ValueError(f"{name} must be 1 or 0, not {values[name]!r}")
 
 
-def default_directory() -> str | None:
+def _default_directory() -> str | None:
     """`platformdirs.user_cache_dir("ptxcache")`, or None for a user with no home."""
     if sys.platform == "linux":  # importing platformdirs costs more than all the rest of a first hit
         base = os.environ.get("XDG_CACHE_HOME", "").strip()
-        directory = os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "ptxcache")
+        if not os.path.isabs(base):
+            base = os.path.expanduser("~/.cache")
+        directory = os.path.join(base, "ptxcache")
     else:
         import platformdirs
 
@@ -59,31 +93,61 @@ def default_directory() -> str | None:
 
 
 class Settings:
-    """One reading of the environment. `derived` keeps whatever was worked out from it."""
+    """One reading of the variables above.
 
-    def __init__(self) -> None:
-        get = os.environ.get
-        directory, arch, record = get("PTXCACHE_DIR"), get("PTXCACHE_ARCH"), get("PTXCACHE_RECORD")
-        self.directory = os.path.abspath(os.path.expanduser(directory)) if directory else default_directory()
-        self.arch = parse_arch(arch, "PTXCACHE_ARCH") if arch and arch != "native" else None
-        self.backend = parse_backend(get("PTXCACHE_BACKEND") or "auto", "PTXCACHE_BACKEND")
-        self.max_size = parse_size(get("PTXCACHE_MAX_SIZE") or "5G", "PTXCACHE_MAX_SIZE")
-        self.shared = get("PTXCACHE_SHARED", "")
-        self.frozen = _switch("PTXCACHE_FROZEN")
-        self.disabled = _switch("PTXCACHE_DISABLE")
-        self.log = _switch("PTXCACHE_LOG")
+    `settings()` returns the same object until one of them changes, so other modules use it as the
+    key under which they remember what they worked out from it.
+    """
+
+    def __init__(self, values: dict[str, str]) -> None:
+        self.values = values
+        directory = values.get("PTXCACHE_DIR")
+        self.directory = os.path.abspath(os.path.expanduser(directory)) if directory else _default_directory()
+        self.arch = values.get("PTXCACHE_ARCH")
+        self.backend = values.get("PTXCACHE_BACKEND", "auto")
+        self.max_size = parse_size(values.get("PTXCACHE_MAX_SIZE", "5G"), "PTXCACHE_MAX_SIZE")
+        self.shared = values.get("PTXCACHE_SHARED", "")
+        self.trusted_keys = values.get("PTXCACHE_TRUSTED_KEYS")
+        self.frozen = _parse_switch(values, "PTXCACHE_FROZEN")
+        self.disabled = _parse_switch(values, "PTXCACHE_DISABLE")
+        self.verify = _parse_switch(values, "PTXCACHE_VERIFY")
+        self.store_pch = _parse_switch(values, "PTXCACHE_STORE_PCH", default=True)
+        self.log = _parse_switch(values, "PTXCACHE_LOG")
+        record = values.get("PTXCACHE_RECORD")
         self.record = os.path.abspath(record) if record else None
-        self.derived: dict[object, Any] = {}
+        # Set by `ptxcache run --stats`: a journal that every process of the run adds its counts to.
+        self.run_counts = values.get("PTXCACHE_RUN_COUNTS")
+        self.tool_search = tuple(values.get(name) for name in _SEARCH_VARIABLES)
 
 
-_last: tuple[object, Settings] | None = None
+def _raw_environment() -> dict[bytes, bytes] | None:
+    """`posix.environ`, if this Python keeps it in step with `os.environ`, as CPython does.
+
+    Comparing that plain dict with a copy takes a microsecond. Asking `os.environ` for each of our
+    variables would add half to the time of a hit.
+    """
+    if os.name != "posix":
+        return None
+    import posix
+
+    os.environ["PTXCACHE_PROBE"] = ""
+    in_step = b"PTXCACHE_PROBE" in posix.environ
+    del os.environ["PTXCACHE_PROBE"]
+    return posix.environ if in_step else None
+
+
+_raw = _raw_environment()
+_last: tuple[dict[bytes, bytes] | None, Settings] | None = None
 
 
 def settings() -> Settings:
     global _last
-    # Comparing the dict behind os.environ is ten times cheaper than asking it for each variable.
-    environment: Any = getattr(os.environ, "_data", os.environ)
     last = _last
-    if last is None or last[0] != environment:
-        last = _last = (dict(environment), Settings())
-    return last[1]
+    if last is not None and _raw is not None and last[0] == _raw:
+        return last[1]
+    snapshot = None if _raw is None else dict(_raw)
+    values = {name: value for name in _VARIABLES if (value := os.environ.get(name))}
+    unchanged = last is not None and last[1].values == values
+    current = last[1] if last is not None and unchanged else Settings(values)
+    _last = snapshot, current
+    return current

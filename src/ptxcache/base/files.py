@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+PathLike = str | os.PathLike[str]
+
 # O_NONBLOCK: a pipe that someone left in a file's place must not hang us.
 OPEN_FLAGS = getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 TEMP_PREFIX = ".ptxcache-"
@@ -21,6 +23,32 @@ def read_file(path: str) -> bytes:
         return data
     finally:
         os.close(descriptor)
+
+
+def read_or_empty(path: str) -> bytes:
+    try:
+        return read_file(path)
+    except OSError:
+        return b""
+
+
+def absolute(path: PathLike) -> str:
+    """Like abspath, but `..` stays: after a symlink it is not the lexical parent."""
+    path = os.fspath(path)
+    if not isinstance(path, str):
+        raise TypeError(f"a path must be a string or a Path, not {path!r}")
+    if "\0" in path:
+        raise ValueError(f"path {path!r} has a NUL character")
+    if ".." in path:
+        return os.path.join(os.getcwd(), path).rstrip("/")
+    return os.path.abspath(path)
+
+
+def stays_inside(path: str) -> bool:
+    """Whether `path`, joined to a folder, names something in that folder on any system."""
+    parts = path.replace("\\", "/").split("/")
+    is_absolute = not parts[0] or path[1:2] == ":"
+    return not is_absolute and ".." not in parts and "\0" not in path
 
 
 def touch(path: str) -> None:
@@ -48,6 +76,13 @@ def list_folder(path: str) -> list[str]:
 
 def temp_name(folder: str) -> str:
     return os.path.join(folder, TEMP_PREFIX + os.urandom(8).hex())
+
+
+def write_scratch(path: str, data: bytes) -> None:
+    """Write a file that no other process is reading, and make its folders."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(data)
 
 
 def write_file(path: str, data: bytes, temp_folder: str | None = None) -> None:

@@ -7,25 +7,46 @@ import os
 import stat
 import time
 from collections.abc import Sequence
+from hashlib import sha256
 from typing import Protocol
 
-from .quick import sha256
-
+# Device, inode, size, mtime and ctime.
 Signature = tuple[int, int, int, int, int]
 
 # Some file systems keep times to two seconds, so a younger file can change and keep its signature.
 SETTLE_NS = 2_000_000_000
-# Up to this many files, hashing them is about as cheap as looking for a note.
+# Up to this many files, hashing them is about as cheap as looking in the memo.
 _FEW = 4
 
 _digests: dict[str, tuple[Signature, str]] = {}
 
 
-class Notes(Protocol):
-    """Small facts about this machine that outlive the process. Losing one costs only time."""
+class Memo(Protocol):
+    """Small findings about this machine that outlive the process. Losing one costs only time."""
 
-    def get(self, name: str) -> bytes | None: ...
-    def put(self, name: str, fact: bytes) -> None: ...
+    def get(self, name: str) -> bytes | None:
+        """What was put under `name`, which is a `content_digest`; None if it is not there."""
+
+    def put(self, name: str, value: bytes) -> None:
+        """Never fails."""
+
+
+class ProcessMemo:
+    """A memo that lasts only as long as the process."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, bytes] = {}
+
+    def get(self, name: str) -> bytes | None:
+        return self._values.get(name)
+
+    def put(self, name: str, value: bytes) -> None:
+        self._values[name] = value
+
+
+def memo_name(*parts: object) -> str:
+    """A name for what is known about `parts`, which are strings, numbers, and lists or dicts of those."""
+    return content_digest(ascii(parts).encode())
 
 
 def signature(path: str) -> Signature | None:
@@ -42,6 +63,7 @@ def changed_at(sign: Signature) -> int:
 
 
 def settled(sign: Signature) -> bool:
+    """Whether the file is old enough that any further edit will change its signature."""
     return time.time_ns() - changed_at(sign) > SETTLE_NS
 
 
@@ -82,17 +104,16 @@ def combine(digests: Sequence[str | None]) -> str:
     return content_digest(" ".join([item or "-" for item in digests]).encode())
 
 
-def unchanged(paths: Sequence[str], expected: str, notes: Notes | None) -> bool:
+def unchanged(paths: Sequence[str], expected: str, memo: Memo) -> bool:
     """Whether the files' digests still combine to `expected`."""
     signs = [signature(path) for path in paths]
-    if len(paths) <= _FEW:
-        notes = None
-    note = "" if notes is None else content_digest(marshal.dumps((expected, signs), 2))
-    if notes is not None and notes.get(note) is not None:
+    use_memo = len(paths) > _FEW
+    name = content_digest(marshal.dumps((expected, signs), 2)) if use_memo else ""
+    if use_memo and memo.get(name) is not None:
         return True
-    trusted = all(sign is None or settled(sign) for sign in signs)
+    all_settled = all(sign is None or settled(sign) for sign in signs)
     digests = [None if sign is None else file_digest(path, sign) for path, sign in zip(paths, signs, strict=True)]
     same = combine(digests) == expected
-    if same and trusted and notes is not None:
-        notes.put(note, b"")
+    if same and all_settled and use_memo:
+        memo.put(name, b"")
     return same

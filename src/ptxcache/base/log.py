@@ -23,7 +23,7 @@ def _logger() -> logging.Logger:
 
 
 def warn(message: str) -> None:
-    _logger().warning("ptxcache: %s", message)
+    _logger().warning("ptxcache: %s", printable_lines(message))
 
 
 def warn_once(subject: object, message: str) -> None:
@@ -33,6 +33,22 @@ def warn_once(subject: object, message: str) -> None:
         warn(message)
 
 
+def forget_warnings() -> None:
+    """Let every warning be given again, as in a new process."""
+    _warned.clear()
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters escaped. A name from a bundle must not steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
+
+
 def tracing(now: Settings) -> bool:
     """Whether anyone would see `trace`."""
     return now.log or ("logging" in sys.modules and _logger().isEnabledFor(_DEBUG))
@@ -40,6 +56,7 @@ def tracing(now: Settings) -> bool:
 
 def trace(message: str) -> None:
     """Log at DEBUG. With PTXCACHE_LOG=1, print too, however logging is set up."""
+    message = printable(message)
     if settings().log and sys.stderr is not None:
         sys.stderr.write(f"ptxcache: {message}\n")
     if "logging" in sys.modules:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,6 @@ Result = TypeVar("Result")
 
 # A worker that holds a precompiled CUB peaks at about this much.
 _MEMORY_PER_WORKER = 768 << 20
-_thread = threading.local()
 
 
 def _cgroup_numbers(mount: str, membership: str, controller: str, name: str) -> Iterator[list[int]]:
@@ -43,48 +43,60 @@ def usable_cpus(mount: str = "/sys/fs/cgroup", membership_file: str = "/proc/sel
     def read(controller: str, name: str) -> list[list[int]]:
         return [numbers for numbers in _cgroup_numbers(mount, membership, controller, name) if numbers]
 
-    old = zip(read("cpu", "cpu.cfs_quota_us"), read("cpu", "cpu.cfs_period_us"), strict=False)
-    for quota, period in (*read("", "cpu.max"), *(quota + period for quota, period in old)):
-        if quota > 0:
-            limits.append(-(-quota // period))
+    quotas = read("", "cpu.max")  # cgroup v2: a quota and a period in one file
+    for quota, period in zip(read("cpu", "cpu.cfs_quota_us"), read("cpu", "cpu.cfs_period_us"), strict=False):
+        quotas.append(quota + period)
+    limits += [math.ceil(allowed / period) for allowed, period in quotas if allowed > 0]
     memory = read("", "memory.max") + read("memory", "memory.limit_in_bytes")
-    return max(1, min(limits + [size // _MEMORY_PER_WORKER for size, *_ in memory]))
+    limits += [numbers[0] // _MEMORY_PER_WORKER for numbers in memory]
+    return max(1, min(limits))
 
 
-class _Scope:
-    """The threads of one `run_all`, and what to call to stop their work."""
+class _Batch:
+    """The work of one `run_all`, and what to call to stop it."""
 
     def __init__(self) -> None:
         self.cancelled = False
         self.stoppers: set[Callable[[], None]] = set()
 
+    def cancel(self) -> None:
+        self.cancelled = True
+        for stop in list(self.stoppers):
+            stop()
 
-def _scopes() -> tuple[_Scope, ...]:
-    return getattr(_thread, "scopes", ())
+
+class _ThreadState(threading.local):
+    batches: tuple[_Batch, ...] = ()  # the `run_all` calls that this thread works for, outermost first
+    serial = False
+
+
+_thread = _ThreadState()
 
 
 def check_cancelled() -> None:
     """Raise on a helper thread whose caller was interrupted."""
-    if any(scope.cancelled for scope in _scopes()):
+    if any(batch.cancelled for batch in _thread.batches):
         raise KeyboardInterrupt
 
 
 @contextmanager
 def on_cancel(stop: Callable[[], None]) -> Iterator[None]:
-    for scope in _scopes():
-        scope.stoppers.add(stop)
+    """Have `stop` called if this thread's caller is interrupted meanwhile."""
+    for batch in _thread.batches:
+        batch.stoppers.add(stop)
     try:
         check_cancelled()
         yield
     finally:
-        for scope in _scopes():
-            scope.stoppers.discard(stop)
+        for batch in _thread.batches:
+            batch.stoppers.discard(stop)
 
 
 @contextmanager
 def serial(wanted: bool) -> Iterator[None]:
-    """If `wanted`, `run_all` on this thread starts no others: its caller has as many as were asked for."""
-    before, _thread.serial = getattr(_thread, "serial", False), wanted
+    """If `wanted`, `run_all` on this thread starts no threads, because the caller already has enough."""
+    before = _thread.serial
+    _thread.serial = wanted
     try:
         yield
     finally:
@@ -93,37 +105,28 @@ def serial(wanted: bool) -> Iterator[None]:
 
 def run_all(work: Callable[[Item], Result], items: Sequence[Item], threads: int | None = None) -> list[Result]:
     """`work` for each item, in parallel. If some fail, raises the error of the first in the list."""
-    alone = len(items) < 2 or getattr(_thread, "serial", False)
+    # Once the main thread has ended, Python lets no executor take work.
+    alone = len(items) < 2 or _thread.serial or not threading.main_thread().is_alive()
     count = 1 if alone else min(len(items), threads or usable_cpus())
     if count < 2:
         return [work(item) for item in items]
-    scope, outer = _Scope(), _scopes()
-    queue = iter(range(len(items)))
-    results: dict[int, Result] = {}
-    errors: dict[int, BaseException] = {}
+    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-    def serve() -> None:
-        _thread.scopes = (*outer, scope)
-        for index in queue:
-            try:
-                check_cancelled()
-                results[index] = work(items[index])
-            except BaseException as error:
-                errors[index] = error
-            if errors:
-                return
+    batch = _Batch()
+    batches = (*_thread.batches, batch)
 
-    helpers = [threading.Thread(target=serve, name="ptxcache", daemon=True) for _ in range(count)]
+    def work_in_batch(item: Item) -> Result:
+        _thread.batches = batches
+        check_cancelled()
+        return work(item)
+
+    executor = ThreadPoolExecutor(count, "ptxcache")
     try:
-        for helper in helpers:
-            helper.start()
-        for helper in helpers:
-            helper.join()
+        futures = [executor.submit(work_in_batch, item) for item in items]
+        wait(futures, return_when=FIRST_EXCEPTION)
+        executor.shutdown(cancel_futures=True)
     except BaseException:
-        scope.cancelled = True
-        for stop in list(scope.stoppers):
-            stop()
+        executor.shutdown(wait=False, cancel_futures=True)
+        batch.cancel()
         raise
-    if errors:
-        raise errors[min(errors)]
-    return [results[index] for index in range(len(items))]
+    return [future.result() for future in futures]

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
-def pack(fields: dict[str, Any], blobs: Sequence[bytes] = ()) -> bytes:
+def pack(fields: Mapping[str, object], blobs: Sequence[bytes] = ()) -> bytes:
     parts = [json.dumps(fields).encode(), *blobs]
     return struct.pack(f"<I{len(parts)}Q", len(parts), *map(len, parts)) + b"".join(parts)
 
 
-def unpack(read: Callable[[int], bytes | None]) -> tuple[dict[str, Any], list[bytes]]:
+def unpack(read: Callable[[int], bytes | None]) -> tuple[Any, list[bytes]]:
     """Read one message. Raises EOFError if it is cut short."""
 
     def exactly(size: int) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 
@@ -57,25 +58,33 @@ def demangle_text(text: str) -> str:
     return re.sub(r"\b_Z\w+", lambda match: demangle(match[0]), text)
 
 
-def symbols_of(data: bytes, kind: str) -> dict[str, dict[str, str]]:
-    """The kernels and variables of an image, each symbol with its demangled form."""
-    kernels: list[str] = []
-    variables: list[str] = []
-    if kind == "cubin":
-        cubin = Cubin(data)
-        kernels, variables = cubin.kernels(), cubin.variables()
-    elif kind == "ptx":
-        kernels = [name.decode() for name in re.findall(rb"\.entry\s+([\w$]+)", data)]
-    return {
-        group: {symbol: demangle(symbol) for symbol in sorted(symbols) if not _NOT_THE_USERS.match(symbol)}
-        for group, symbols in (("kernels", kernels), ("variables", variables))
-    }
+def _with_names(symbols: list[str]) -> dict[str, str]:
+    """Each symbol with its demangled form. A symbol that comes again is kept as `symbol#2`, and so on."""
+    named = {}
+    for symbol, count in sorted(Counter(symbols).items()):
+        if not _NOT_THE_USERS.match(symbol):
+            named[symbol] = demangle(symbol)
+            for repeat in range(2, count + 1):
+                named[f"{symbol}#{repeat}"] = named[symbol]
+    return named
+
+
+def kernels_of(data: bytes, kind: str) -> dict[str, str]:
+    if kind == "ptx":
+        return _with_names([name.decode() for name in re.findall(rb"\.entry\s+([\w$]+)", data)])
+    return _with_names(Cubin(data).kernels()) if kind == "cubin" else {}
+
+
+def variables_of(data: bytes, kind: str) -> dict[str, str]:
+    return _with_names(Cubin(data).variables()) if kind == "cubin" else {}
 
 
 def _before_group(text: str, opening: str, closing: str) -> str:
     """`text` without the bracketed group at its end."""
+    if not text.endswith(closing):
+        return text
     depth = 0
-    for at in range(len(text) - 1, -1, -1) if text.endswith(closing) else ():
+    for at in reversed(range(len(text))):
         depth += (text[at] == closing) - (text[at] == opening)
         if depth == 0:
             return text[:at]
@@ -90,22 +99,22 @@ def short_name(demangled: str) -> str:
 def readable_names(symbols: dict[str, str]) -> list[str]:
     """The shortest name that tells each symbol from the others."""
     shorts = [short_name(text) for text in symbols.values()]
-    repeated = {name for name, after in zip(sorted(shorts), sorted(shorts)[1:], strict=False) if name == after}
+    counts = Counter(shorts)
     pairs = zip(shorts, symbols.values(), strict=True)
-    return sorted(text.removeprefix("void ") if short in repeated else short for short, text in pairs)
+    return sorted(text.removeprefix("void ") if counts[short] > 1 else short for short, text in pairs)
 
 
 def matching(name: str, symbols: dict[str, str]) -> list[str]:
     """The symbols that a C++ name can mean. A closer spelling hides a looser one."""
     wanted = name.replace(" ", "").removeprefix("::")
-    ranks: list[list[str]] = [[], [], []]
+    exact, without_arguments, without_namespace = [], [], []
     for symbol, text in symbols.items():
         short = short_name(text).replace(" ", "")
         bare = _before_group(short, "<", ">")
-        if wanted in (short, text.removeprefix("void ").replace(" ", "")):
-            ranks[0].append(symbol)
+        if wanted in (symbol.partition("#")[0], short, text.removeprefix("void ").replace(" ", "")):
+            exact.append(symbol)
         elif wanted == bare:
-            ranks[1].append(symbol)
+            without_arguments.append(symbol)
         elif short.endswith("::" + wanted) or bare.endswith("::" + wanted):
-            ranks[2].append(symbol)
-    return ranks[0] or ranks[1] or ranks[2]
+            without_namespace.append(symbol)
+    return exact or without_arguments or without_namespace

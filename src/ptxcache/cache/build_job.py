@@ -3,14 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from ..api.link_arguments import Linkage, input_of, merged_names
-from ..request.arch import lower_minors
-from ..request.compile import CompileRequest, Json, LinkRequest, key_of
+from ..base.miss import Miss, Reason
+from ..request.arch import compatible_targets
+from ..request.compile import CompileRequest
+from ..request.keys import key_of
+from ..request.link import LinkExtras, LinkRequest
 from ..store.entry import Entry
-from .compile_job import CompileJob, LinkJob, check_compile, check_link, make_entry, unable
-from .explain import Miss
-from .lookup import Cache, Job
+from ..toolchain.registry import BACKEND_OF_TOOL
+from .compile_job import CompileJob, pinned
+from .entries import make_entry
+from .job import Context, Job
+from .link_job import LinkJob, input_of, merged_names
+from .steps import cannot_compile, check_compile, check_link, worst
+
+if TYPE_CHECKING:
+    from ..request.keys import Description
+    from ..store.record import Step
+    from ..toolchain.workers.messages import Reply
+
+
+def _compile_steps(entries: list[Entry]) -> tuple[list[Step], bytes]:
+    """The compiles' steps, and their toolkit lists joined. A list that several share is there once."""
+    toolkit = b""
+    steps = []
+    for entry in entries:
+        if entry.toolkit not in toolkit:
+            toolkit += entry.toolkit
+        step = entry.record["parts"][0].copy()
+        step["start"] = toolkit.index(entry.toolkit)
+        step["end"] = step["start"] + len(entry.toolkit)
+        steps.append(step)
+    return steps, toolkit
 
 
 class BuildJob(Job):
@@ -18,72 +43,80 @@ class BuildJob(Job):
 
     composite = True
 
-    def __init__(self, sources: list[CompileRequest], linkage: Linkage, detected: bool = False) -> None:
-        self.sources, self.linkage, self.detected = sources, linkage, detected
-        self.steps_hit = False
+    def __init__(
+        self, sources: list[CompileRequest], extras: LinkExtras, detected: bool = False, linker: str | None = None
+    ) -> None:
+        """`linker` names the backend that links, if that is not the sources' own choice."""
+        self.sources = sources
+        self.extras = extras
+        self.detected = detected
+        self.linker = linker or sources[0].backend
+        self.steps_hit = False  # whether `run` found every step in the cache
         self._source_keys = [source.key() for source in sources]
         self.key = key_of(
             build1=self._source_keys,
-            option=linkage.options,
-            file=[item.digest for item in linkage.files],
-            library=linkage.named,
+            option=extras.options,
+            file=[item.digest for item in extras.files],
+            library=extras.libraries,
         )
 
-    def describe(self) -> Json:
+    def describe(self) -> Description:
+        keyed = zip(self.sources, self._source_keys, strict=True)
         return {
             "name": " + ".join(source.name for source in self.sources),
             "arch": self.sources[0].arch,
             "output": "build",
             "source": self.key[:16],
-            "inputs": [[s.name, s.output, key[:16]] for s, key in zip(self.sources, self._source_keys, strict=True)],
-            "options": [*self.linkage.options, *(f"-l{name}" for name in self.linkage.named)],
+            "inputs": [[source.name, source.output, key[:16]] for source, key in keyed],
+            "options": [*self.extras.options, *(f"-l{name}" for name in self.extras.libraries)],
         }
 
-    def check(self, entry: Entry, cache: Cache) -> Miss | None:
-        *compiles, link = entry.meta["parts"]
-        passed = None
-        for part, source in zip(compiles, self.sources, strict=True):
-            if part == passed and not part["reads"]:  # the same tool, and no headers
-                continue
-            if miss := check_compile(part, entry.toolkit[part["start"] : part["end"]], source, cache):
-                return miss
-            passed = part
-        return check_link(link, self.sources[0].backend, cache)
+    def check(self, entry: Entry, context: Context) -> Miss | None:
+        *compiles, link = entry.record["parts"]
+        misses = []
+        previous = None
+        for step, source in zip(compiles, self.sources, strict=True):
+            if step != previous or step["reads"]:  # the same tool and no headers give the same verdict
+                misses.append(check_compile(step, entry.toolkit[step["start"] : step["end"]], source, context))
+            previous = step
+        return worst([*misses, check_link(link, self.linker, context)])
 
-    def substitutes(self, cache: Cache) -> Iterable[Job]:
-        older = lower_minors(self.sources[0].arch) if self.detected else []
-        if older and unable(cache, self.sources[0].backend, "nvrtc", "nvcc"):
-            return [BuildJob([s.replace(arch=arch) for s in self.sources], self.linkage) for arch in older]
-        return ()
+    def substitutes(self, context: Context) -> Iterable[Job]:
+        targets = compatible_targets(self.sources[0].arch) if self.detected else []
+        variants = [[source.as_first_release_read_it() for source in self.sources]]
+        variants += [[source.replace(arch=arch) for source in self.sources] for arch in targets]
+        jobs = [job for sources in variants if (job := BuildJob(sources, self.extras)).key != self.key]
+        return jobs if jobs and cannot_compile(self.sources[0].backend, context) else ()
 
-    def run(self, cache: Cache) -> tuple[Entry, Miss | None]:
+    def run(self, context: Context) -> Entry:
         from ..base.threads import run_all
-        from ..toolchain.translate import carried_to_link
 
-        first, linkage = self.sources[0], self.linkage
-        options = (*carried_to_link(first.options, first.output == "ltoir"), *linkage.options)
-        compiled = run_all(lambda source: cache._fetch(CompileJob(source, self.detected)), self.sources)
+        compiled = run_all(lambda source: context.fetch(CompileJob(source, self.detected)), self.sources)
         entries = [entry for entry, _ in compiled]
-        inputs = [input_of(entry) for entry in entries]
-        request = LinkRequest(inputs + linkage.files, options, linkage.named, first.arch, first.backend)
-        linked, link_hit = cache._fetch(LinkJob(request, self.detected))
+        inputs = [*map(input_of, entries), *self.extras.files]
+        arch = self.sources[0].arch
+        request = LinkRequest(inputs, self.extras.options, self.extras.libraries, arch, self.linker)
+        linked, link_hit = context.fetch(LinkJob(request, self.detected))
         self.steps_hit = link_hit and all(hit for _, hit in compiled)
 
-        toolkit, parts = b"", []
-        for entry in entries:
-            if entry.toolkit not in toolkit:
-                toolkit += entry.toolkit
-            start = toolkit.index(entry.toolkit)
-            parts.append(entry.meta["parts"][0] | {"start": start, "end": start + len(entry.toolkit)})
-        steps = [*entries, linked]
-        reply = linked.meta | {
-            "log": "\n".join(step.meta["log"] for step in steps if step.meta["log"]),
+        everything = [*entries, linked]
+        reply: Reply = {
+            "outcome": "done",
+            "log": "\n".join(entry.record["log"] for entry in everything if entry.record["log"]),
             "names": merged_names(entries),
-            "milliseconds": sum(step.milliseconds for step in steps),
+            "kernels": linked.record["kernels"],
+            "variables": linked.record["variables"],
+            "milliseconds": sum(entry.milliseconds for entry in everything),
         }
-        whole = make_entry(self, "cubin", reply, parts + linked.meta["parts"], linked.data, toolkit)
-        whole.meta["arch"] = linked.meta["arch"]
-        if any(step.meta["arch"] != first.arch for step in steps):
-            return whole, Miss("substitute", "it was made for an older GPU")
-        refusal = next((step.meta["refusal"] for step in steps if "refusal" in step.meta), None)
-        return whole, refusal and Miss("step", refusal)
+        steps, toolkit = _compile_steps(entries)
+        whole = make_entry(self, "cubin", reply, steps + linked.record["parts"], linked.data, toolkit)
+        whole.record["arch"] = linked.record["arch"]
+        whole.not_stored = next((entry.not_stored for entry in everything if entry.not_stored), None)
+        if [entry.record["key"] for entry in everything] != [*self._source_keys, request.key()]:
+            whole.not_stored = Miss(Reason.SUBSTITUTE, "it was made for another GPU, or by an earlier release")
+        return whole
+
+    def repeat(self, entry: Entry, context: Context) -> Entry:
+        *compiles, link = entry.record["parts"]
+        sources = [pinned(source, step) for source, step in zip(self.sources, compiles, strict=True)]
+        return BuildJob(sources, self.extras, linker=BACKEND_OF_TOOL[link["tool"]].name).run(context)

@@ -1,29 +1,61 @@
-"""Why a lookup missed: one kind to count, and the words that people see."""
+"""Explains a request that has no entry, by what tells it from the most similar one that has."""
 
 from __future__ import annotations
 
-from ..request.compile import Json
+from collections.abc import Callable, Iterable
+from itertools import zip_longest
+from typing import NamedTuple
 
-_TOOL_NAMES = {"nvrtc": "NVRTC", "nvjitlink": "nvJitLink"}
+from ..base.miss import Miss, Reason
+from ..request.compile import DEFAULT_NAME
+from ..request.keys import Description
+from ..store.record import Record
+
+_SHOWN_KERNELS = 3
+_SHOWN_CHARACTERS = 100
+# How far apart two requests are for each difference. Any other counts 2.
+_DISTANCE = {Reason.SOURCE: 3, Reason.OUTPUT: 4}
 
 
-class Miss:
-    __slots__ = ("kind", "text")
+class Neighbour(NamedTuple):
+    """Another entry."""
 
-    def __init__(self, kind: str, text: str) -> None:
-        self.kind, self.text = kind, text
+    record: Record
+    read_source: Callable[[], bytes]  # gives nothing if the entry is gone
 
 
-def tool_name(tool: str) -> str:
-    return _TOOL_NAMES.get(tool, tool)
+def subject(request: Description) -> str:
+    """A source's name, with its kernels. Under PyCUDA the name is always the same."""
+    kernels = request.get("kernels", [])
+    if not kernels:
+        return request["name"]
+    more = f" and {len(kernels) - _SHOWN_KERNELS} more" if kernels[_SHOWN_KERNELS:] else ""
+    return f"{', '.join(kernels[:_SHOWN_KERNELS])}{more} in {request['name']}"
+
+
+def title(request: Description) -> str:
+    return f"{subject(request)} ({request['output']}, {request['arch']})"
+
+
+def kernels_in(record: Record) -> list[str]:
+    """The names of an entry's kernels, as `Description.kernels` has them. 0.1.0 recorded only their symbols."""
+    if "kernels" in record["request"]:
+        return record["request"]["kernels"]
+    names = [text.partition("(")[0].partition("<")[0] for text in record["kernels"].values()]
+    return sorted({name.rpartition(" ")[2].rpartition("::")[2] for name in names})
+
+
+def _option_name(option: str) -> str:
+    return "-O" if option.startswith("-O") and option[2:].isdigit() else option.partition("=")[0]
 
 
 def _option_changes(old: list[str], new: list[str]) -> list[str]:
-    gone, added = [o for o in old if o not in new], [o for o in new if o not in old]
+    gone = [option for option in old if option not in new]
     changes = []
-    for option in added:
-        stem = "-O" if option.startswith("-O") and option[2:].isdigit() else option.partition("=")[0]
-        was = next((o for o in gone if stem in (o.partition("=")[0], o.rstrip("0123456789"))), None)
+    for option in new:
+        if option in old:
+            continue
+        was = next((other for other in gone if _option_name(other) == _option_name(option)), None)
         if was is None:
             changes.append(f"option `{option}` is new")
         else:
@@ -33,49 +65,80 @@ def _option_changes(old: list[str], new: list[str]) -> list[str]:
     return changes or ["the options are in another order"]
 
 
-def differences(old: Json, new: Json) -> list[Miss]:
-    """What tells two requests apart, from their `describe()`."""
+def _differences(old: Description, new: Description) -> list[Miss]:
     found = []
     if "inputs" in new and old["source"] != new["source"]:
-        before = [item[2] for item in old.get("inputs", ())]
+        before = [digest for _, _, digest in old["inputs"]]
         changed = [f"link input `{name}` changed" for name, _, digest in new["inputs"] if digest not in before]
-        found += [Miss("input", text) for text in changed or ["the link's inputs changed"]]
+        found += [Miss(Reason.INPUT, text) for text in changed or ["the link's inputs changed"]]
     elif old["source"] != new["source"]:
-        found.append(Miss("source", f"the source of `{new['name']}` changed"))
+        found.append(Miss(Reason.SOURCE, f"the source of `{subject(new)}` changed"))
     elif old["name"] != new["name"] and "inputs" not in new:
-        found.append(Miss("name", f"name `{new['name']}` was `{old['name']}`"))
+        found.append(Miss(Reason.NAME, f"name `{new['name']}` was `{old['name']}`"))
     if old["arch"] != new["arch"]:
-        found.append(Miss("target", f"target {new['arch']} was {old['arch']}"))
+        found.append(Miss(Reason.TARGET, f"target {new['arch']} was {old['arch']}"))
     if old["options"] != new["options"]:
-        found += [Miss("option", text) for text in _option_changes(old["options"], new["options"])]
+        found += [Miss(Reason.OPTION, text) for text in _option_changes(old["options"], new["options"])]
     if old["output"] != new["output"]:
-        found.append(Miss("output", f"output {new['output']} was {old['output']}"))
+        found.append(Miss(Reason.OUTPUT, f"output {new['output']} was {old['output']}"))
     elif old.get("relocatable") != new.get("relocatable"):
-        found.append(Miss("output", f"relocatable={new.get('relocatable')} was {old.get('relocatable')}"))
+        found.append(Miss(Reason.OUTPUT, f"relocatable={new.get('relocatable')} was {old.get('relocatable')}"))
     old_headers, new_headers = old.get("headers", {}), new.get("headers", {})
     for name in sorted(old_headers.keys() | new_headers.keys()):
         if old_headers.get(name) != new_headers.get(name):
-            found.append(Miss("header", f"in-memory header `{name}` changed"))
+            found.append(Miss(Reason.HEADER, f"in-memory header `{name}` changed"))
     if old.get("expressions") != new.get("expressions"):
-        found.append(Miss("expression", f"name expressions {new.get('expressions')} were {old.get('expressions')}"))
+        text = f"name expressions {new.get('expressions')} were {old.get('expressions')}"
+        found.append(Miss(Reason.EXPRESSION, text))
     return found
 
 
-def nearest(described: Json, others: list[Json]) -> Miss:
-    """Explain a request that has no entry by the most similar one among `others`, newest first."""
-    best: list[Miss] | None = None
-    for other in others:
-        related = other["source"] == described["source"] or other["name"] == described["name"]
-        if related and ("inputs" in other) == ("inputs" in described):
-            found = differences(other, described)
-            # Two sources that merely share a default name have nothing to do with each other.
-            unrelated = other["source"] != described["source"] and any(m.kind in ("option", "output") for m in found)
-            if found and not unrelated and (best is None or _distance(found) < _distance(best)):
-                best = found
+def _is_another_version(request: Description, other: Record) -> bool:
+    """Whether a request with another source is still the same kernel, or the same link."""
+    same_name = other["request"]["name"] == request["name"]
+    if "inputs" in request:
+        return same_name
+    if set(request.get("kernels", ())) & set(kernels_in(other)):
+        return True
+    is_made_up = request["name"] == DEFAULT_NAME or "(verbatim)" in request["options"]
+    return same_name and not is_made_up
+
+
+def _first_changed_line(old: bytes, new: bytes) -> str:
+    pairs = enumerate(zip_longest(old.split(b"\n"), new.split(b"\n"), fillvalue=b""), 1)
+    for number, (before, after) in pairs:
+        if before != after:
+            same = next((at for at, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), 0)
+            start = max(0, same - _SHOWN_CHARACTERS // 2)
+            was, now = (
+                line[start : start + _SHOWN_CHARACTERS].decode(errors="replace").strip() for line in (before, after)
+            )
+            return f", first on line {number}: `{now}` was `{was}`"
+    return ""
+
+
+def explain_absence(request: Description, source: bytes, neighbours: Iterable[Neighbour]) -> Miss:
+    """`neighbours` come newest first."""
+    best: tuple[int, list[Miss], Neighbour] | None = None
+    for neighbour in neighbours:
+        other = neighbour.record["request"]
+        try:
+            same_source = other["source"] == request["source"]
+            comparable = other["output"] != "build" and ("inputs" in other) == ("inputs" in request)
+            if not comparable or not (same_source or _is_another_version(request, neighbour.record)):
+                continue
+            found = _differences(other, request)
+        except (LookupError, TypeError, ValueError, AttributeError):  # a later release's record
+            continue
+        # With other options too, the two have no more in common than a name.
+        if not found or (not same_source and any(miss.reason in (Reason.OPTION, Reason.OUTPUT) for miss in found)):
+            continue
+        distance = sum(_DISTANCE.get(miss.reason, 2) for miss in found)
+        if best is None or distance < best[0]:
+            best = distance, found, neighbour
     if best is None:
-        return Miss("new", "nothing like it is in the cache")
-    return Miss(best[0].kind, "; ".join(miss.text for miss in best))
-
-
-def _distance(found: list[Miss]) -> int:
-    return sum({"source": 3, "output": 4}.get(miss.kind, 2) for miss in found)
+        return Miss(Reason.NEW, "nothing like it is in the cache")
+    _, found, neighbour = best
+    if found[0].reason is Reason.SOURCE and (old_source := neighbour.read_source()):
+        found[0].text += _first_changed_line(old_source, source)
+    return Miss(found[0].reason, "; ".join(miss.text for miss in found))

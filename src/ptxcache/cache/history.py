@@ -4,109 +4,154 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
-from itertools import islice
-from typing import TYPE_CHECKING
+import zlib
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
-from ..base.files import read_file
-from ..request.compile import Json, key_of
+from ..base import log
+from ..base.config import settings
+from ..base.miss import Miss, Reason
+from ..request.keys import Description, key_of
 from ..store.disk import Store
-from ..store.entry import Damaged, Entry, is_hex
+from ..store.entry import BadEntry, Entry, is_hex, key_folder, peek_record
 from ..store.journal import unseal
-from .explain import Miss, nearest
+from ..store.shared.directory import DirectoryTier
+from .counters import count
+from .explain import Neighbour, explain_absence, title
 
 if TYPE_CHECKING:
-    from ..store.shared.tier import Tier
+    from ..store.shared.shared_cache import SharedCache
+    from ..store.shared.tier import LocalTier
 
-# Every miss pays for reading this many relatives.
-_RELATIVES = 3
+# Every miss pays for reading this many recent entries with each tag.
+_PER_TAG = 3
 # A frozen miss searches further, but must not take minutes in a huge cache.
 _SEARCHED = 5000
 
 
-def _marks(described: Json) -> list[str]:
-    """What relatives share, the closest first."""
-    source, name, rest = described["source"], described["name"], [described["output"], described["arch"]]
+class Event(TypedDict):
+    """A line of `ptxcache explain`."""
+
+    time: float
+    key: str
+    name: str
+    kernels: NotRequired[list[str]]
+    output: str
+    arch: str
+    kind: str  # what it is counted under
+    reason: str
+
+
+def _tags(request: Description) -> list[str]:
+    """Short hashes that similar requests share, the most similar first."""
+    source, target = request["source"], [request["output"], request["arch"]]
     return [
-        key_of(same_kind=(source, *rest))[:10],
+        key_of(same_kind=(source, *target))[:10],
         key_of(source=(source,))[:10],
-        key_of(name=(name, *rest, *described["options"]))[:10],
+        key_of(kernel=(*request.get("kernels", ())[:1], request["name"], *target, *request["options"]))[:10],
+        key_of(name=(request["name"], *target, *request["options"]))[:10],
     ]
 
 
 def remember_entry(store: Store, entry: Entry) -> None:
-    if entry.meta["request"]["output"] != "build":
-        store.recent.append(" ".join([entry.meta["key"], *_marks(entry.meta["request"])]))
+    if entry.record["request"]["output"] != "build":
+        store.recent.append(" ".join([entry.record["key"], *_tags(entry.record["request"])]))
 
 
-def _remember(store: Store, key: str, described: Json, miss: Miss, counter: str, prefix: str) -> None:
-    store.counts.append(f"{counter}:{miss.kind} 1")
-    fields = {field: described[field][:200] for field in ("name", "output", "arch")}
-    fields |= {
+def _remember(store: Store, key: str, request: Description, kind: str, text: str) -> None:
+    event: Event = {
         "time": round(time.time(), 3),
         "key": key,
-        "kind": miss.kind,
-        "reason": prefix + miss.text[:2000],
+        "name": request["name"][:200],
+        "kernels": [name[:200] for name in request.get("kernels", ())[:8]],
+        "output": request["output"],
+        "arch": request["arch"],
+        "kind": kind,
+        "reason": text[:2000],
     }
-    store.misses.append(json.dumps(fields))
+    store.misses.append(json.dumps(event))
 
 
-def remember_miss(store: Store | None, key: str, described: Json, miss: Miss) -> None:
-    if store is not None:
-        _remember(store, key, described, miss, "miss", "")
+def remember_miss(store: Store, key: str, request: Description, miss: Miss) -> None:
+    count(store, f"miss:{miss.reason} 1", settings())
+    _remember(store, key, request, miss.reason, miss.text)
 
 
-def remember_refusal(store: Store, key: str, described: Json, refusal: Miss) -> None:
-    _remember(store, key, described, refusal, "uncached", "not stored: ")
+def remember_not_cached(store: Store, name: str, kind: str, text: str) -> None:
+    """For a compile that was left to someone else."""
+    count(store, f"uncached:{kind} 1", settings())
+    _remember(
+        store, "", {"name": name, "output": "", "arch": "", "source": "", "options": []}, kind, f"not stored: {text}"
+    )
+    log.trace(f"not stored: {name}: {text}")
 
 
-def latest_misses(store: Store | None) -> list[Json]:
+def remember_build(store: Store, entry: Entry) -> None:
+    """Note what is worth knowing about a new result: that it went to nvcc, or was not stored."""
+    key, request = entry.record["key"], entry.record["request"]
+    if why := entry.record["parts"][0].get("passed_over"):
+        text = f"built with {entry.record['parts'][0]['tool']}: {why}"
+        _remember(store, key, request, "compiler", text)
+        log.trace(f"{title(request)} was {text}")
+    if not store.keeps_entries:
+        count(store, "uncached:bypassed 1", settings())
+    elif entry.not_stored is not None:
+        count(store, f"uncached:{entry.not_stored.reason} 1", settings())
+        _remember(store, key, request, entry.not_stored.reason, f"not stored: {entry.not_stored.text}")
+        log.trace(f"not stored: {title(request)}: {entry.not_stored.text}")
+
+
+def latest_events(store: Store) -> list[Event]:
     """Newest first."""
-    return [json.loads(line) for line in reversed(store.misses.lines())] if store else []
+    return [json.loads(line) for line in reversed(store.misses.lines())]
 
 
-def _keys_marked(journal: bytes, mark: str) -> Iterator[str]:
+def _keys_tagged(journal: bytes, tag: str) -> Iterator[str]:
+    """Newest first."""
     end = len(journal)
-    while (at := journal.rfind(f" {mark} ".encode(), 0, end)) >= 0:
+    while (at := journal.rfind(f" {tag} ".encode(), 0, end)) >= 0:
         end = journal.rfind(b"\n", 0, at) + 1
-        key = (unseal(journal[end : end + 200].partition(b"\n")[0]) or "")[:64]
+        line = journal[end : end + 200].partition(b"\n")[0]
+        key = (unseal(line) or "")[:64]
         if is_hex(key, 64):
             yield key
 
 
-def _requests(raws: Iterator[bytes]) -> Iterator[Json]:
-    for raw in raws:
-        try:
-            yield Entry.decode(raw).meta["request"]
-        except Damaged:
-            continue
-
-
-def _read(store: Store, found: Iterator[tuple[str, str]]) -> Iterator[bytes]:
-    for key, name in found:
-        try:
-            yield read_file(store.path(key, name))
-        except OSError:
-            continue
-
-
-def absent(key: str, described: Json, store: Store | None, tiers: list[Tier] | None) -> Miss:
-    """Why there is no candidate at all for a key. Given `tiers`, search those and the whole cache."""
-    others: list[Json] = []
+def _source_of(place: LocalTier, path: str) -> bytes:
     try:
-        if store is not None:
-            journal = store.recent.raw()
-            if key.encode() in journal:
-                return Miss("evicted", "it was evicted or removed")
-            relatives = [
-                found for mark in _marks(described) for found in islice(_keys_marked(journal, mark), _RELATIVES)
-            ]
-            newest = ((found, name) for found in dict.fromkeys(relatives) for name in store.names(found)[:1])
-            others += _requests(_read(store, newest))
-            if tiers is not None:
-                others += _requests(_read(store, islice(store.walk(), _SEARCHED)))
+        return Entry.decode(place.get(path) or b"").source()
+    except (OSError, BadEntry, zlib.error):
+        return b""
+
+
+def _neighbours(place: LocalTier, candidates: Iterable[tuple[str, str]] | None = None) -> Iterator[Neighbour]:
+    """The given candidates in a place, or else all that it has."""
+    try:
+        for key, name in islice(place.walk() if candidates is None else candidates, _SEARCHED):
+            path = f"{key_folder(key)}/{name}"
+            try:
+                with place.open(path) as file:
+                    record = peek_record(file)
+            except (OSError, BadEntry):
+                continue
+            yield Neighbour(record, partial(_source_of, place, path))
     except OSError:
-        pass
-    for tier in tiers or ():
-        others += _requests(islice(tier.everything(), _SEARCHED))
-    return nearest(described, [other for other in others if other["output"] != "build"])
+        return
+
+
+def why_absent(
+    key: str, request: Description, source: bytes, store: Store, tiers: Iterable[SharedCache] | None
+) -> Miss:
+    """Why there is no candidate at all for a key. Given `tiers`, search those and the whole cache."""
+    journal = store.recent.raw()
+    if key.encode() in journal:
+        return Miss(Reason.EVICTED, "it was evicted or removed")
+    similar = [other for tag in _tags(request) for other in islice(_keys_tagged(journal, tag), _PER_TAG)]
+    newest = ((other, name) for other in dict.fromkeys(similar) for name in store.names(other)[:1])
+    here = DirectoryTier(store.directory)
+    searches = [_neighbours(here, newest)]
+    if tiers is not None:
+        searches += [_neighbours(here), *(_neighbours(shared.local) for shared in tiers if shared.local)]
+    return explain_absence(request, source, chain(*searches))

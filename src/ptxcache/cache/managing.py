@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..base.files import read_file
 from ..binary.symbols import readable_names
 from ..request.arch import parse_arch
-from ..store import eviction as upkeep
-from ..store.disk import Store, totals
-from ..store.entry import Damaged, Entry, is_hex
+from ..store import eviction
+from ..store.disk import Store, disk_size
+from ..store.entry import BadEntry, Damaged, Entry, NotUnderstood, is_hex, key_folder
 from ..store.eviction import Stored
-from .explain import tool_name
+from ..store.journal import totals
+from ..store.shared.directory import DirectoryTier
+from ..store.shared.tier import LocalTier
+from ..store.side_files import largest_side_size, side_size
+from ..toolchain.registry import title_of
 
 
 @dataclass(frozen=True)
@@ -57,60 +61,92 @@ class Verified:
     repaired: int
 
 
-def load(store: Store, stored: Stored) -> Entry | None:
+def shelf_of(store: Store) -> LocalTier:
+    """A cache directory as a place to look into, like a bundle or a directory tier."""
+    return DirectoryTier(store.directory)
+
+
+def stored_in(shelf: LocalTier, prefix: str = "") -> list[Stored]:
+    """The entries whose keys start with `prefix`, the last used first."""
+    found = []
+    for key, name in shelf.walk(prefix):
+        try:
+            size, used = shelf.stat(f"{key_folder(key)}/{name}")
+        except OSError:
+            continue
+        found.append(Stored(used, key, name, disk_size(size)))
+    return sorted(found, reverse=True)
+
+
+def load(shelf: LocalTier, stored: Stored) -> Entry | None:
     try:
-        return Entry.decode(read_file(store.path(stored.key, stored.name)), stored.key)
-    except (OSError, Damaged):
+        return Entry.decode(shelf.get(f"{key_folder(stored.key)}/{stored.name}") or b"", stored.key)
+    except (OSError, BadEntry):
         return None
 
 
 def info(stored: Stored, entry: Entry) -> EntryInfo:
-    meta = entry.meta
-    tools = dict.fromkeys(f"{tool_name(part['tool'])} {part['version']}" for part in meta["parts"])
-    name, kind, kernels = meta["request"]["name"], meta["request"]["output"], readable_names(meta["kernels"])
-    return EntryInfo(stored.key, name, kind, meta["arch"], kernels, ", ".join(tools), stored.size, stored.used)
+    record = entry.record
+    tools = dict.fromkeys(f"{title_of(step['tool'])} {step['version']}" for step in record["parts"])
+    return EntryInfo(
+        key=stored.key,
+        name=record["request"]["name"],
+        kind=record["request"]["output"],
+        arch=record["arch"],
+        kernels=readable_names(record["kernels"]),
+        toolchain=", ".join(tools),
+        size=stored.size,
+        last_used=stored.used,
+    )
 
 
-def entries(store: Store | None) -> list[EntryInfo]:
-    if store is None:
-        return []
-    return [info(s, entry) for s in sorted(upkeep.scan(store), reverse=True) if (entry := load(store, s))]
+def entries(shelf: LocalTier) -> Iterator[EntryInfo]:
+    """The last used first. Each is read only when it is asked for."""
+    for stored in stored_in(shelf):
+        if entry := load(shelf, stored):
+            try:
+                yield info(stored, entry)
+            except (LookupError, TypeError, AttributeError):  # a later release's record
+                continue
 
 
-def stats(store: Store | None, max_size: int) -> Stats:
-    sizes = [stored.size for stored in upkeep.scan(store)] if store else []
-    counts = totals(store.counts.lines()) if store else {}
+def counts_under(counts: dict[str, int], prefix: str) -> dict[str, int]:
+    return {name.removeprefix(prefix): number for name, number in sorted(counts.items()) if name.startswith(prefix)}
 
-    def under(prefix: str) -> dict[str, int]:
-        return {name.removeprefix(prefix): n for name, n in sorted(counts.items()) if name.startswith(prefix)}
 
+def stats(store: Store) -> Stats:
+    sizes = [stored.size for stored in eviction.scan(store)]
+    counts = totals(store.counts.lines())
     return Stats(
-        directory=store.directory if store else None,
+        directory=store.directory if store.keeps_entries else None,
         entries=len(sizes),
-        size=sum(sizes),
-        max_size=max_size,
+        size=sum(sizes) + side_size(store.root),
+        max_size=store.max_size,
         hits=counts.get("hits", 0),
-        misses=sum(under("miss:").values()),
-        miss_reasons=under("miss:"),
-        uncached_reasons=under("uncached:"),
+        misses=sum(counts_under(counts, "miss:").values()),
+        miss_reasons=counts_under(counts, "miss:"),
+        uncached_reasons=counts_under(counts, "uncached:"),
         seconds_saved=counts.get("saved_ms", 0) / 1000,
     )
 
 
 def _remove(store: Store, victims: list[Stored], dry_run: bool) -> Removed:
-    gone = [v for v in victims if dry_run or store.discard(v.key, v.name)]
-    failed = len(victims) - len(gone) and sum(os.path.lexists(store.path(v.key, v.name)) for v in victims)
+    gone = []
+    failed = 0
+    for victim in victims:
+        if dry_run or store.discard(victim.key, victim.name):
+            gone.append(victim)
+        elif os.path.lexists(store.path(victim.key, victim.name)):
+            failed += 1
     if gone and not dry_run:
-        upkeep.forget_size(store)
-    return Removed(len(gone), sum(v.size for v in gone), [v.key for v in gone], failed)
+        eviction.forget_size(store)
+    return Removed(len(gone), sum(victim.size for victim in gone), [victim.key for victim in gone], failed)
 
 
-def clear(store: Store | None, dry_run: bool) -> Removed:
-    if store is None:
-        return Removed(0, 0, [], 0)
-    removed = _remove(store, list(upkeep.scan(store)), dry_run)
-    if not dry_run:
-        upkeep.sweep(store, everything=True)
+def clear(store: Store, dry_run: bool) -> Removed:
+    removed = _remove(store, list(eviction.scan(store)), dry_run)
+    if store.keeps_entries and not dry_run:
+        eviction.sweep(store, everything=True)
     return removed
 
 
@@ -121,20 +157,15 @@ def key_prefix(text: str) -> str:
 
 
 def prune(
-    store: Store | None,
-    limit: int | None,
-    older_than: float | None,
-    arch: str | None,
-    keys: Iterable[str],
-    dry_run: bool,
+    store: Store, limit: int, older_than: float | None, arch: str | None, keys: Iterable[str], dry_run: bool
 ) -> Removed:
+    """A `limit` of 0 is none."""
     prefixes = tuple(map(key_prefix, [keys] if isinstance(keys, str) else keys))
     target = None if arch is None else parse_arch(arch)
     if older_than is not None and not older_than >= 0:
         raise ValueError(f"older_than must be a number of seconds, not {older_than!r}")
-    if store is None:
-        return Removed(0, 0, [], 0)
     now = time.time()
+    shelf = shelf_of(store)
 
     def chosen(stored: Stored) -> bool:
         if prefixes and not stored.key.startswith(prefixes):
@@ -142,35 +173,40 @@ def prune(
         if older_than is not None and now - stored.used < older_than:
             return False
         if target is not None:
-            entry = load(store, stored)
-            return entry is not None and entry.meta["arch"] == target
+            entry = load(shelf, stored)
+            return entry is not None and entry.record["arch"] == target
         return bool(prefixes) or older_than is not None
 
     victims: list[Stored] = []
     rest: list[Stored] = []
-    for stored in upkeep.scan(store):
+    for stored in eviction.scan(store):
         (victims if chosen(stored) else rest).append(stored)
-    removed = _remove(store, victims + (upkeep.least_used(rest, limit) if limit else []), dry_run)
+    if limit:
+        side = side_size(store.root, None if dry_run else limit)
+        victims += eviction.least_used(rest, limit - min(side, largest_side_size(limit)))
+    removed = _remove(store, victims, dry_run)
     if not dry_run:
-        upkeep.sweep(store)
+        eviction.sweep(store)
     return removed
 
 
-def verify(store: Store | None, repair: bool) -> Verified:
-    checked, damaged, repaired = 0, {}, 0
-    for key, name in store.walk() if store else ():
-        assert store is not None
+def verify(store: Store, repair: bool) -> Verified:
+    checked = repaired = 0
+    damaged = {}
+    for key, name in store.walk():
+        path = store.path(key, name)
         try:
-            Entry.decode(read_file(store.path(key, name)), key)
-        except FileNotFoundError:
+            Entry.decode(read_file(path), key)
+        except (FileNotFoundError, NotUnderstood):
             continue
         except Damaged as damage:
-            damaged[store.path(key, name)] = str(damage)
-            repaired += repair and store.discard(key, name)
+            damaged[path] = str(damage)
+            if repair and store.discard(key, name):
+                repaired += 1
         except OSError as error:
-            damaged[store.path(key, name)] = f"it cannot be read ({error.strerror})"
+            damaged[path] = f"it cannot be read ({error.strerror})"
         checked += 1
-    if repair and store is not None:
-        upkeep.forget_size(store)
-        upkeep.sweep(store)
+    if repair:
+        eviction.forget_size(store)
+        eviction.sweep(store)
     return Verified(checked, damaged, repaired)

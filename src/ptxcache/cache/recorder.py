@@ -9,63 +9,51 @@ from __future__ import annotations
 import base64
 import json
 import os
+import re
+import threading
 import zlib
+from collections.abc import Mapping
+from typing import Literal, TypedDict
 
 from ..base import log
-from ..request.compile import Json, LinkInput, digest
+from ..request.keys import digest
+from ..request.link import LinkInput
 from ..store.entry import Entry
 from ..store.locks import locked
-from . import snapshot as portable
 from .build_job import BuildJob
-from .compile_job import CompileJob, LinkJob
+from .compile_job import CompileJob
+from .link_job import LinkJob
+from .snapshot import Packed, pack
 
-VERSION = 1
-
-# For each recording, what this process has put in it: calls, files, and the outputs of compiles.
-_written: dict[tuple[str, int], set[object]] = {}
-
-
-def _inputs(items: list[LinkInput], contents: dict[str, bytes], written: set[object]) -> list[list[str]]:
-    """An input that a recorded compile made is compiled again at replay; any other is kept as it is."""
-    contents.update({item.digest: item.data for item in items if ("output", item.digest) not in written})
-    return [[item.name, item.digest] for item in items]
+VERSION = 2
+READABLE_VERSIONS = (1, 2)
+_FILE_LINE = re.compile(rb'\{"ptxcache": \d+, "file": "(\w+)", "data": "[^"]*"\}\n')
 
 
-def _call(job: CompileJob | LinkJob | BuildJob, entry: Entry, contents: dict[str, bytes], written: set[object]) -> Json:
-    reads = [part.get("reads", {}) for part in entry.meta["parts"]]
-    if isinstance(job, CompileJob):
-        return {
-            "call": "compile",
-            "request": portable.pack(job.request, reads[0], contents),
-            "output": digest(entry.data),
-        }
-    if isinstance(job, LinkJob):
-        link = job.request
-        fields = {
-            "options": link.options,
-            "libraries": link.libraries,
-            "arch": link.arch,
-            "backend": link.backend,
-        }
-        return {"call": "link", "inputs": _inputs(link.inputs, contents, written), **fields}
-    return {
-        "call": "build",
-        "sources": [portable.pack(source, facts, contents) for source, facts in zip(job.sources, reads, strict=False)],
-        "inputs": _inputs(job.linkage.files, contents, set()),
-        "options": job.linkage.options,
-        "libraries": job.linkage.named,
-    }
+class CompileCall(TypedDict):
+    call: Literal["compile"]
+    request: Packed
+    output: str  # the digest of its result
 
 
-def _append(path: str, lines: list[Json]) -> None:
-    text = "".join(json.dumps({"ptxcache": VERSION} | line) + "\n" for line in lines).encode()
-    # The lock is for NFS, where appends from two machines can overwrite each other.
-    with locked(path + ".lock", f"the recording {path}"), open(path, "a+b", buffering=0) as file:
-        if file.seek(0, os.SEEK_END):
-            file.seek(-1, os.SEEK_END)
-            text = text if file.read(1) == b"\n" else b"\n" + text  # a killed writer left half a line
-        while text:
-            text = text[file.write(text) :]
+class LinkCall(TypedDict):
+    call: Literal["link"]
+    inputs: list[tuple[str, str]]  # (name, digest)
+    options: list[str]
+    libraries: list[str]
+    arch: str
+    backend: str
+
+
+class BuildCall(TypedDict):
+    call: Literal["build"]
+    sources: list[Packed]
+    inputs: list[tuple[str, str]]
+    options: list[str]
+    libraries: list[str]
+
+
+Call = CompileCall | LinkCall | BuildCall
 
 
 def start_recording(path: str) -> bool:
@@ -79,21 +67,86 @@ def start_recording(path: str) -> bool:
     return not start
 
 
+def _line(fields: Mapping[str, object]) -> bytes:
+    return json.dumps({"ptxcache": VERSION, **fields}).encode() + b"\n"
+
+
+class _Recording:
+    """What this process knows to be in one recording."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.lock = threading.Lock()
+        self.calls: set[tuple[str, str]] = set()  # (key, identity)
+        self.files: set[str] = set()
+        self.outputs: set[str] = set()  # of the compiles that this process has recorded
+        self.read_up_to = 0
+
+    def _inputs(self, items: list[LinkInput], contents: dict[str, bytes]) -> list[tuple[str, str]]:
+        """An input that a recorded compile made is compiled again at replay. Any other is kept as it is."""
+        contents |= {item.digest: item.data for item in items if item.digest not in self.outputs}
+        return [(item.name, item.digest) for item in items]
+
+    def _call(self, job: CompileJob | LinkJob | BuildJob, entry: Entry, contents: dict[str, bytes]) -> Call:
+        facts = [step.get("reads", {}) for step in entry.record["parts"]]
+        if isinstance(job, CompileJob):
+            return {"call": "compile", "request": pack(job.request, facts[0], contents), "output": digest(entry.data)}
+        if isinstance(job, LinkJob):
+            return {
+                "call": "link",
+                "inputs": self._inputs(job.request.inputs, contents),
+                "options": list(job.request.options),
+                "libraries": list(job.request.libraries),
+                "arch": job.request.arch,
+                "backend": job.request.backend,
+            }
+        contents |= {item.digest: item.data for item in job.extras.files}
+        return {
+            "call": "build",
+            "sources": [pack(source, own, contents) for source, own in zip(job.sources, facts, strict=False)],
+            "inputs": [(item.name, item.digest) for item in job.extras.files],
+            "options": list(job.extras.options),
+            "libraries": list(job.extras.libraries),
+        }
+
+    def _append(self, call: Call, contents: dict[str, bytes]) -> None:
+        # The lock is for NFS, where appends from two machines can overwrite each other.
+        with locked(self.path + ".lock", f"the recording {self.path}"), open(self.path, "a+b") as file:
+            file.seek(self.read_up_to)
+            last_line = b"\n"
+            for last_line in file:  # what other processes have added
+                if stored := _FILE_LINE.fullmatch(last_line):
+                    self.files.add(stored[1].decode())
+            if not last_line.endswith(b"\n"):  # a killed writer left half a line
+                file.write(b"\n")
+            for name in sorted(contents.keys() - self.files):
+                file.write(_line({"file": name, "data": base64.b64encode(zlib.compress(contents[name])).decode()}))
+            file.write(_line(call))
+            file.flush()
+            self.files.update(contents)
+            self.read_up_to = file.tell()
+
+    def add(self, job: CompileJob | LinkJob | BuildJob, entry: Entry) -> None:
+        identity = job.key, entry.identity()
+        with self.lock:
+            if identity in self.calls:
+                return
+            contents: dict[str, bytes] = {}
+            call = self._call(job, entry, contents)
+            self._append(call, contents)
+            self.calls.add(identity)
+            if call["call"] == "compile":
+                self.outputs.add(call["output"])
+
+
+_recordings: dict[tuple[str, int], _Recording] = {}
+
+
 def record(path: str, job: CompileJob | LinkJob | BuildJob, entry: Entry) -> None:
+    subject = path, os.getpid()
     try:
         if start_recording(path):
-            _written.pop((path, os.getpid()), None)
-        written = _written.setdefault((path, os.getpid()), set())
-        identity = job.key, entry.identity()
-        if identity in written:
-            return
-        contents: dict[str, bytes] = {}
-        call = _call(job, entry, contents, written)
-        files = {name: data for name, data in contents.items() if name not in written}
-        encoded = [
-            {"file": name, "data": base64.b64encode(zlib.compress(data)).decode()} for name, data in files.items()
-        ]
-        _append(path, [*encoded, call])
-        written.update([identity, ("output", call.get("output")), *files])
+            _recordings.pop(subject, None)
+        _recordings.setdefault(subject, _Recording(path)).add(job, entry)
     except (OSError, ValueError) as error:
         log.warn_once(("record", path), f"cannot record to {path}: {error}")

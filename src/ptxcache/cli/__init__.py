@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ..base.log import printable_lines
 from ..errors import Error
 
 
@@ -44,13 +45,12 @@ def main(arguments: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        message, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
-        status += isinstance(error, FileNotFoundError)
-    except Error as error:
-        message, status = str(error), 1
-    except ValueError as error:
-        message, status = str(error), 2
-    print(f"ptxcache: error: {message}", file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        status = 2 if isinstance(error, FileNotFoundError) else 1
+    except (Error, ValueError) as error:
+        message = str(error)
+        status = 1 if isinstance(error, Error) else 2
+    print(f"ptxcache: error: {printable_lines(message)}", file=sys.stderr)
     if "--json" in arguments and arguments[0] not in ("run", "nvcc"):
         from .output import print_json
 

@@ -13,10 +13,13 @@ from typing import Any
 
 from ..api import functions as api
 from ..base.config import parse_size
+from ..base.log import printable, printable_lines
 from ..base.threads import run_all
 from ..request.options import split
 from ..runtime.module import Module
-from ..warming.run import Problem, storing
+from ..warming.transfer import chosen_entries, export_bundle, import_bundles, push_entries, storing
+from ..warming.warm import Problem
+from ..warming.warm import warm as run_warm
 from . import output
 
 _COMPILED = (".ptx", ".cubin", ".ltoir", ".fatbin", ".o", ".a")
@@ -80,10 +83,10 @@ def build(options: Namespace) -> int:
         output.print_json(fields | {"output": options.output})
         return 0
     if result.log:
-        print(result.log, file=sys.stderr)
+        print(printable_lines(result.log), file=sys.stderr)
     if options.output == "-":
         return 0
-    what = "PTX" if kernels is None else ", ".join(kernels) or "no kernels"
+    what = "PTX" if kernels is None else printable(", ".join(kernels)) or "no kernels"
     print(
         f"{'Cached' if result.hit else 'Built'} {result.key[:12]} for {result.arch}: {what}"
         + (f" -> {target}" if target else "")
@@ -100,10 +103,8 @@ def _merged(problems: list[Problem]) -> list[tuple[str, str]]:
 
 
 def warm(options: Namespace) -> int:
-    from ..warming import warm as run_warm
-
-    cache = storing(None)
-    if options.push == "" and not cache._shared:
+    tiers = storing(None).tiers
+    if options.push == "" and not tiers:
         raise ValueError("--push needs a URL, or PTXCACHE_SHARED")
     with ExitStack() as stack:
         executor = None
@@ -118,15 +119,15 @@ def warm(options: Namespace) -> int:
             shard=options.shard,
             check=options.check,
             executor=executor,
-            push=cache._shared[0] if options.push == "" else options.push,
+            push=tiers[0].location if options.push == "" else options.push,
         )
     if options.json:
         output.print_json(asdict(report) | {"ok": report.ok})
         return int(not report.ok)
     for what, why in _merged(report.missing):
-        print(f"missing: {what}: {why}")
+        print(printable_lines(f"missing: {what}: {why}"))
     for what, why in _merged(report.failed):
-        print(f"failed: {what}\n{textwrap.indent(why, '  ')}", file=sys.stderr)
+        print(printable_lines(f"failed: {what}\n{textwrap.indent(why, '  ')}"), file=sys.stderr)
     counts = f"{len(report.missing)} missing" if options.check else f"{report.built} built, {len(report.failed)} failed"
     pushed = f", {output.entries(report.pushed)} pushed" if options.push is not None else ""
     print(f"{report.total} builds: {report.cached} cached, {counts}{pushed}, in {report.seconds:.2f} s.")
@@ -142,7 +143,6 @@ def _done(options: Namespace, fields: dict[str, object], sentence: str) -> int:
 
 
 def export(options: Namespace) -> int:
-    from ..warming.transfer import export_bundle
 
     count = export_bundle(storing(None), options.bundle, options.sources, options.arch)
     size = os.path.getsize(options.bundle)
@@ -154,22 +154,30 @@ def export(options: Namespace) -> int:
 
 
 def import_(options: Namespace) -> int:
-    from ..warming.transfer import import_bundles
 
     added, had = import_bundles(storing(None), options.bundles, parse_size(options.max_unpacked, "--max-unpacked"))
     return _done(options, {"added": added, "present": had}, f"Imported {output.entries(added)}; {had} already there.")
 
 
 def push(options: Namespace) -> int:
-    from ..warming.transfer import chosen_entries, push_entries
-
-    cache, only = storing(None), None
+    lookup = storing(None)
+    only = None
     if options.sources or options.arch:
         only = dict[str, set[str]]()
-        for entry in chosen_entries(cache, options.sources, options.arch):
-            only.setdefault(entry.meta["key"], set()).add(entry.identity())
-    count = push_entries(cache, options.url, only)
+        for entry in chosen_entries(lookup, options.sources, options.arch):
+            only.setdefault(entry.record["key"], set()).add(entry.identity())
+    count = push_entries(lookup, options.url, only)
     return _done(options, {"pushed": count}, f"Pushed {output.entries(count)}.")
+
+
+def keygen(options: Namespace) -> int:
+    from ..store.signing import write_new_key
+
+    public = write_new_key(options.file)
+    sentence = (
+        f"Wrote a private key to {options.file}, for PTXCACHE_SIGNING_KEY. Its public key, for PTXCACHE_TRUSTED_KEYS:"
+    )
+    return _done(options, {"private_key_file": options.file, "public_key": public}, f"{sentence}\n{public}")
 
 
 def cuda_home(options: Namespace) -> int:

@@ -8,7 +8,8 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ..base.config import parse_size
-from ..cache.managing import Removed
+from ..cache.managing import Removed, shelf_of
+from ..cache.public import lookup_of
 from ..errors import Error
 from . import output
 from .inspecting import one_key, opened_cache
@@ -40,9 +41,10 @@ def clear(options: Namespace) -> int:
     cache = opened_cache()
     if not (options.dry_run or options.yes or options.json) and sys.stdin.isatty() and sys.stdout.isatty():
         count = cache.clear(dry_run=True).entries
-        print(f"Remove {output.entries(count)} from {cache.directory}? [y/N] " * bool(count), end="", flush=True)
-        if count and sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            return 1
+        if count:
+            print(f"Remove {output.entries(count)} from {cache.directory}? [y/N] ", end="", flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                return 1
     return _report(cache.clear(dry_run=options.dry_run), options)
 
 
@@ -51,7 +53,7 @@ def prune(options: Namespace) -> int:
     if options.max_size is not None and parse_size(options.max_size, "--max-size") == 0:
         raise ValueError("--max-size 0 would mean no limit; to remove everything, run `ptxcache clear`")
     for key in options.keys:
-        one_key(cache._store, key)
+        one_key(shelf_of(lookup_of(cache).store), key)
     age = options.older_than and parse_age(options.older_than)
     removed = cache.prune(
         max_size=options.max_size,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import subprocess
 import sys
@@ -11,13 +10,15 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..api.arguments import target
 from ..api.functions import build
 from ..base.config import settings
-from ..cache.explain import tool_name
-from ..cache.lookup import Cache
+from ..cache.public import Cache, lookup_of
 from ..errors import Error
 from ..runtime.device import detect_arch
-from ..toolchain.discovery import BACKEND_OF, family
+from ..toolchain.discovery import find_tool, installation
+from ..toolchain.driver import driver_release
+from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, title_of
 from . import output
 
 _WHEELS = 'pip install ".[cu13]" in ptxcache\'s checkout'
@@ -32,16 +33,14 @@ class Finding(NamedTuple):
 
 
 def _toolchains() -> Iterator[Finding]:
-    found = {name: family(backend, None).tools.get(name) for name, backend in BACKEND_OF.items()}
-    for name, tool in found.items():
-        if tool is not None:
-            yield Finding(tool_name(name), "ok", f"{tool.version} at {tool.path}")
+    for name, backend in BACKEND_OF_TOOL.items():
+        if tool := find_tool(name):
+            yield Finding(title_of(name), "ok", f"{tool.version} at {tool.path}")
         else:
-            cure = (
-                _WHEELS if BACKEND_OF[name] == "nvrtc" else "Only host code needs it: install the CUDA toolkit and gcc"
-            )
-            yield Finding(tool_name(name), "absent", family(BACKEND_OF[name], None).problem or "not found", cure)
-    if not (found["nvrtc"] or found["nvcc"]):
+            for_nvcc = "Host code, and PyCUDA's exact results, need it: install the CUDA toolkit and gcc"
+            cure = _WHEELS if backend.imitates_nvcc else for_nvcc
+            yield Finding(title_of(name), "absent", installation(backend).problem or "not found", cure)
+    if not any(find_tool(backend.compiler) for backend in BACKENDS.values()):
         if not settings().frozen:
             yield Finding(
                 "compiling",
@@ -55,7 +54,7 @@ def _toolchains() -> Iterator[Finding]:
         "extern __device__ int one(); __global__ void k(int* x) { *x = one(); }",
     ]
     try:
-        module = build(sources, arch=settings().arch or detect_arch(settings()) or "sm_80", cache=False)
+        module = build(sources, arch=target(None, None, settings())[0] or "sm_80", cache=False)
         yield Finding("compiling", "ok", f"a trial build for {module.arch} works")
     except Error as error:
         yield Finding(
@@ -67,26 +66,20 @@ def _toolchains() -> Iterator[Finding]:
 
 
 def _gpu() -> Iterator[Finding]:
-    try:
-        version = ctypes.c_int()
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    except OSError:
+    driver = driver_release()
+    if driver is None:
         yield Finding("driver", "absent", "not installed", f"{_NO_LAUNCH}: install NVIDIA's driver")
     else:
-        major = version.value // 1000
-        detail = f"for CUDA {major}.{version.value % 1000 // 10}"
-        tools = [tool for backend in ("nvrtc", "nvcc") for tool in family(backend, None).tools.values()]
-        if newer := [tool for tool in tools if tool.release[0] > major]:
-            cure = f"Upgrade the driver, or use only CUDA {major}'s tools"
+        detail = "for CUDA {}.{}".format(*driver)
+        newer = [tool for tool in map(find_tool, BACKEND_OF_TOOL) if tool and tool.release[0] > driver[0]]
+        if newer:
+            cure = f"Upgrade the driver, or use only CUDA {driver[0]}'s tools"
             yield Finding(
-                "driver",
-                "problem",
-                f"{detail}, older than {tool_name(newer[0].name)} {newer[0].version}",
-                cure,
+                "driver", "problem", f"{detail}, older than {title_of(newer[0].name)} {newer[0].version}", cure
             )
         else:
             yield Finding("driver", "ok", detail)
-    if arch := detect_arch(settings()):
+    if arch := detect_arch():
         yield Finding("GPU", "ok", arch)
     else:
         yield Finding(
@@ -120,11 +113,14 @@ def _gpu() -> Iterator[Finding]:
 
 def _cache() -> Iterator[Finding]:
     cache = Cache()
-    if cache._store is None or settings().disabled:
-        why = "PTXCACHE_DISABLE is set" if cache._store else "there is no home directory"
-        yield Finding("cache", "problem", why, "Unset PTXCACHE_DISABLE" if cache._store else "Set PTXCACHE_DIR")
+    lookup = lookup_of(cache)
+    if settings().disabled:
+        yield Finding("cache", "problem", "PTXCACHE_DISABLE is set", "Unset PTXCACHE_DISABLE")
         return
-    nearest = cache._store.root
+    if cache.directory is None:
+        yield Finding("cache", "problem", "there is no home directory", "Set PTXCACHE_DIR")
+        return
+    nearest = lookup.store.root
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
     try:
@@ -141,7 +137,7 @@ def _cache() -> Iterator[Finding]:
     else:
         stats = cache.stats()
         yield Finding("cache", "ok", f"{cache.directory}: {output.entries(stats.entries)}, {output.size(stats.size)}")
-    for tier in cache._open_tiers():
+    for tier in lookup.tiers:
         try:
             tier.names("0" * 64)
             yield Finding("shared", "ok", tier.name)
@@ -159,5 +155,10 @@ def doctor(options: Namespace) -> int:
     if options.json:
         output.print_json([finding._asdict() for finding in findings])
     else:
-        output.print_table(row for f in findings for row in [f[:3], ("", "", f"-> {f.cure}")] if row[2] != "-> ")
+        rows = []
+        for finding in findings:
+            rows.append((finding.what, finding.status, finding.detail))
+            if finding.cure:
+                rows.append(("", "", f"-> {finding.cure}"))
+        output.print_table(rows)
     return int(any(finding.status == "problem" for finding in findings))

@@ -6,19 +6,21 @@ import os
 from argparse import Namespace
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from itertools import islice
+from typing import Any
 
 from ..binary.elf import Cubin
 from ..binary.symbols import short_name
-from ..cache import managing as inventory
-from ..cache.history import latest_misses
-from ..cache.lookup import Cache
+from ..cache import managing
+from ..cache.history import Event, latest_events
+from ..cache.public import Cache, lookup_of
 from ..errors import Error
-from ..headers.check import toolkit_list
+from ..headers.facts import ToolkitList
 from ..request.arch import parse_arch
-from ..request.compile import Json
-from ..store import eviction as upkeep
-from ..store.disk import Store
-from ..store.entry import Entry
+from ..store.entry import ROOT, Entry
+from ..store.eviction import Stored
+from ..store.shared.shared_cache import open_shared
+from ..store.shared.tier import LocalTier
 from . import output
 
 
@@ -34,10 +36,25 @@ def opened_cache() -> Cache:
     return cache
 
 
-def one_key(store: Store | None, text: str) -> list[upkeep.Stored]:
+def _opened_place(place: str | None) -> tuple[LocalTier, str]:
+    """The default cache, or what --from names; and what to call it."""
+    if place is None:
+        cache = opened_cache()
+        return managing.shelf_of(lookup_of(cache).store), f"The cache ({cache.directory})"
+    shared = open_shared(os.path.expanduser(place))
+    try:
+        if shared.local is None:
+            raise ValueError(f"--from takes a bundle or a directory; {shared.name} cannot be listed")
+        shared.local.list(ROOT)
+    except OSError as error:
+        raise ValueError(f"cannot look into {shared.name}: {error.strerror or error}") from None
+    return shared.local, shared.name
+
+
+def one_key(place: LocalTier, text: str) -> list[Stored]:
     """The entries of the one key that starts with `text`, the last used first."""
-    prefix = inventory.key_prefix(text)
-    found = sorted(upkeep.scan(store, prefix), reverse=True) if store else []
+    prefix = managing.key_prefix(text)
+    found = managing.stored_in(place, prefix)
     keys = sorted({stored.key[:12] for stored in found})
     if not keys:
         raise Error(f"no entry has a key that starts with {prefix}; `ptxcache list` shows them")
@@ -47,23 +64,24 @@ def one_key(store: Store | None, text: str) -> list[upkeep.Stored]:
 
 
 def list_entries(options: Namespace) -> int:
-    cache = opened_cache()
-    everything = cache.entries()
+    place, place_name = _opened_place(options.place)
     arch = options.arch and parse_arch(options.arch, "--arch")
 
-    def wanted(entry: inventory.EntryInfo) -> bool:
+    def wanted(entry: managing.EntryInfo) -> bool:
         pattern = options.pattern or ""
         named = any(pattern in name or fnmatchcase(name, pattern) for name in (entry.name, *entry.kernels))
         return named and arch in (None, entry.arch) and options.kind in (None, entry.kind)
 
-    found = list(filter(wanted, everything))
-    if options.sort != "used":
-        found.sort(key=lambda entry: getattr(entry, options.sort), reverse=options.sort == "size")
-    found = found[: options.limit]
+    matching = filter(wanted, managing.entries(place))
+    if options.sort == "used":  # they come in that order, so only as many are read as are shown
+        found = list(islice(matching, options.limit))
+    else:
+        ordered = sorted(matching, key=lambda entry: getattr(entry, options.sort), reverse=options.sort == "size")
+        found = ordered[: options.limit]
     if options.json:
         output.print_json([asdict(entry) for entry in found])
     elif not found:
-        print("No entry matches." if everything else f"The cache ({cache.directory}) is empty.")
+        print("No entry matches." if any(place.walk()) else f"{place_name} is empty.")
     else:
         rows = [
             (
@@ -81,43 +99,42 @@ def list_entries(options: Namespace) -> int:
     return 0
 
 
-def _details(stored: upkeep.Stored, entry: Entry, all_headers: bool) -> Json:
-    meta, request = entry.meta, entry.meta["request"]
-    reads = [part.get("reads", {}) for part in meta["parts"]]
-    lists = [
-        entry.toolkit[part.get("start") : part.get("end")]
-        for part in meta["parts"]
-        if "toolkit" in part.get("reads", ())
-    ]
-    toolkit = sorted({name for packed in lists for names in toolkit_list(packed)[0] for name in names})
-    resources = Cubin(entry.data).resources() if meta["kind"] == "cubin" else {}
-    return asdict(inventory.info(stored, entry)) | {
+def _details(stored: Stored, entry: Entry, all_headers: bool) -> dict[str, Any]:
+    """What `show --json` prints."""
+    record = entry.record
+    request, steps = record["request"], record["parts"]
+    toolkit: set[str] = set()
+    for step in steps:
+        if "toolkit" in step.get("reads", {}):
+            listed = ToolkitList.unpack(entry.toolkit[step.get("start") : step.get("end")])
+            toolkit.update(name for names in listed.read for name in names)
+    resources = Cubin(entry.data).resources() if record["kind"] == "cubin" else {}
+    return asdict(managing.info(stored, entry)) | {
         "build_seconds": entry.milliseconds / 1000,
         "options": request["options"],
-        "name_expressions": meta["names"],
-        "headers": sorted({row[1] for facts in reads for row in facts.get("files", ())}),
+        "name_expressions": record["names"],
+        "headers": sorted({name for step in steps for _, name, _ in step.get("reads", {}).get("files", ())}),
         "memory_headers": sorted(request.get("headers", ())),
-        "toolkit_headers": toolkit if all_headers else len(toolkit),
+        "toolkit_headers": sorted(toolkit) if all_headers else len(toolkit),
         "inputs": [{"name": name, "kind": kind, "digest": digest} for name, kind, digest in request.get("inputs", ())],
         "resources": [
-            {
-                "kernel": short_name(text),
-                "registers": resources[symbol][0],
-                "shared_bytes": resources[symbol][1],
-            }
-            for symbol, text in meta["kernels"].items()
+            {"kernel": short_name(text), "registers": resources[symbol][0], "shared_bytes": resources[symbol][1]}
+            for symbol, text in record["kernels"].items()
             if symbol in resources
         ],
-        "log": meta["log"],
+        "why_nvcc": [step["passed_over"] for step in steps if "passed_over" in step],
+        "signed": "signature" in record,
+        "log": record["log"],
     }
 
 
-def _print_details(details: Json) -> None:
+def _print_details(details: dict[str, Any]) -> None:
     toolkit = details["toolkit_headers"]
     headers = details["headers"] + [f"{name} (in memory)" for name in details["memory_headers"]]
-    headers += (
-        toolkit if isinstance(toolkit, list) else [f"{toolkit} of the toolkit's and the system's"] * bool(toolkit)
-    )
+    if isinstance(toolkit, list):
+        headers += toolkit
+    elif toolkit:
+        headers.append(f"{toolkit} of the toolkit's and the system's")
     fields = {
         "key": [details["key"]],
         "name": [details["name"]],
@@ -125,6 +142,8 @@ def _print_details(details: Json) -> None:
         "size": [output.size(details["size"])],
         "last used": [output.ago(details["last_used"])],
         "toolchain": [details["toolchain"]],
+        "why nvcc": details["why_nvcc"],
+        "signature": ["present, not checked here"] if details["signed"] else [],
         "options": [" ".join(details["options"]) or "none"],
         "expressions": list(details["name_expressions"]),
         "headers": headers,
@@ -136,22 +155,20 @@ def _print_details(details: Json) -> None:
         or details["kernels"],
         "log": details["log"].splitlines(),
     }
-    output.print_table(
-        (name * (index == 0), line) for name, lines in fields.items() for index, line in enumerate(lines)
-    )
+    rows = [(name if index == 0 else "", line) for name, lines in fields.items() for index, line in enumerate(lines)]
+    output.print_table(rows)
 
 
 def show(options: Namespace) -> int:
     for path in (options.source, options.output):
         output.check_output(path, options.json)
-    store = opened_cache()._store
-    found = one_key(store, options.key)
-    assert store is not None
-    entry = inventory.load(store, found[0])
+    place, _ = _opened_place(options.place)
+    found = one_key(place, options.key)
+    entry = managing.load(place, found[0])
     if entry is None:
-        raise Error("that entry is damaged; run `ptxcache verify --repair`")
+        raise Error("that entry is damaged, or comes from a later release; run `ptxcache verify --repair`")
     if options.source:
-        if "inputs" in entry.meta["request"]:
+        if "inputs" in entry.record["request"]:
             raise Error("that entry is a link, which has no source; show one of its inputs")
         output.write_code(options.source, entry.source())
     if options.output:
@@ -188,23 +205,18 @@ def stats(options: Namespace) -> int:
     return 0
 
 
+def _event_row(event: Event) -> tuple[str, ...]:
+    name = output.shortened(event["name"], 36)
+    kernels = output.shortened(", ".join(event.get("kernels", ())), 36)
+    return output.ago(event["time"]), event["key"][:12], name, kernels, event["output"], event["arch"], event["reason"]
+
+
 def explain(options: Namespace) -> int:
-    misses = latest_misses(opened_cache()._store)[: options.limit]
+    events = latest_events(lookup_of(opened_cache()).store)[: options.limit]
     if options.json:
-        output.print_json(misses)
-    elif not misses:
+        output.print_json(events)
+    elif not events:
         print("No misses are on record.")
     else:
-        rows = [
-            (
-                output.ago(m["time"]),
-                m["key"][:12],
-                output.shortened(m["name"], 36),
-                m["output"],
-                m["arch"],
-                m["reason"],
-            )
-            for m in misses
-        ]
-        output.print_table([("WHEN", "KEY", "NAME", "KIND", "TARGET", "WHY"), *rows])
+        output.print_table([("WHEN", "KEY", "NAME", "KERNELS", "KIND", "TARGET", "WHY"), *map(_event_row, events)])
     return 0

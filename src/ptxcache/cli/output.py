@@ -8,13 +8,15 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
+from ..base.log import printable
+
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[printable(str(cell).expandtabs()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import importlib
 
-from .. import __version__
+from ..base.version import VERSION
+from ..toolchain.registry import CHOICES
 
 _EPILOG = """\
 environment:
@@ -15,6 +16,9 @@ environment:
   PTXCACHE_BACKEND   auto, nvrtc or nvcc
   PTXCACHE_SHARED    directories, bundles or URLs to read after a local miss, with commas between
   PTXCACHE_TOKEN     the bearer token for an HTTP tier
+  PTXCACHE_SIGNING_KEY   a private key's file or text: push and export sign with it
+  PTXCACHE_TRUSTED_KEYS  public keys, with commas between: only what they signed comes in
+  PTXCACHE_VERIFY=1  build every hit again, and fail if the code differs
   PTXCACHE_FROZEN=1  a miss is an error, not a compile
   PTXCACHE_DISABLE=1 bypass the cache
   PTXCACHE_LOG=1     print each hit and miss
@@ -46,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
     about = "Compile and link CUDA kernels through a cache, and look after that cache."
     parser = argparse.ArgumentParser(prog="ptxcache", description=about, epilog=_EPILOG, formatter_class=raw)
-    parser.add_argument("--version", action="version", version=f"ptxcache {__version__}")
+    parser.add_argument("--version", action="version", version=f"ptxcache {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
     def command(name: str, home: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
@@ -56,6 +60,9 @@ def make_parser() -> argparse.ArgumentParser:
             sub.set_defaults(command=lambda o: getattr(importlib.import_module(f"{__package__}.{module}"), function)(o))
             sub.add_argument("--json", action="store_true", help="print JSON")
         return sub
+
+    def place(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--from", dest="place", metavar="PLACE", help="look into this bundle or directory tier")
 
     def selection(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("sources", nargs="*", metavar="MANIFEST", help="only what these manifests or recordings need")
@@ -79,12 +86,14 @@ def make_parser() -> argparse.ArgumentParser:
         help="default: last used first",
     )
     sub.add_argument("-n", "--limit", type=_count, help="at most this many")
+    place(sub)
 
     sub = command("show", "inspecting.show", "show one entry, or write out its source or its code")
     sub.add_argument("key", metavar="KEY", help="a key from `list`, or its start")
     sub.add_argument("-o", "--output", metavar="FILE", help="write the PTX, cubin or other result here (- for stdout)")
     sub.add_argument("--source", metavar="FILE", help="write the source here (- for stdout)")
     sub.add_argument("--all-headers", action="store_true", help="list the toolkit's and the system's headers too")
+    place(sub)
 
     command("stats", "inspecting.stats", "show size, hits, misses by reason and time saved")
     sub = command("explain", "inspecting.explain", "say why the latest misses missed")
@@ -134,7 +143,7 @@ def make_parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="link-time optimisation (default: for several files)",
     )
-    sub.add_argument("--backend", choices=["auto", "nvrtc", "nvcc"], help="default: NVRTC, then nvcc")
+    sub.add_argument("--backend", choices=CHOICES, help="default: NVRTC where it agrees with nvcc, else nvcc")
     sub.add_argument(
         "-o",
         "--output",
@@ -172,7 +181,10 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("url", metavar="URL", help="a directory, or an http, https, s3, gs or az URL")
     selection(sub)
 
-    command("run", "", "run a Python program with PyCUDA's compiles cached")
+    sub = command("keygen", "building.keygen", "make a key to sign entries with, and print its public key")
+    sub.add_argument("file", metavar="FILE", help="a new file for the private key")
+
+    command("run", "", "run any command with its kernels cached: ptxcache run [--with NAMES] COMMAND...")
     command("nvcc", "", "run nvcc with its compiles cached: ptxcache nvcc ARGS")
     sub = command("cuda-home", "building.cuda_home", "make a CUDA_HOME whose nvcc is cached, and print its path")
     sub.add_argument("directory", metavar="DIR", help="a new directory")

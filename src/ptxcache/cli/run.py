@@ -1,42 +1,159 @@
-"""`ptxcache run`: become `python`, with the drop-in armed in it and in every Python that it starts."""
+"""`ptxcache run`: run a command with adapters armed in every Python that it starts."""
 
 from __future__ import annotations
 
+import argparse
 import os
+import shutil
+import signal
 import sys
 
-_USAGE = """\
-usage: ptxcache run [--record FILE] script.py [ARGS...]
-       ptxcache run [--record FILE] -m module [ARGS...]
+from ..integrations.registry import ADAPTERS, check_name, other_adapters
 
-Run a Python program with PyCUDA's compiles cached, in its child processes too.
-All after the options goes to python as it is.
+_STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "integrations", "startup")
+_OWN_OPTIONS = {"--with": 1, "--record": 1, "--stats": 0, "-h": 0, "--help": 0}  # and how many values each takes
+_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
-options:
-  --record FILE  add every request to FILE, for `ptxcache warm FILE`"""
+
+def make_run_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ptxcache run",
+        usage="ptxcache run [--with NAMES] [--stats] [--record FILE] COMMAND...",
+        description="Run a command with its kernels cached, in its child processes too. "
+        "COMMAND is any program, such as `python app.py` or `pytest`, or just `app.py` or `-m module`.",
+    )
+    names = ", ".join(ADAPTERS)
+    parser.add_argument(
+        "--with",
+        dest="adapters",
+        action="append",
+        metavar="NAMES",
+        help=f"adapters, with commas between: {names}; or all (default: pycuda)",
+    )
+    parser.add_argument("--stats", action="store_true", help="end with a line of hits and misses")
+    parser.add_argument("--record", metavar="FILE", help="add every request to FILE, for `ptxcache warm FILE`")
+    return parser
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Our options, and the command. Any other option is Python's, such as -m."""
+    at = 0
+    while at < len(arguments) and arguments[at].partition("=")[0] in _OWN_OPTIONS:
+        at += 1 + _OWN_OPTIONS.get(arguments[at], 0)
+    command = arguments[at:]
+    return arguments[:at], command[1:] if command[:1] == ["--"] else command
+
+
+def _is_for_python(word: str) -> bool:
+    """Whether a command's first word is a script or an option of Python's, and not a program."""
+    if word.startswith("-") or word.endswith(".py") or os.path.isfile(os.path.join(word, "__main__.py")):
+        return True
+    if not os.path.isfile(word):
+        return False
+    with open(word, "rb") as file:
+        first_line = file.readline(256)
+    is_program = first_line.startswith((b"\x7fELF", b"MZ")) or (
+        first_line.startswith(b"#!") and b"python" not in first_line
+    )
+    return not is_program
+
+
+def _program(command: list[str]) -> list[str]:
+    if _is_for_python(command[0]):
+        return [sys.executable, *command]
+    # The environment that ptxcache is installed in need not be activated.
+    found = shutil.which(command[0]) or shutil.which(command[0], path=os.path.dirname(sys.executable))
+    if found is None:
+        raise ValueError(f"{command[0]} is not a program on PATH, or a script")
+    return [found, *command[1:]]
+
+
+def _adapter_variables(given: list[str] | None) -> dict[str, str]:
+    """What the sitecustomize needs: which adapters to install, and which to mention, at which import."""
+    names = [name.strip() for text in given or ["pycuda"] for name in text.split(",")]
+    if "all" in names:
+        names = [*ADAPTERS, *other_adapters(), *(name for name in names if name != "all")]
+    for name in names:
+        check_name(name)
+    on = [f"{name}={ADAPTERS[name].framework if name in ADAPTERS else name}" for name in dict.fromkeys(names)]
+    off = [f"{name}={row.compiles_in or row.framework}" for name, row in ADAPTERS.items() if name not in names]
+    return {"PTXCACHE_RUN_ON": " ".join(on), "PTXCACHE_RUN_OFF": " ".join(off)}
+
+
+def _summary(counts: dict[str, int]) -> str:
+    from ..cache.managing import counts_under
+    from .output import duration
+
+    hits = counts.get("hits", 0)
+    misses = sum(counts_under(counts, "miss:").values())
+    uncached = counts_under(counts, "uncached:")
+    if not (hits or misses or uncached):
+        return "no compile was intercepted"
+    reasons = ", ".join(f"{number} {reason}" for reason, number in uncached.items())
+    not_cached = f"{sum(uncached.values())} not cached" + (f" ({reasons})" if reasons else "")
+    saved = duration(counts.get("saved_ms", 0) / 1000)
+    return (
+        f"{hits} hit{'' if hits == 1 else 's'}, {misses} miss{'' if misses == 1 else 'es'}, {not_cached}, {saved} saved"
+    )
+
+
+def _shares_our_terminal() -> bool:
+    try:
+        with open("/dev/tty") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except (OSError, AttributeError):
+        return False
+
+
+def _run_and_count(command: list[str], environment: dict[str, str]) -> int:
+    import subprocess
+    import tempfile
+
+    from ..cache.counters import run_journal
+    from ..store.journal import totals
+
+    with tempfile.NamedTemporaryFile(prefix="ptxcache-counts-") as file:
+        child = subprocess.Popen(command, env=environment | {"PTXCACHE_RUN_COUNTS": file.name}, close_fds=False)
+
+        def pass_on(number: int, _: object) -> None:
+            # A terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
+            if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _shares_our_terminal()):
+                child.send_signal(number)
+
+        for name in _PASSED_ON:
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), pass_on)
+        status = child.wait()
+        print(f"ptxcache: {_summary(totals(run_journal(file.name).lines()))}", file=sys.stderr, flush=True)
+    if status < 0:  # end as the child did
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status
 
 
 def run(arguments: list[str]) -> int:
-    environment = dict(os.environ)
-    if arguments[:1] and arguments[0].partition("=")[0] == "--record":
-        _, glued, path = arguments[0].partition("=")
-        path, arguments = (path, arguments[1:]) if glued else ("".join(arguments[1:2]), arguments[2:])
-        if path.endswith(".py"):
-            raise ValueError(f"--record needs a file to write before the script; {path} looks like the script")
-        if path and arguments:
-            from ..cache.recorder import start_recording
+    parser = make_run_parser()
+    own, command = _split(arguments)
+    options = parser.parse_args(own)
+    if options.record and options.record.endswith(".py"):
+        raise ValueError(f"--record needs a file to write before the script; {options.record} looks like the script")
+    if not command:
+        parser.print_help(sys.stderr)
+        return 2
+    environment = os.environ | _adapter_variables(options.adapters)
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
+    command = _program(command)
+    if options.record:
+        from ..cache.recorder import start_recording
 
-            environment["PTXCACHE_RECORD"] = os.path.abspath(path)
-            start_recording(environment["PTXCACHE_RECORD"])
-    arguments = arguments[1:] if arguments[:1] == ["--"] else arguments
-    if not arguments or arguments[0] in ("-h", "--help"):
-        print(_USAGE, file=sys.stdout if arguments else sys.stderr)
-        return 0 if arguments else 2
-    startup = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "integrations", "startup")
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, environment.get("PYTHONPATH")]))
-    command = [sys.executable, *arguments]
+        environment["PTXCACHE_RECORD"] = os.path.abspath(options.record)
+        start_recording(environment["PTXCACHE_RECORD"])
+    if options.stats:
+        return _run_and_count(command, environment)
     if os.name == "nt":
         import subprocess
 
         return subprocess.call(command, env=environment)
-    os.execve(sys.executable, command, environment)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
+    os.execve(command[0], command, environment)

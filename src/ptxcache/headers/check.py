@@ -1,129 +1,103 @@
-"""Whether what a build read still holds. `includes.py` writes these facts down.
-
-The facts (`reads`) are a JSON object; a place in it is (root number, name), with root -1 for an
-absolute path:
-
-    kinds     the kinds of the roots that the places refer to
-    files     [root, name, digest] for each of the user's headers that was read
-    exists    [root, name, true or false] for each other place that the search depended on
-    outside   names that were looked for and are in none of the user's roots
-    excused   [root, name] that is there although it is `outside` or a toolkit header's name
-    vendor    roots that were the toolkit's own directories
-    toolkit   digests of: the list of toolkit headers, their contents, and which probed names exist
-
-The toolkit list is long, so it is kept apart, compressed, and looked at once a process.
-"""
+"""Whether the headers that a build read are still the ones that it would read."""
 
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 
-from ..base.fingerprints import Notes, Signature, combine, file_digest, settled, signature, unchanged
-from ..base.quick import parse_json
-from ..cache.explain import Miss
-from ..request.compile import Json, Search
+from ..base.fingerprints import Memo, Signature, combine, file_digest, settled, signature, unchanged
+from ..base.miss import Miss, Reason
+from ..request.search import PRE_INCLUDE_DIR, Search
+from .facts import HeaderFacts, ToolkitList
 
 _toolkits_checked: set[tuple[object, ...]] = set()
-_toolkit_lists: dict[str, tuple[list[list[str]], list[str]]] = {}
-_first_parts: dict[str, dict[str, list[str]]] = {}
-_overlaps: dict[tuple[str, str], tuple[Signature, list[str]]] = {}
+# For a root and a toolkit list: the root's signature, and the names in the list that it could shadow.
+_could_shadow: dict[tuple[str, bytes], tuple[Signature, list[str]]] = {}
 
 
-def toolkit_list(packed: bytes) -> tuple[list[list[str]], list[str]]:
-    """The headers read under each toolkit root, and the names that were only probed for."""
-    read, probed = parse_json(zlib.decompressobj().decompress(packed, 64 << 20))
-    return read, probed
+@lru_cache(maxsize=64)
+def _toolkit_list(packed: bytes) -> ToolkitList:
+    return ToolkitList.unpack(packed)
 
 
-def toolkit_paths(read: list[list[str]], probed: list[str], roots: Sequence[str]) -> tuple[list[str], str]:
-    """The files to compare, and a digest of which probed names the toolkit has."""
-    paths = [f"{root}/{name}" for root, names in zip(roots, read, strict=False) for name in names]
-    found = [name for name in probed if any(os.path.exists(f"{root}/{name}") for root in roots)]
-    return paths, combine(found)[:8]
+def toolkit_unchanged(facts: HeaderFacts, packed: bytes, roots: Sequence[str], memo: Memo) -> bool:
+    if "toolkit" not in facts:
+        return True
+    _, contents, probes = facts["toolkit"]
+    listed = _toolkit_list(packed)
+    return listed.probe_digest(roots) == probes and unchanged(listed.paths(roots), contents, memo)
 
 
-def _list_of(reads: Json, packed: bytes) -> tuple[list[list[str]], list[str]]:
-    known = _toolkit_lists.get(reads["toolkit"][0])
-    if known is None:
-        known = _toolkit_lists[reads["toolkit"][0]] = toolkit_list(packed)
-    return known
-
-
-def check_toolkit(reads: Json, packed: bytes, roots: Sequence[str], notes: Notes | None) -> Miss | None:
+def check_toolkit(facts: HeaderFacts, packed: bytes, roots: Sequence[str], memo: Memo) -> Miss | None:
     """Compare the toolkit's and the system's headers, unless this process already has."""
-    if "toolkit" not in reads:
-        return None
-    subject = (*reads["toolkit"], id(notes), *roots)
+    subject = (*facts.get("toolkit", ()), memo, *roots)
     if subject not in _toolkits_checked:
-        if not toolkit_holds(reads, packed, roots, notes):
-            return Miss("toolkit", "the toolkit's or the system's headers changed")
+        if not toolkit_unchanged(facts, packed, roots, memo):
+            return Miss(Reason.TOOLKIT, "the toolkit's or the system's headers changed")
         _toolkits_checked.add(subject)
     return None
 
 
-def toolkit_holds(reads: Json, packed: bytes, roots: Sequence[str], notes: Notes | None) -> bool:
-    paths, found = toolkit_paths(*_list_of(reads, packed), roots)
-    return found == reads["toolkit"][2] and unchanged(paths, reads["toolkit"][1], notes)
-
-
-def by_first_part(read: list[list[str]], probed: list[str]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for names in (*read, probed):
-        for name in names:
-            groups.setdefault(name.partition("/")[0], []).append(name)
-    return groups
-
-
-def _toolkit_names_near(root: str, reads: Json, packed: bytes) -> list[str]:
-    """The toolkit headers that `root` could shadow: those whose first path part it has."""
-    sign, list_id = signature(root), reads["toolkit"][0]
+def _toolkit_names_near(root: str, packed: bytes) -> list[str]:
+    """The toolkit headers that `root` could shadow: those whose first path component it has."""
+    sign = signature(root)
     if sign is None:
         return []
-    known = _overlaps.get((root, list_id))
+    known = _could_shadow.get((root, packed))
     if known is not None and known[0] == sign:
         return known[1]
-    if list_id not in _first_parts:
-        _first_parts[list_id] = by_first_part(*_list_of(reads, packed))
-    trusted = settled(sign)
-    names = [n for part, group in _first_parts[list_id].items() if os.path.lexists(f"{root}/{part}") for n in group]
-    if trusted:
-        _overlaps[root, list_id] = sign, names
+    root_settled = settled(sign)
+    groups = _toolkit_list(packed).by_first_part()
+    names = [name for part, group in groups.items() if os.path.lexists(f"{root}/{part}") for name in group]
+    if root_settled:
+        _could_shadow[root, packed] = sign, names
     return names
 
 
-def check_user(reads: Json, packed: bytes, search: Search, notes: Notes | None, no_toolkit: bool) -> Miss | None:
-    """Compare the user's headers, and look for new ones that the compiler would find first."""
-    if not reads:
+def _check_contents(facts: HeaderFacts, search: Search, skipped: Sequence[int], memo: Memo) -> Miss | None:
+    files = [(root, name, digest) for root, name, digest in facts.get("files", ()) if root not in skipped]
+    paths = [search.path(root, name) for root, name, _ in files]
+    if not files or unchanged(paths, combine([digest for _, _, digest in files]), memo):
         return None
-    roots, kinds = search.roots, reads.get("kinds", "")
-    skipped = reads.get("vendor", ()) if no_toolkit else ()
-    while len(kinds) - 1 in skipped:
-        kinds = kinds[:-1]
-    if not search.kinds.startswith(kinds):
-        return Miss("header", "the include directories changed")
+    for path, (_, name, recorded) in zip(paths, files, strict=True):
+        current = file_digest(path)
+        if current != recorded:
+            return Miss(Reason.HEADER, f"`{name}` changed" if current else f"`{name}` is gone")
+    return Miss(Reason.HEADER, "a header is being changed")
 
-    def path_of(root: int, name: str) -> str:
-        return name if root < 0 else f"{roots[root]}/{name}"
 
-    files = [row for row in reads.get("files", ()) if row[0] not in skipped]
-    if files and not unchanged([path_of(r, n) for r, n, _ in files], combine([row[2] for row in files]), notes):
-        for root, name, was in files:
-            if (now := file_digest(path_of(root, name))) != was:
-                return Miss("header", f"`{name}` changed" if now else f"`{name}` is gone")
-        return Miss("header", "a header is being changed")
-    for root, name, existed in reads.get("exists", ()):
-        if root not in skipped and os.path.isfile(path_of(root, name)) != existed:
-            return Miss("header", f"`{name}` is gone") if existed else _new_header(path_of(root, name))
-    outside, excused = reads.get("outside", ()), reads.get("excused", ())
-    for index, root in enumerate(roots):
-        if index not in skipped and search.kinds[index] != "p":
-            for name in (*outside, *(_toolkit_names_near(root, reads, packed) if "toolkit" in reads else ())):
-                if os.path.isfile(f"{root}/{name}") and [index, name] not in excused:
-                    return _new_header(f"{root}/{name}")
+def _check_search(facts: HeaderFacts, packed: bytes, search: Search, skipped: Sequence[int]) -> Miss | None:
+    """Look for files that have come or gone, so that an #include would now find another."""
+    for root, name, existed in facts.get("exists", ()):
+        path = search.path(root, name)
+        if root not in skipped and os.path.isfile(path) != existed:
+            return Miss(Reason.HEADER, f"`{name}` is gone") if existed else _new_header(path)
+    already_there = facts.get("excused", ())
+    for root, directory in enumerate(search.roots):
+        if root in skipped or search.kinds[root] == PRE_INCLUDE_DIR:
+            continue
+        toolkit_names = _toolkit_names_near(directory, packed) if "toolkit" in facts else []
+        for name in (*facts.get("outside", ()), *toolkit_names):
+            path = f"{directory}/{name}"
+            # Nearly all are absent. `access` says so without the cost of an exception.
+            if os.access(path, os.F_OK) and [root, name] not in already_there and os.path.isfile(path):
+                return _new_header(path)
     return None
 
 
+def check_user_headers(facts: HeaderFacts, packed: bytes, search: Search, memo: Memo, has_toolkit: bool) -> Miss | None:
+    """Compare the user's headers, and look for new ones that the compiler would find first."""
+    if not facts:
+        return None
+    skipped = [] if has_toolkit else facts.get("vendor", [])
+    kinds = facts.get("kinds", "")
+    while len(kinds) - 1 in skipped:
+        kinds = kinds[:-1]
+    if not search.kinds.startswith(kinds):
+        return Miss(Reason.HEADER, "the include directories changed")
+    return _check_contents(facts, search, skipped, memo) or _check_search(facts, packed, search, skipped)
+
+
 def _new_header(path: str) -> Miss:
-    return Miss("header", f"`{path}` is new on the include path")
+    return Miss(Reason.HEADER, f"`{path}` is new on the include path")

@@ -1,80 +1,125 @@
-"""What a piece of source text asks of the include path. It may see too much, never too little."""
+"""What a piece of source text asks of the include path. A scan may see too much, never too little."""
 
 from __future__ import annotations
 
 import os
 import re
+from functools import cached_property
 
-from ..base.fingerprints import Signature, content_digest, read_regular, settled, signature
-from ..request.source import decode, needs_cleaning
+from ..base.fingerprints import Signature, content_digest, read_regular, settled
+from ..request.source import is_marked_or_wide, to_utf8
 
-_COMMENT_OR_STRING = re.compile(rb'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"', re.DOTALL)
+# A header's name, and whether it is in quotes.
+Name = tuple[str, bool]
+
+_COMMENT_OR_LITERAL = re.compile(
+    rb"//[^\n]*+"
+    rb"|/\*.*?(?:\*/|\Z)"
+    rb'|R"([^(\s"]{0,16})\(.*?(?:\)\1"|\Z)'
+    rb'|"(?:[^"\\\n]++|\\.)*+"'
+    # After a digit, an apostrophe separates digits.
+    rb"|'(?:(?<![0-9a-fA-F]')|(?<=u8'))(?:[^'\\\n]|\\.){1,12}+'",
+    re.DOTALL,
+)
 _GAP = rb"(?:[ \t]|/\*.*?\*/)*"
 _NAME = rb'(?:"([^"\n]+)"|<([^>\n]+)>)'
 _INCLUDE = re.compile(rb"#" + _GAP + rb"(include_next|include|import)\b" + _GAP + _NAME + rb"?")
 # Libraries wrap the operator in macros with names like _CCCL_HAS_INCLUDE.
 _PROBE = re.compile(rb"(?:has_include|HAS_INCLUDE)\w*\s*\(\s*" + _NAME + rb"?")
-_LIKE_A_HEADER = re.compile(rb'"([\w./+-]+)"|<([\w./+-]+)>')
+_LIKE_A_HEADER = re.compile(rb'"([\w./+-]++)"|<([\w./+-]++)>')
 _LINE = re.compile(rb'#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"')
-_VOLATILE = re.compile(rb"\b__(?:DATE|TIME|TIMESTAMP)__\b")
-_EMBEDS = re.compile(rb"\.incbin\b|#\s*embed\b")
+_CLOCK = re.compile(rb"\b__(?:DATE|TIME|TIMESTAMP)__\b")
+_EMBED = re.compile(rb"\.incbin\b|#\s*embed\b")
 
 
 def without_comments(text: bytes) -> bytes:
-    return _COMMENT_OR_STRING.sub(lambda match: match[0] if match[0][:1] == b'"' else b" ", text)
+    """Each comment becomes a space. Its line breaks stay, as continuations, so lines keep their numbers."""
+
+    def replacement(match: re.Match[bytes]) -> bytes:
+        if not match[0].startswith(b"/"):
+            return match[0]
+        return b" " + b"\\\n" * match[0].count(b"\n")
+
+    return _COMMENT_OR_LITERAL.sub(replacement, text)
 
 
-def _named(match: re.Match[bytes], group: int) -> tuple[str, bool]:
-    return os.fsdecode(match[group] or match[group + 1]), bool(match[group])
-
-
-def header_like(text: bytes) -> list[tuple[str, bool]]:
-    """Every token that a macro could hand to #include or __has_include, as (name, quoted)."""
-    return [_named(match, 1) for match in _LIKE_A_HEADER.finditer(text)]
+def _named(quoted: bytes | None, angled: bytes | None) -> Name:
+    return os.fsdecode(quoted or angled or b""), bool(quoted)
 
 
 class Scan:
-    def __init__(self, text: bytes) -> None:
-        self.digest = content_digest(text)
-        self.dirty = needs_cleaning(text)
-        text = (decode(text).encode() if self.dirty else text).replace(b"\\\n", b"")
-        self.includes: list[tuple[str, bool]] = []  # (name, quoted)
-        self.probes: list[tuple[str, bool]] = []
-        self.computed = False  # an include whose file we cannot tell from its line
-        self.computed_probe = False
+    def __init__(self, data: bytes) -> None:
+        self.saved = data  # as it is on disk; `data` is as a compiler can read it
+        self.digest = content_digest(data)
+        self.needs_recoding = is_marked_or_wide(data)
+        if self.needs_recoding:
+            try:
+                data = to_utf8(data).replace(b"\r\n", b"\n")
+            except UnicodeError:  # not text after all, which is for the compiler to say
+                self.needs_recoding = False
+        self.data = data
+        self._text = text = data.replace(b"\\\n", b"")
+        self.includes: list[Name] = []
+        self.probes: list[Name] = []  # of __has_include
+        self.has_macro_include = False  # an #include whose file cannot be told from its line
+        self.has_macro_probe = False
         for match in _INCLUDE.finditer(text):
-            if match[2] or match[3]:
-                self.includes.append(_named(match, 2))
-            before = text[text.rfind(b"\n", 0, match.start()) + 1 : match.start()].strip()
-            if (match[1] == b"include_next" or not (match[2] or match[3])) and before[-2:] in (b"", b"*/"):
-                self.computed = True
-        for match in _PROBE.finditer(text) if b"has_include" in text or b"HAS_INCLUDE" in text else ():
-            if match[1] or match[2]:
-                self.probes.append(_named(match, 1))
-            else:
-                self.computed_probe = True
-        self.line_names = {os.fsdecode(name) for name in _LINE.findall(text)}  # compilers list these as if read
-        suspect = any(word in text for word in (b"__DATE__", b"__TIME", b"incbin", b"embed"))
-        code = without_comments(text) if suspect else b""
-        self.volatile = bool(_VOLATILE.search(code))
-        self.embeds = bool(_EMBEDS.search(code))
+            named = bool(match[2] or match[3])
+            if named:
+                self.includes.append(_named(match[2], match[3]))
+            if match[1] == b"include_next" or not named:
+                line_start = text.rfind(b"\n", 0, match.start()) + 1
+                before = text[line_start : match.start()].strip()
+                self.has_macro_include |= not before or before.endswith(b"*/")
+        if b"has_include" in text or b"HAS_INCLUDE" in text:
+            for match in _PROBE.finditer(text):
+                if match[1] or match[2]:
+                    self.probes.append(_named(match[1], match[2]))
+                else:
+                    self.has_macro_probe = True
+
+    @cached_property
+    def code(self) -> bytes:
+        """The text with continued lines joined and comments taken out."""
+        return without_comments(self._text).replace(b"\\\n", b"")
+
+    @cached_property
+    def uses_clock(self) -> bool:
+        return (b"__DATE__" in self._text or b"__TIME" in self._text) and bool(_CLOCK.search(self.code))
+
+    @cached_property
+    def embeds_a_file(self) -> bool:
+        return (b"incbin" in self._text or b"embed" in self._text) and bool(_EMBED.search(self.code))
+
+    @cached_property
+    def line_directive_names(self) -> set[str]:
+        """The files that #line names. Some compilers list them as if they had been read."""
+        return {os.fsdecode(name) for name in _LINE.findall(self._text)}
+
+    @cached_property
+    def macro_names(self) -> set[Name]:
+        """Every token that a macro could hand to #include or __has_include."""
+
+        def unless_plain(match: re.Match[bytes]) -> bytes:
+            return match[0] if match[1] == b"include_next" else b""
+
+        rest = _INCLUDE.sub(unless_plain, self._text)
+        return {_named(match[1], match[2]) for match in _LIKE_A_HEADER.finditer(rest)}
 
 
 _scans: dict[str, tuple[Signature, Scan]] = {}
 
 
-def scan_file(path: str) -> tuple[Signature, Scan] | None:
-    """A file's signature and scan, or None if there is no such regular file."""
-    sign = signature(path)
-    if sign is None:
-        return None
+def scan_file(path: str, sign: Signature) -> Scan | None:
+    """The scan of a file that has signature `sign`; None if it is not a regular file that can be read."""
     known = _scans.get(path)
-    if known is None or known[0] != sign:
-        trusted = settled(sign)
-        text = read_regular(path)
-        if text is None:
-            return None
-        known = sign, Scan(text)
-        if trusted:
-            _scans[path] = known
-    return known
+    if known is not None and known[0] == sign:
+        return known[1]
+    file_settled = settled(sign)
+    data = read_regular(path)
+    if data is None:
+        return None
+    scan = Scan(data)
+    if file_settled:
+        _scans[path] = sign, scan
+    return scan

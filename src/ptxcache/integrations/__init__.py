@@ -3,38 +3,30 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..request.compile import CompileRequest
+from .registry import ADAPTERS, ENTRY_POINTS, check_name
 
-_BUILT_IN = {
-    "pycuda": "pycuda.adapter",
-    "tilelang": "tvm_family.tilelang",
-    "tvm": "tvm_family.tvm",
-    "tirx": "tvm_family.tirx",
-}
-ENTRY_POINTS = "ptxcache.adapters"
+if TYPE_CHECKING:
+    from ..request.compile import CompileRequest
 
 _installed: dict[str, Any] = {}
 _lock = threading.RLock()
 
 
 def _adapter(name: str) -> Any:
-    if not isinstance(name, str):
-        raise TypeError(f"an adapter's name must be a string like 'pycuda', not {name!r}")
-    if name in _BUILT_IN:
-        return importlib.import_module(f"{__name__}.{_BUILT_IN[name]}")
+    check_name(name)
+    if name in ADAPTERS:
+        return importlib.import_module(f"{__name__}.{ADAPTERS[name].module}")
     from importlib.metadata import entry_points
 
-    others = entry_points(group=ENTRY_POINTS)
-    if name not in others.names:
-        raise ValueError(f"no adapter for {name!r}; there are {', '.join([*_BUILT_IN, *sorted(others.names)])}")
-    return others[name].load()
+    return entry_points(group=ENTRY_POINTS)[name].load()
 
 
 def install(framework: str = "pycuda") -> bool:
-    """Send a framework's compiles through the cache. False, with a warning, for a version that we do not know."""
+    """Send a framework's compiles through the cache. False, with a warning, if it lacks the hooks that we need."""
     with _lock:
         if framework not in _installed:
             adapter = _adapter(framework)
@@ -44,6 +36,10 @@ def install(framework: str = "pycuda") -> bool:
         return True
 
 
+def is_installed(framework: str) -> bool:
+    return framework in _installed
+
+
 def uninstall(framework: str | None = None) -> None:
     """Undo `install` for one framework, or for all."""
     with _lock:
@@ -51,17 +47,17 @@ def uninstall(framework: str | None = None) -> None:
             if name in _installed:
                 _installed.pop(name).uninstall()
             else:
-                _adapter(name)  # refuses a misspelt name
+                check_name(name)
 
 
 def requests_of_module(module: Any, archs: list[str]) -> list[CompileRequest]:
     """The compiles that a module built by TVM or TIRx will ask for when it is loaded."""
-    import sys
-
     built = getattr(module, "mod", module)  # an Executable wraps its module
     if hasattr(built, "imports") and hasattr(built, "inspect_source"):
         for name, package in (("tirx", "tvm_tirx"), ("tvm", "tvm")):
             if package in sys.modules:
+                if not install(name):
+                    raise ValueError(f"cannot warm a module of this version of {package}")
                 requests: list[CompileRequest] = _adapter(name).requests_of(built, archs)
                 return requests
     raise TypeError(

@@ -6,6 +6,8 @@ Arch = str | int | float | tuple[int, int]
 
 # The oldest target that CUDA 13 compiles for; its PTX links for every newer GPU.
 FALLBACK_ARCH = "sm_75"
+# The GPUs of Jetson and DRIVE boards. NVIDIA promises no binary compatibility between them and any other.
+_TEGRA = (32, 53, 62, 72, 87, 88, 101, 110)
 
 
 def parse_arch(arch: object, what: str = "arch") -> str:
@@ -41,13 +43,22 @@ def virtual(arch: str) -> str:
     return "compute" + arch[2:]
 
 
-def lower_minors(arch: str) -> list[str]:
-    """The older targets whose cubins run on `arch`, nearest first."""
-    own = number(arch)
-    return [f"sm_{older}" for older in range(own - 1, own // 10 * 10 - 1, -1)]
-
-
 def runs_on(image: str, device: str) -> bool:
     """Whether a cubin for `image` runs on a GPU whose own target is `device`."""
     built, own = number(image), number(device)
-    return built == own or (suffix(image) != "a" and built // 10 == own // 10 and built < own)
+    if built == own:
+        return True
+    if suffix(image) == "a" or built in _TEGRA or own in _TEGRA:
+        return False
+    return built // 10 == own // 10 and built < own
+
+
+def compatible_targets(device: str) -> list[str]:
+    """The other targets whose cubins run on a GPU, the most closely matched first."""
+    own = number(device)
+    targets = [f"sm_{own}a"] if own >= 90 else []
+    for built in range(own, own // 10 * 10 - 1, -1):
+        if built >= 100:
+            targets.append(f"sm_{built}f")
+        targets.append(f"sm_{built}")
+    return [target for target in targets if target != device and runs_on(target, device)]

@@ -1,93 +1,42 @@
-"""Plain descriptions of work, and their keys. Nothing in a key says where things live."""
+"""A request to compile one source."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from hashlib import sha256
+from typing import Any, NotRequired, TypedDict
 
-from ..base.quick import sha256
-from .options import Flags
-from .source import clean
+from ..base.files import stays_inside
+from .keys import Description, digest, tagged
+from .search import NO_ROOT, SOURCE_DIR, Search
+from .source import as_bytes, as_text, clean, kernel_names
 
-Json = dict[str, Any]
-PathLike = str | os.PathLike[str]
-
-
-def digest(data: bytes) -> str:
-    return sha256(data).hexdigest()
+DEFAULT_NAME = "kernel.cu"
 
 
-def _tagged(**fields: Iterable[str]) -> bytes:
-    text = "".join([f"{tag}:{len(value)}:{value}" for tag, values in fields.items() for value in values])
-    return text.encode("utf-8", "surrogatepass")
+class RequestFields(TypedDict):
+    """A request as JSON, for workers and recordings. The source travels beside it."""
 
-
-def key_of(**fields: Iterable[str]) -> str:
-    """SHA-256 of tagged, length-prefixed fields. An empty field leaves no trace."""
-    return sha256(_tagged(**fields)).hexdigest()
+    name: str
+    options: list[str]
+    headers: dict[str, str]
+    search: tuple[str, list[str], list[tuple[int, str]]]
+    arch: str
+    output: str
+    relocatable: bool
+    expressions: list[str]
+    backend: str
+    host_compiler: str | None
+    verbatim: NotRequired[bool]
 
 
 @lru_cache(maxsize=256)  # a program's kernels mostly differ in their sources alone
-def _tagged_request(
+def _tagged_fields(
     name: str, arch: str, output: str, relocatable: bool, options: tuple[str, ...], expressions: tuple[str, ...]
 ) -> bytes:
-    return _tagged(compile1=(name, arch, output, str(relocatable)), option=options, expression=expressions)
-
-
-def absolute(path: PathLike) -> str:
-    """Like abspath, but `..` stays: after a symlink it is not the lexical parent."""
-    path = os.fspath(path)
-    if not isinstance(path, str):
-        raise TypeError(f"a path must be a string or a Path, not {path!r}")
-    if "\0" in path:
-        raise ValueError(f"path {path!r} has a NUL character")
-    return os.path.abspath(path) if ".." not in path else os.path.join(os.getcwd(), path).rstrip("/")
-
-
-def stays_inside(path: str) -> bool:
-    """Whether `path`, joined to a folder, names something in that folder on any system."""
-    parts = path.replace("\\", "/").split("/")
-    return bool(parts[0]) and ".." not in parts and "\0" not in path and path[1:2] != ":"
-
-
-class Search:
-    """Where a compile looks for headers, in order.
-
-    Each root has a kind: `q` the source's own directory, `p` the directory of a pre-included
-    file, `I` an include directory, `s` a system one. A pre-include is (root, name), with root -1
-    if it is searched for like a quoted include.
-    """
-
-    __slots__ = ("kinds", "pre_includes", "roots")
-
-    def __init__(self, kinds: str, roots: list[str], pre_includes: list[tuple[int, str]]) -> None:
-        self.kinds, self.roots, self.pre_includes = kinds, roots, pre_includes
-
-    @classmethod
-    def of(cls, source_dir: str | None, include_dirs: Iterable[PathLike], flags: Flags) -> Search:
-        found = [] if source_dir is None else [("q", source_dir)]
-        pre_includes = []
-        for path in flags.pre_includes:
-            if os.path.isabs(path) or os.path.isfile(path):
-                directory, name = os.path.split(absolute(path))
-                pre_includes.append((len(found), name))
-                found.append(("p", directory))
-            else:
-                pre_includes.append((-1, path))
-        found += [("I", absolute(path)) for path in (*include_dirs, *flags.include_dirs)]
-        found += [("s", absolute(path)) for path in flags.system_dirs]
-        return cls("".join([kind for kind, _ in found]), [root for _, root in found], pre_includes)
-
-    def directories(self, kinds: str) -> list[str]:
-        return [root for kind, root in zip(self.kinds, self.roots, strict=True) if kind in kinds]
-
-    def pre_include_paths(self) -> list[str]:
-        return [name if root < 0 else os.path.join(self.roots[root], name) for root, name in self.pre_includes]
-
-    def moved(self, roots: list[str]) -> Search:
-        return Search(self.kinds, roots, self.pre_includes)
+    return tagged(compile1=(name, arch, output, str(relocatable)), option=options, expression=expressions)
 
 
 def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
@@ -104,7 +53,7 @@ def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
 
 
 class CompileRequest:
-    """One source to compile. Never changed once made; `replace` makes another."""
+    """Never changed once made; `replace` makes another."""
 
     def __init__(
         self,
@@ -119,108 +68,96 @@ class CompileRequest:
         expressions: tuple[str, ...] = (),
         backend: str = "auto",
         host_compiler: str | None = None,
+        verbatim: bool = False,
     ) -> None:
-        self.source, self.name, self.options, self.headers = source, name, options, headers
-        self.search, self.arch, self.output, self.relocatable = search, arch, output, relocatable
-        self.expressions, self.backend, self.host_compiler = expressions, backend, host_compiler
+        self.source = source
+        self.name = name
+        self.options = options
+        self.headers = headers
+        self.search = search
+        self.arch = arch
+        self.output = output
+        self.relocatable = relocatable
+        self.expressions = expressions
+        self.backend = backend
+        self.host_compiler = host_compiler
+        # The compiler is run as a framework would run it, with nothing of ours added.
+        self.verbatim = verbatim
 
     def replace(self, **changes: Any) -> CompileRequest:
         return CompileRequest(**(vars(self) | changes))
 
     def key(self) -> str:
-        """The source's digest, and then the other fields as `key_of` writes them."""
-        rest = _tagged_request(self.name, self.arch, self.output, self.relocatable, self.options, self.expressions)
+        fields = _tagged_fields(self.name, self.arch, self.output, self.relocatable, self.options, self.expressions)
         if self.headers or self.search.pre_includes:
             headers = [part for name, text in self.headers.items() for part in (name, digest(text))]
-            rest += _tagged(header=headers, pre_include=self._pre_includes())
-        return sha256(sha256(self.source).digest() + rest).hexdigest()
+            fields += tagged(header=headers, pre_include=self._pre_includes())
+        if self.verbatim:
+            fields += tagged(verbatim=[self.backend])
+        return sha256(sha256(self.source).digest() + fields).hexdigest()
 
     def _pre_includes(self) -> list[str]:
-        return [name if root < 0 else "/" + name for root, name in self.search.pre_includes]
+        return [name if root == NO_ROOT else "/" + name for root, name in self.search.pre_includes]
 
-    def describe(self) -> Json:
-        """The key's fields in a form that people can read and compare."""
+    def shown_path(self) -> str:
+        """What the compiler calls the source in its messages and in `__FILE__`."""
+        return os.path.join(*self.search.directories(SOURCE_DIR), os.path.basename(self.name))
+
+    def describe(self) -> Description:
+        options = [*self.options, *(f"-include={name.lstrip('/')}" for name in self._pre_includes())]
+        if self.verbatim:
+            options.append("(verbatim)")
         return {
             "name": self.name,
             "arch": self.arch,
             "output": self.output,
+            "kernels": kernel_names(self.source),
             "relocatable": self.relocatable,
             "source": digest(self.source)[:16],
-            "options": [*self.options, *(f"-include={name.lstrip('/')}" for name in self._pre_includes())],
+            "options": options,
             "headers": {name: digest(text)[:16] for name, text in self.headers.items()},
             "expressions": list(self.expressions),
         }
 
-    def to_json(self) -> Json:
-        return vars(self) | {
-            "source": self.source.decode("utf-8", "replace"),
-            "headers": {name: text.decode() for name, text in self.headers.items()},
-            "search": [self.search.kinds, self.search.roots, self.search.pre_includes],
+    def fields(self) -> RequestFields:
+        return {
+            "name": self.name,
+            "options": list(self.options),
+            "headers": {name: as_text(text) for name, text in self.headers.items()},
+            "search": (self.search.kinds, self.search.roots, self.search.pre_includes),
+            "arch": self.arch,
+            "output": self.output,
+            "relocatable": self.relocatable,
+            "expressions": list(self.expressions),
+            "backend": self.backend,
+            "host_compiler": self.host_compiler,
+            "verbatim": self.verbatim,
         }
 
     @classmethod
-    def from_json(cls, fields: Json) -> CompileRequest:
+    def from_fields(cls, fields: RequestFields, source: bytes) -> CompileRequest:
         kinds, roots, pre_includes = fields["search"]
-        converted: Json = {
-            "source": clean(fields["source"], fields["name"]),
-            "options": tuple(fields["options"]),
-            "headers": memory_headers(fields["headers"]),
-            "search": Search(kinds, list(roots), [(root, name) for root, name in pre_includes]),
-            "expressions": tuple(fields["expressions"]),
-        }
-        return cls(**(fields | converted))
-
-
-class LinkInput:
-    """PTX, a relocatable cubin, LTO-IR or a library. The name is for messages, not for the key."""
-
-    __slots__ = ("arch", "data", "digest", "kind", "name")
-
-    def __init__(self, data: bytes, kind: str, arch: str | None, name: str, known_digest: str = "") -> None:
-        self.data, self.kind, self.arch, self.name = data, kind, arch, name
-        self.digest = known_digest or digest(data)
-
-
-class LinkRequest:
-    """Inputs to link or, with `relocatable`, one PTX to assemble.
-
-    `libraries` are the toolkit's, by name: a machine with no toolkit cannot know their contents.
-    """
-
-    def __init__(
-        self,
-        inputs: list[LinkInput],
-        options: tuple[str, ...],
-        libraries: tuple[str, ...],
-        arch: str,
-        backend: str = "auto",
-        relocatable: bool = False,
-    ) -> None:
-        self.inputs, self.options, self.libraries = inputs, options, libraries
-        self.arch, self.backend, self.relocatable = arch, backend, relocatable
-
-    def replace(self, **changes: Any) -> LinkRequest:
-        return LinkRequest(**(vars(self) | changes))
-
-    def key(self) -> str:
-        return key_of(
-            link1=(self.arch, str(self.relocatable)),
-            input=[item.digest for item in self.inputs],
-            option=self.options,
-            library=self.libraries,
+        return cls(
+            source,
+            fields["name"],
+            tuple(fields["options"]),
+            memory_headers(fields["headers"]),
+            Search(kinds, list(roots), [(root, name) for root, name in pre_includes]),
+            fields["arch"],
+            fields["output"],
+            fields["relocatable"],
+            tuple(fields["expressions"]),
+            fields["backend"],
+            fields["host_compiler"],
+            fields.get("verbatim", False),
         )
 
-    def labels(self) -> list[str]:
-        """The inputs' names, numbered where they would be alike."""
-        names = [item.name for item in self.inputs]
-        return [name if names.count(name) == 1 else f"module {index} ({name})" for index, name in enumerate(names)]
+    def as_first_release_read_it(self) -> CompileRequest:
+        """The request under whose key 0.1.0 stored this compile. It took any file that is not UTF-8 for Latin-1."""
 
-    def describe(self) -> Json:
-        return {
-            "name": " + ".join(item.name for item in self.inputs),
-            "arch": self.arch,
-            "output": "assembly" if self.relocatable else "link",
-            "source": key_of(input=[item.digest for item in self.inputs])[:16],
-            "inputs": [[name, i.kind, i.digest[:16]] for name, i in zip(self.labels(), self.inputs, strict=True)],
-            "options": [*self.options, *(f"-l{name}" for name in self.libraries)],
-        }
+        def transcoded(data: bytes) -> bytes:
+            is_utf8 = as_bytes(data.decode(errors="ignore")) == data
+            return data if is_utf8 else data.decode("latin-1").encode()
+
+        headers = {name: transcoded(text) for name, text in self.headers.items()}
+        return self.replace(source=transcoded(self.source), headers=headers)

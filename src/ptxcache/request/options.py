@@ -3,52 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from ..base.config import Settings
-from .arch import parse_arch
+from .arch import number, parse_arch, suffix
+from .source import as_text, read_source
 
 Options = str | Iterable[str]
+# An option's short name and its value. An unknown word is its own name, with no value.
+Token = tuple[str, str | None]
 
-
-def _table(text: str) -> dict[str, str]:
-    """Each spelling's short form, from rows of `short long...`."""
-    rows = [row.split() for row in text.split(",")]
-    return {dashes + name: "-" + row[0] for row in rows for name in row for dashes in ("-", "--")}
-
-
-TAKES_VALUE = _table(
-    "D define-macro, U undefine-macro, I include-path, isystem system-include, include pre-include,"
-    "L library-path, l library, O optimize, o output-file, odir output-directory, ccbin compiler-bindir,"
-    "arch gpu-architecture, code gpu-code, gencode generate-code, rdc relocatable-device-code, std, x,"
-    "Xcompiler compiler-options, Xptxas ptxas-options, Xnvlink nvlink-options, Xlinker linker-options,"
-    "Xcudafe, Xcicc, Xfatbin, Xnvvm, maxrregcount, ftz, prec-div, prec-sqrt, fmad, dopt, Ofc Ofast-compile,"
-    "Werror, diag-error, diag-suppress, diag-warn, default-stream, m machine, t threads, split-compile,"
-    "optf options-file, keep-dir, cudart, cudadevrt, frandom-seed, fdevice-time-trace, pch-dir, time,"
-    "MF dependency-output, MT dependency-target-name, ftemplate-depth, ftemplate-backtrace-limit,"
-    "opt-info optimization-info, e entries, jtd jump-table-density, compress-mode, create-pch, use-pch,"
-    "brief-diag brief-diagnostics, static-global-template-stub, device-entity-has-hidden-visibility,"
-    "device-stack-protector, ldir libdevice-directory"
-)
-SWITCHES = _table(
-    "G device-debug, g debug, lineinfo generate-line-info, w disable-warnings, use_fast_math, restrict,"
-    "dlto dlink-time-opt lto, dc device-c, dw device-w, c compile, ptx, cubin, fatbin, ltoir, E preprocess,"
-    "M generate-dependencies, MM generate-nonsystem-dependencies, MD generate-dependencies-with-compile,"
-    "MMD generate-nonsystem-dependencies-with-compile, MP generate-dependency-targets, keep save-temps,"
-    "expt-relaxed-constexpr, extended-lambda expt-extended-lambda, extra-device-vectorization, m64, pch,"
-    "ewp extensible-whole-program, res-usage resource-usage, src-in-ptx source-in-ptx, shared, dryrun,"
-    "default-device device-as-default-execution-space, device-int128, Wno-deprecated-gpu-targets,"
-    "Wno-deprecated-declarations, allow-unsupported-compiler, forward-unknown-to-host-compiler,"
-    "forward-unknown-to-host-linker, forward-unknown-opts, no-cache, Wreorder, noeh no-exceptions,"
-    "err-no display-error-number, no-err-no no-display-error-number, no-compress, keep-device-functions"
-)
-_GLUED = ("-isystem", "-D", "-U", "-I", "-L", "-O", "-l")
-# Options that cannot change what ptxcache returns.
-_IGNORED = {"-c", "-ptx", "-cubin", "-fatbin", "-ltoir", "-keep", "-keep-dir", "-m", "-m64", "-t"}
-_IGNORED |= {"-pch", "-pch-dir", "-create-pch", "-use-pch", "-no-cache"}
-_REFUSED = {"-o", "-odir", "-E", "-M", "-MM", "-MD", "-MMD", "-MF", "-MT", "-MP", "-dryrun", "-time"}
-_REFUSED |= {"-fdevice-time-trace"}
 _MAX_NESTING = 15  # of options files; nvcc's own limit
+# Variables that have no equivalent option. See `-environment` in the option table.
+_PASSED_ON = ("CUDAFE_FLAGS", "NVVM_FLAGS", "NV_NVVM_VERSION", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
 
 def split(options: Options, what: str = "options") -> tuple[str, ...]:
@@ -71,52 +40,53 @@ def split(options: Options, what: str = "options") -> tuple[str, ...]:
     return words
 
 
-def tokens(words: Iterable[str], base: str = "", depth: int = 0) -> Iterator[tuple[str, str | None]]:
-    """Each option as (short name, value), with options files read in. An unknown word comes as it is.
-
-    The path of an options file is relative to `base`.
-    """
+def tokens(words: Iterable[str], base: str = "", depth: int = 0) -> Iterator[Token]:
+    """The options in `words`, with options files read in. The path of one is relative to `base`."""
     rest = iter(words)
     for word in rest:
-        if "\0" in word:
-            raise ValueError(f"option {word!r} has a NUL character")
+        from .option_table import parse_word  # here, so that a call with no options never loads the table
+
         word = word.strip()
-        head, spaced = word.split(" ", 1)[0], word.partition(" ")[2].strip()
-        named, _, assigned = word.partition("=")
-        value: str | None
-        if word in SWITCHES:
-            name, value = SWITCHES[word], None
-        elif word in TAKES_VALUE:
-            name, value = TAKES_VALUE[word], next(rest, None)
+        option, value = parse_word(word)
+        if option is not None and option.takes_value and value is None:
+            value = next(rest, None)
             if value is None:
                 raise ValueError(f"option {word} needs a value")
-            if "\0" in value:
-                raise ValueError(f"option {word} has a NUL character")
-        elif named in TAKES_VALUE:
-            name, value = TAKES_VALUE[named], assigned
-        elif head in TAKES_VALUE:
-            name, value = TAKES_VALUE[head], spaced
-        elif glued := next((prefix for prefix in _GLUED if word.startswith(prefix)), None):
-            name, value = glued, word[len(glued) :]
+        if "\0" in word or "\0" in (value or ""):
+            raise ValueError(f"option {word!r} has a NUL character")
+        if option is None:
+            if word:
+                yield word, None
+        elif option.name == "-optf":
+            yield from _options_files(value or "", base, depth)
         else:
-            name, value = word, None
-        if name == "-optf" and value is not None:
-            yield from _options_files(value, base, depth)
-        elif name:
-            yield name, value
+            yield option.name, value
 
 
-def _options_files(paths: str, base: str, depth: int) -> Iterator[tuple[str, str | None]]:
-    from .source import read_source
+def words_of(found: Iterable[Token]) -> list[str]:
+    """Words that `tokens` reads back as `found`."""
+    return [word for token in found for word in token if word is not None]
 
+
+def _words_in_file(text: str) -> list[str]:
+    """nvcc splits an options file at spaces outside double quotes, and then takes quotes out once more.
+
+    Single quotes mean nothing to it.
+    """
+    words = re.findall(r'(?s)(?:[^\s"\\]|\\.|"(?:[^"\\]|\\.)*+"?)++', text)
+    unescaped = [re.sub(r'(?s)\\(.)|"', r"\1", word) for word in words]
+    return [re.sub(r'(?s)(\\.)|"', r"\1", word) for word in unescaped]
+
+
+def _options_files(paths: str, base: str, depth: int) -> Iterator[Token]:
     for path in paths.split(","):
         if depth >= _MAX_NESTING:
             raise ValueError(f"options file {path} includes itself")
         try:
-            text = read_source(os.path.join(base, path)).decode()
+            text = as_text(read_source(os.path.join(base, path)))
         except OSError as error:
             raise ValueError(f"cannot read options file {path}: {error.strerror}") from None
-        yield from tokens(split(text, path), base, depth + 1)
+        yield from tokens(_words_in_file(text), base, depth + 1)
 
 
 def spell(name: str, value: str | None) -> str:
@@ -126,23 +96,39 @@ def spell(name: str, value: str | None) -> str:
 
 
 def _macros(value: str) -> list[str]:
-    """`A=1,B` is two macros, as for nvcc. `T=pair<int,int>` and `L=a\\,b` are one each."""
-    parts = value.replace("\\,", "\0").split(",")
-    if not all(part.partition("=")[0].isidentifier() for part in parts):
-        parts = [",".join(parts)]
-    return [part.replace("\0", ",") for part in parts]
+    """The macros in the value of a -D, as nvcc reads it.
+
+    A comma outside quotes separates two, and a backslash makes the next character plain. Where nvcc
+    would refuse the parts, as in `T=pair<int,int>`, the comma stays.
+    """
+    parts = re.findall(r'(?s)(?:[^,"\\]|\\.?|"(?:[^"\\]|\\.)*+"?)++', value)
+    if not parts or not all(part.partition("=")[0].isidentifier() for part in parts):
+        parts = [value]
+    unescaped = [re.sub(r"(?s)\\(.)", r"\1", part) for part in parts]
+    # nvcc then puts each macro in double quotes for a shell, which takes off some more backslashes.
+    return [re.sub(r"\\([\\$`])", r"\1", part) for part in unescaped]
+
+
+def as_define(macro: str) -> str:
+    """The option that defines exactly `macro`, whatever commas, quotes and backslashes it has."""
+    return "-D" + macro.replace("\\", "\\" * 4).replace(",", "\\,").replace('"', '\\"')
 
 
 def _paths(value: str) -> list[str]:
     if len(value) > 1 and value[0] == value[-1] == '"':  # nvcc hands paths to a shell
         value = value[1:-1]
-    return [value] if "," not in value or os.path.exists(value) else list(filter(None, value.split(",")))
+    if "," not in value or os.path.exists(value):
+        return [value]
+    return [path for path in value.split(",") if path]
 
 
 class Flags:
-    """Parsed options. Only `options` goes into a key; paths here may still be relative."""
+    """Parsed options. Only `options` and `codes` go into a key; paths here may still be relative.
 
-    def __init__(self, words: Iterable[str]) -> None:
+    With `literal_macros`, the value of a -D is taken as it is, as NVRTC takes it.
+    """
+
+    def __init__(self, words: Iterable[str], literal_macros: bool = False) -> None:
         self.include_dirs: list[str] = []
         self.system_dirs: list[str] = []
         self.pre_includes: list[str] = []
@@ -152,38 +138,45 @@ class Flags:
         self.arch: str | None = None
         self.relocatable: bool | None = None
         self.lto = False
-        self.codes: list[str] = []  # -gencode and -code options that name several targets, as only a fatbin can hold
+        self.codes: list[str] = []  # the -gencode and -code options, which only a fatbin can honour in full
+        self._literal_macros = literal_macros
         self._kept: list[str] = []
         for name, value in tokens(words):
             self._take(name, value)
-        self._reduce_codes()
+        self.named_arch = self.arch  # what -arch said; `arch` also goes by -gencode and -code
+        self.one_code = self._single_target()
+        self.arch = self.one_code or self.arch
         self.options = tuple(self._kept)
 
     def _take(self, name: str, value: str | None) -> None:
-        lists = {
+        from .option_table import SPELLINGS, Use
+
+        use = SPELLINGS[name].use if name in SPELLINGS else Use.KEEP
+        if use is Use.REFUSE:
+            raise ValueError(f"option {name} cannot be used: ptxcache chooses the compiler's outputs")
+        if use is Use.IGNORE or (name, value) == ("-x", "cu"):
+            return
+        if value is not None:
+            self._take_value(name, value)
+        elif name in ("-dc", "-dw"):
+            self.relocatable = name == "-dc"
+        elif name == "-dlto":
+            self.lto = True
+        else:
+            self._kept.append(name)
+
+    def _take_value(self, name: str, value: str) -> None:
+        path_lists = {
             "-I": self.include_dirs,
             "-isystem": self.system_dirs,
             "-include": self.pre_includes,
             "-L": self.library_dirs,
             "-l": self.libraries,
         }
-        if name in _REFUSED:
-            raise ValueError(f"option {name} cannot be used: ptxcache chooses the compiler's outputs")
-        if name in _IGNORED or (name, value) == ("-x", "cu"):
-            return
-        if value is None:
-            if name in ("-dc", "-dw"):
-                self.relocatable = name == "-dc"
-            elif name == "-dlto":
-                self.lto = True
-            else:
-                self._kept.append(name)
-        elif name in lists:
-            lists[name] += _paths(value)
+        if name in path_lists:
+            path_lists[name] += _paths(value)
         elif name in ("-D", "-U"):
-            if not value or "\n" in value:
-                raise ValueError(f"option {name} needs a macro on one line, not {value!r}")
-            self._kept += [name + macro for macro in _macros(value)]
+            self._take_macros(name, [value] if self._literal_macros else _macros(value))
         elif name == "-ccbin":
             self.host_compiler = value
         elif name == "-rdc":
@@ -195,57 +188,96 @@ class Flags:
         elif name in ("-gencode", "-code", "-arch"):
             self.codes.append(spell(name, value))
         elif name == "-Xcompiler":
-            self._take_host(split(value.replace("\\,", "\0").replace(",", " "), "option -Xcompiler"))
+            self._take_host_options(value)
         elif name == "-Xptxas":
             self._kept += [spell(name, part) for part in value.replace(",", " ").split()]
         else:
             self._kept.append(spell(name, value))
 
-    def _take_host(self, words: Iterable[str]) -> None:
-        rest = (word.replace("\0", ",") for word in words)
+    def _take_macros(self, name: str, macros: list[str]) -> None:
+        for macro in macros:
+            if not macro or "\n" in macro:
+                raise ValueError(f"option {name} needs a macro on one line, not {macro!r}")
+            self._kept.append(name + macro)
+
+    def _take_host_options(self, value: str) -> None:
+        """Macros and include directories mean the same behind -Xcompiler as in front of it."""
+        spaced = re.sub(r"(?<!\\),", " ", value).replace("\\,", ",")
+        rest = iter(split(spaced, "option -Xcompiler"))
         for word in rest:
             name = next((n for n in ("-isystem", "-include", "-I", "-D", "-U") if word.startswith(n)), None)
             if name is None:
                 self._kept.append(spell("-Xcompiler", word.replace(",", "\\,")))
+                continue
+            argument = word[len(name) :] or next(rest, "")
+            if name in ("-D", "-U"):
+                self._take_macros(name, [argument])
             else:
-                value = word[len(name) :] or next(rest, "")
-                self._take(name, value.replace(",", "\\,") if name in ("-D", "-U") else value)
+                self._take_value(name, argument)
 
-    def _reduce_codes(self) -> None:
-        """`-gencode arch=compute_90,code=[sm_90,compute_90]` and `-code sm_90` just name a target."""
-        named = [
-            word for code in self.codes for word in "".join(c if c.isalnum() or c == "_" else " " for c in code).split()
-        ]
-        real = {parse_arch(word, "option -gencode") for word in named if word.startswith("sm_")}
-        archs = real or {parse_arch(word, "option -gencode") for word in named if word.startswith(("compute_", "lto_"))}
-        if len(archs) == 1:
-            self.arch, self.codes = archs.pop(), []
+    def _single_target(self) -> str | None:
+        """The target of `-gencode arch=compute_90,code=[sm_90,compute_90]` or `-code sm_90`; None for several."""
+        if not self.codes:
+            return None
+        named = re.findall(r"\b(sm|compute|lto)_(\w+)", " ".join(self.codes))
+        real = {parse_arch(target, "option -gencode") for kind, target in named if kind == "sm"}
+        virtual = {parse_arch(target, "option -gencode") for kind, target in named if kind != "sm"}
+        targets = real or virtual
+        if len(targets) != 1:
+            return None
+        (target,) = targets
+        # `arch=compute_100f,code=sm_100` builds for the family.
+        family = f"sm_{number(target)}f"
+        return family if not suffix(target) and family in (*virtual, self.named_arch) else target
 
 
-def environment_words(empty_entry: str = "") -> tuple[list[str], list[str]]:
+def environment_words(now: Settings, empty_entry: str = "") -> tuple[list[str], list[str]]:
     """The options that the environment puts before and after a command line's own.
 
     gcc takes an empty entry in a search path for the working directory; `empty_entry` is what we take it for.
     """
-    get = os.environ.get
-    before = ["-ccbin", os.environ["NVCC_CCBIN"]] if get("NVCC_CCBIN") else []
-    before += split(get("NVCC_PREPEND_FLAGS", ""), "NVCC_PREPEND_FLAGS")
-    after = list(split(get("NVCC_APPEND_FLAGS", ""), "NVCC_APPEND_FLAGS"))
+    values = now.values
+    before = ["-ccbin", values["NVCC_CCBIN"]] if "NVCC_CCBIN" in values else []
+    before += split(values.get("NVCC_PREPEND_FLAGS", ""), "NVCC_PREPEND_FLAGS")
+    after = list(split(values.get("NVCC_APPEND_FLAGS", ""), "NVCC_APPEND_FLAGS"))
+    for variable in ("OCG_FLAGS", "PTXAS_FLAGS"):
+        if variable in values:
+            after += ["-Xptxas", values[variable]]
+    for variable in ("INCLUDES", "SYSTEM_INCLUDES"):
+        # Other programs use these names too. nvcc would fail on a value that is not options.
+        if values.get(variable, "").lstrip(' "').startswith("-"):
+            after += ["-Xcompiler", values[variable].replace(",", "\\,")]
     for variable, option in (("CPATH", "-I"), ("CPLUS_INCLUDE_PATH", "-isystem")):
-        for directory in os.environ[variable].split(os.pathsep) if get(variable) else ():
-            after += [option, directory or empty_entry] if directory or empty_entry else []
+        directories = values[variable].split(os.pathsep) if variable in values else []
+        for directory in directories:
+            if directory or empty_entry:
+                after += [option, directory or empty_entry]
+    for variable in _PASSED_ON:
+        if variable in values:
+            after += ["-environment", f"{variable}={values[variable]}"]
     return before, after
 
 
-def parse(options: Options, settings: Settings) -> Flags:
-    """The flags of a compile: the caller's, and what the environment adds for nvcc."""
-    words = options if options == () else split(options)
-    flags: Flags | None = settings.derived.get(words)
-    if flags is None:
-        before, after = environment_words()
-        everything = [*before, *words, *after]
-        flags = Flags(everything)
-        reads_files = any("optf" in word or "options-file" in word for word in everything)
-        if not reads_files and len(settings.derived) < 4096:
-            settings.derived[words] = flags
-    return flags
+def _with_environment(words: tuple[str, ...], now: Settings) -> list[str]:
+    before, after = environment_words(now)
+    return [*before, *words, *after]
+
+
+@lru_cache(maxsize=4096)
+def _remembered_flags(words: tuple[str, ...], now: Settings, only_words: bool) -> Flags | None:
+    """None if the options name a file, which has to be read anew each time."""
+    if only_words:
+        return Flags(words, literal_macros=True)
+    everything = _with_environment(words, now)
+    if any("optf" in word or "options-file" in word for word in everything):
+        return None
+    return Flags(everything)
+
+
+def parse(options: Options, now: Settings, as_nvrtc_reads_them: bool = False) -> Flags:
+    """The flags of a compile: the caller's, and what the environment adds for nvcc.
+
+    NVRTC on its own reads no variable, and takes a macro's value literally.
+    """
+    words = () if options == () else split(options)
+    return _remembered_flags(words, now, as_nvrtc_reads_them) or Flags(_with_environment(words, now))

@@ -1,18 +1,13 @@
-"""Source text as people save it, turned into clean UTF-8."""
+"""Sources are bytes. Only a byte-order mark, a wide encoding and the line ends are changed."""
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import stat
 
 MAX_SOURCE = 256 << 20
-_WIDE_MARKS = (
-    (b"\xff\xfe\0\0", "utf-32"),
-    (b"\0\0\xfe\xff", "utf-32"),
-    (b"\xff\xfe", "utf-16"),
-    (b"\xfe\xff", "utf-16"),
-)
-_UTF8_MARK = b"\xef\xbb\xbf"
 
 
 def _refuse_if_huge(size: int, what: str) -> None:
@@ -20,40 +15,34 @@ def _refuse_if_huge(size: int, what: str) -> None:
         raise ValueError(f"{what} is {size:,} bytes; ptxcache refuses sources over 256 MiB")
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _WIDE_MARKS:
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows as ASCII with every other byte zero.
-    even, odd = data[0:16:2], data[1:16:2]
-    if len(odd) == 8:
-        if all(even) and not any(odd):
-            return "utf-16-le"
-        if all(odd) and not any(even):
-            return "utf-16-be"
-    return None
+def is_marked_or_wide(data: bytes) -> bool:
+    """Whether a compiler needs `to_utf8` to read this file."""
+    return json.detect_encoding(data) != "utf-8"
 
 
-def needs_cleaning(data: bytes) -> bool:
-    """Whether a compiler would choke on this file as it is."""
-    return data.startswith(_UTF8_MARK) or _wide_encoding(data) is not None
+def to_utf8(data: bytes) -> bytes:
+    """Bytes that are not UTF-8, such as those of Latin-1, pass through unchanged."""
+    return as_bytes(data.decode(json.detect_encoding(data), "surrogateescape"))
 
 
-def decode(data: bytes) -> str:
-    try:
-        return data.decode(_wide_encoding(data) or "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.removeprefix(_UTF8_MARK).decode("latin-1")
+def as_text(data: bytes) -> str:
+    """For JSON and parsers. `as_bytes` gives the same bytes back."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
 
 
 def clean(text: str | bytes, what: str) -> bytes:
-    """UTF-8 with no byte-order mark and `\\n` line ends, so that every checkout gives one key."""
+    """With no byte-order mark and with `\\n` line ends, so that every checkout gives one key."""
     _refuse_if_huge(len(text), what)
     if isinstance(text, str) and text.isascii() and "\r" not in text and "\0" not in text:
         return text.encode()
-    if isinstance(text, bytes):
-        text = decode(text)
-    data = text.encode("utf-8", "replace").removeprefix(_UTF8_MARK)
+    try:
+        data = to_utf8(text) if isinstance(text, bytes) else as_bytes(text.removeprefix("\ufeff"))
+    except UnicodeError as error:
+        raise ValueError(f"{what} is not text ({error}); is it a binary file, or cut short?") from None
     _refuse_if_huge(len(data), what)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -61,6 +50,14 @@ def clean(text: str | bytes, what: str) -> bytes:
         line = data.count(b"\n", 0, data.index(b"\0")) + 1
         raise ValueError(f"{what} has a NUL character on line {line}; is it a binary file?")
     return data
+
+
+def kernel_names(source: bytes) -> list[str]:
+    """The names of the kernels, as far as the text shows them. Only for messages."""
+    marks = ["__global__", *re.findall(r"#\s*define\s+(\w+)\s.*__global__\s*$", as_text(source[:65536]), re.MULTILINE)]
+    qualifiers = r"(?:\s+(?:void\b|static\b|inline\b|__\w+__\s*\((?:[^()]|\([^()]*\))*\)))+"
+    pattern = rf"\b(?:{'|'.join(marks)}){qualifiers}\s+(\w+)\s*\("
+    return list(dict.fromkeys(name.decode() for name in re.findall(pattern.encode(), source)))
 
 
 def read_source(path: str) -> bytes:

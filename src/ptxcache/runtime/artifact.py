@@ -9,14 +9,21 @@ class Artifact:
     """Compiled code, as `compile_source` returns it and `link_modules` takes it."""
 
     def __init__(self, entry: Entry, hit: bool) -> None:
+        record = entry.record
         self._entry = entry
         self.data: bytes = entry.data
-        self.kind: str = entry.meta["kind"]
-        self.arch: str = entry.meta["arch"]
-        self.log: str = entry.meta["log"]
-        self.key: str = entry.meta["key"]
+        self.kind: str = record["kind"]
+        self.arch: str = record["arch"]
+        self.log: str = record["log"]
+        self.key: str = record["key"]
+        self.names: dict[str, str] = dict(record["names"])  # name expression -> symbol
         self.hit = hit
 
     def __repr__(self) -> str:
-        name = self._entry.meta["request"]["name"]
+        name = self._entry.record["request"]["name"]
         return f"<ptxcache.Artifact {name}: {self.kind} for {self.arch}, {len(self.data)} bytes>"
+
+
+def entry_of(artifact: Artifact) -> Entry:
+    """For the rest of ptxcache. It is no method, so that it is no part of the public class."""
+    return artifact._entry  # noqa: SLF001

@@ -5,17 +5,17 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import threading
 from functools import cache
 from typing import Any
 
-from ..base.quick import ThreadLocal, allocate_lock, get_ident
 from ..errors import DeviceError
 from .device import current_device, loaded_driver
 
-_thread = ThreadLocal()
+_thread = threading.local()
 _primaries: dict[int, Any] = {}
 _held: dict[int, list[Any]] = {}
-_lock = allocate_lock()
+_lock = threading.Lock()
 
 
 def pycuda_driver() -> Any:
@@ -40,10 +40,13 @@ class _Pushed:
     """Pops our context when its thread ends. PyCUDA aborts the process if one is left on a thread's stack."""
 
     # Kept here because a module's globals may be gone when the last thread ends.
-    _getpid, _get_ident = staticmethod(os.getpid), staticmethod(get_ident)
+    _getpid = staticmethod(os.getpid)
+    _get_ident = staticmethod(threading.get_ident)
 
     def __init__(self, driver: Any, context: Any) -> None:
-        self._driver, self._context, self._owner = driver, context, (self._getpid(), self._get_ident())
+        self._driver = driver
+        self._context = context
+        self._owner = self._getpid(), self._get_ident()
         context.push()
 
     def pop(self) -> None:
@@ -69,8 +72,6 @@ def _push_primary(driver: Any) -> Any:
         _thread.pushed = _Pushed(driver, _primaries[ordinal])
     except driver.Error as error:
         raise DeviceError(f"no usable GPU ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES") from None
-    import threading
-
     if threading.current_thread() is threading.main_thread():
         atexit.register(_thread.pushed.pop)
     return _primaries[ordinal]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import lru_cache
 from typing import Any
 
-from ..base.config import Settings
+from ..toolchain.driver import has_gpu_device
 
 _driver: Any = None
 
@@ -71,28 +72,22 @@ def _archs_by_nvml() -> set[str] | None:
         nvml.nvmlShutdown()
 
 
-def _first_visible() -> str | None:
-    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()[:1] in ("", "-"):
+@lru_cache(maxsize=1)
+def _first_visible(visible_devices: str) -> str | None:
+    if visible_devices.strip()[:1] in ("", "-"):
         return None
     archs = _archs_by_nvml()
     if archs is not None and len(archs) == 1:
         return archs.pop()
-    if archs is None and os.name != "nt" and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap"))):
+    if archs is None and not has_gpu_device():
         return None
     # Among unlike GPUs, only the driver knows which comes first.
     from ..toolchain.workers import pool
+    from ..toolchain.workers.messages import DeviceReply, Failure
 
-    try:
-        arch: str | None = pool.call({"op": "probe_device"})[0].get("arch")
-    except pool.Crashed:
-        return None
-    return arch
+    reply: DeviceReply | Failure = pool.call({"op": "device"})[0]
+    return reply["arch"] if reply["outcome"] == "device" else None
 
 
-def detect_arch(now: Settings) -> str | None:
-    if arch := _arch_of_context():
-        return arch
-    if "first device" not in now.derived:
-        now.derived["first device"] = _first_visible()
-    first: str | None = now.derived["first device"]
-    return first
+def detect_arch() -> str | None:
+    return _arch_of_context() or _first_visible(os.environ.get("CUDA_VISIBLE_DEVICES", "0"))

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
+import threading
 from typing import Any
 
-from ..base.files import write_file
-from ..base.quick import allocate_lock
-from ..binary.elf import Cubin, kind_of
+from ..base.files import PathLike, write_file
+from ..binary.kinds import kind_of
 from ..errors import DeviceError, KernelNotFoundError
 from ..request.arch import runs_on
-from ..request.compile import PathLike, digest
-from ..store.entry import MAGIC, Damaged, Entry
+from ..request.keys import digest
+from ..store.entry import MAGIC, BadEntry, Entry
 from .context import current_context, keep_until_safe, pycuda_driver
 
 _LISTED = 30
@@ -21,11 +21,11 @@ def find_symbol(name: str, symbols: dict[str, str], expressions: dict[str, str],
     """By exact symbol, then name expression, then C++ name."""
     if not isinstance(name, str):
         raise TypeError(f"a {what}'s name must be a string, not {name!r}")
-    if name in symbols:
+    if name in symbols and f"{name}#2" not in symbols:
         return name
     wanted = name.replace(" ", "").lstrip("&")
     for expression, symbol in expressions.items():
-        if expression.replace(" ", "").lstrip("&") == wanted and symbol in symbols:
+        if expression.replace(" ", "").lstrip("&") == wanted and symbol in symbols and f"{symbol}#2" not in symbols:
             return symbol
     from ..binary.symbols import matching, readable_names
 
@@ -34,7 +34,8 @@ def find_symbol(name: str, symbols: dict[str, str], expressions: dict[str, str],
         return found[0]
     if found:
         choices = readable_names({symbol: symbols[symbol] for symbol in found})
-        raise KernelNotFoundError(f"{name!r} could mean any of: {'; '.join(choices)}")
+        cure = ". Several modules have a `static` one; rename it" if len(set(choices)) < len(choices) else ""
+        raise KernelNotFoundError(f"{name!r} could mean any of: {'; '.join(choices)}{cure}")
     names = readable_names(symbols)
     listed = ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if names[_LISTED:] else "")
     hint = " A template needs name_expressions." if "<" in name or not names else ""
@@ -45,15 +46,15 @@ class Module:
     """A cubin. It is loaded on first use, once in each context, with globals of its own."""
 
     def __init__(self, entry: Entry, hit: bool, names: dict[str, str] | None = None) -> None:
-        meta = self._meta = entry.meta
+        record = self._record = entry.record
         self.image: bytes = entry.data
-        self.arch: str = meta["arch"]
-        self.log: str = meta["log"]
-        self.key: str = meta["key"]
+        self.arch: str = record["arch"]
+        self.log: str = record["log"]
+        self.key: str = record["key"]
         self.hit = hit
-        self._names: dict[str, str] = names or meta["names"]
+        self._names: dict[str, str] = names or record["names"]
         self._loaded: dict[int, tuple[Any, Any]] = {}
-        self._lock = allocate_lock()
+        self._lock = threading.Lock()
 
     def __repr__(self) -> str:
         return f"<ptxcache.Module for {self.arch}: {', '.join(self.kernels[:_LISTED])}>"
@@ -66,16 +67,16 @@ class Module:
         """The kernels' names, as `get_function` takes them."""
         from ..binary.symbols import readable_names
 
-        return readable_names(self._meta["kernels"])
+        return readable_names(self._record["kernels"])
 
     def get_function(self, name: str) -> Any:
         """A fresh `pycuda.driver.Function`."""
-        symbol = find_symbol(name, self._meta["kernels"], self._names, "kernel")
+        symbol = find_symbol(name, self._record["kernels"], self._names, "kernel")
         return self._load().get_function(symbol)
 
     def get_global(self, name: str) -> tuple[int, int]:
         """The address and size in bytes of a `__device__` or `__constant__` variable."""
-        symbol = find_symbol(name, self._meta["variables"], self._names, "variable")
+        symbol = find_symbol(name, self._record["variables"], self._names, "variable")
         found: tuple[int, int] = self._load().get_global(symbol)
         return found
 
@@ -84,8 +85,10 @@ class Module:
         write_file(os.path.abspath(path), self._saved())
 
     def _saved(self) -> bytes:
-        meta = {field: value for field, value in self._meta.items() if field != "refusal"}
-        return Entry(meta | {"names": self._names, "parts": []}, self.image).encode()
+        record = self._record.copy()
+        record["names"] = self._names
+        record["parts"] = []
+        return Entry(record, self.image).encode()
 
     def _load(self) -> Any:
         driver = pycuda_driver()
@@ -112,36 +115,47 @@ def load_image(driver: Any, image: bytes, arch: str) -> Any:
         ) from None
 
 
+def kernels_of_module(module: Module) -> dict[str, str]:
+    """Each kernel's symbol and demangled name, for the rest of ptxcache."""
+    return module._record["kernels"]  # noqa: SLF001
+
+
+def _entry_for_cubin(data: bytes) -> Entry:
+    from ..binary.elf import Cubin
+    from ..binary.symbols import kernels_of, variables_of
+
+    arch = Cubin(data).arch
+    return Entry(
+        {
+            "key": digest(data),
+            "kind": "cubin",
+            "arch": arch,
+            "log": "",
+            "request": {"name": "", "arch": arch, "output": "cubin", "source": "", "options": []},
+            "parts": [],
+            "names": {},
+            "kernels": kernels_of(data, "cubin"),
+            "variables": variables_of(data, "cubin"),
+        },
+        data,
+    )
+
+
 def open_module(data: bytes, what: str) -> Module:
-    if data.startswith(MAGIC):
-        try:
-            entry = Entry.decode(data)
-        except Damaged as damage:
-            raise ValueError(f"cannot open {what}: {damage}") from None
-        data = entry.data
-    else:
-        entry = None
-    kind = kind_of(data)
+    """A saved module, or a bare cubin."""
+    try:
+        saved = Entry.decode(data) if data.startswith(MAGIC) else None
+    except BadEntry as problem:
+        raise ValueError(f"cannot open {what}: {problem}") from None
+    image = data if saved is None else saved.data
+    kind = kind_of(image)
     if kind != "cubin":
-        cure = "link it with link_modules" if kind else f"it starts with {data[:16]!r}"
+        cure = "link it with link_modules" if kind else f"it starts with {image[:16]!r}"
         raise ValueError(f"{what} is not a saved module or a cubin; {cure}")
     try:
-        cubin = Cubin(data)
-        if entry is None:
-            from ..binary.symbols import symbols_of
-
-            meta = {
-                "key": digest(data),
-                "kind": kind,
-                "arch": cubin.arch,
-                "log": "",
-                "request": {},
-                "parts": [],
-            }
-            entry = Entry(meta | {"names": {}} | symbols_of(data, kind), data)
+        return Module(saved or _entry_for_cubin(image), hit=True)
     except ValueError as error:
         raise ValueError(f"cannot open {what}: {error}") from None
-    return Module(entry, hit=True)
 
 
 def function_of_foreign(module: Any, name: str) -> Any:
@@ -152,7 +166,7 @@ def function_of_foreign(module: Any, name: str) -> Any:
         )
     if not isinstance(name, str):
         raise TypeError(f"a kernel's name must be a string, not {name!r}")
-    if symbols := getattr(module, "_kernels", None):
+    if symbols := getattr(module, "ptxcache_kernels", None):
         name = find_symbol(name, symbols, {}, "kernel")
     try:
         return module.get_function(name)

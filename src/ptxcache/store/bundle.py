@@ -7,29 +7,30 @@ so the same entries always give the same bytes.
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import IO
 
 from ..base.files import remove, temp_name
-from ..base.fingerprints import signature
-from .disk import ROOT
 from .entry import (
     MAX_ENTRY,
-    Damaged,
     Entry,
     candidate_name,
     is_candidate_name,
     is_hex,
     key_folder,
-    newest_first,
+    record_end,
 )
-from .shared.tier import Tier, Unreachable
+from .signing import SigningKey
 
 VERSION = 1
 MAX_UNPACKED = 16 << 30
+_USUAL_RECORD = 4096
 _HEADER = "ptxcache-bundle.json"
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
@@ -52,19 +53,18 @@ def _add(archive: zipfile.ZipFile, name: str, data: bytes) -> None:
     archive.writestr(member, data, zipfile.ZIP_DEFLATED, 6)
 
 
-def write_bundle(path: str, entries: Iterable[Entry]) -> int:
+def write_bundle(path: str, entries: Iterable[Entry], signing_key: SigningKey | None) -> int:
     """`entries` come sorted by key, and oldest first within a key. Returns how many there were."""
-    temp, count, rank, last_key = temp_name(os.path.dirname(os.path.abspath(path))), 0, 0, None
+    temp = temp_name(os.path.dirname(os.path.abspath(path)))
+    count = 0
     try:
         with zipfile.ZipFile(temp, "x") as archive:
-            for entry in entries:
-                key, entry.milliseconds = entry.meta["key"], 0
-                rank, last_key, count = rank + 1 if key == last_key else 0, key, count + 1
-                _add(
-                    archive,
-                    f"{ROOT}/{key_folder(key)}/{candidate_name(rank, entry.identity())}",
-                    entry.encode(),
-                )
+            for key, candidates in groupby(entries, lambda entry: entry.record["key"]):
+                for rank, entry in enumerate(candidates):
+                    entry.milliseconds = 0
+                    signed = entry if signing_key is None else signing_key.sign(entry)
+                    _add(archive, f"{key_folder(key)}/{candidate_name(rank, entry.identity())}", signed.encode())
+                    count += 1
             _add(archive, _HEADER, json.dumps({"version": VERSION, "entries": count}).encode())
         os.replace(temp, path)
     except OSError as error:
@@ -110,7 +110,7 @@ class Bundle:
         found: dict[str, list[str]] = {}
         for member in members:
             key, name = ["", *member.filename.split("/")][-2:]
-            if is_hex(key, 64) and is_candidate_name(name) and member.filename == f"{ROOT}/{key_folder(key)}/{name}":
+            if is_hex(key, 64) and is_candidate_name(name) and member.filename == f"{key_folder(key)}/{name}":
                 found.setdefault(key, []).append(name)
             elif member.filename != _HEADER:
                 raise BadBundle(f"its member {member.filename!r} points outside a cache's entries")
@@ -118,61 +118,30 @@ class Bundle:
             raise BadBundle("some of its entries are missing")
         return found
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, limit: int | None = None) -> bytes:
         try:
             member = self._archive.getinfo(name)
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise NotImplementedError
             with self._archive.open(member) as file:
-                return file.read(member.file_size + 1)  # with a size, so that a false one cannot fill memory
+                return file.read(limit or member.file_size + 1)  # with a size, so that a false one cannot fill memory
         except (*_ZIP_ERRORS, OSError):
             raise BadBundle(f"its member {name} is damaged") from None
 
-    def entries(self) -> Iterator[Entry]:
-        """Each verified, oldest first within a key."""
+    def open_start(self, name: str) -> IO[bytes]:
+        """An entry up to the end of its record."""
+        start = self.read(name, _USUAL_RECORD)
+        needed = record_end(start)
+        return io.BytesIO(start if needed <= len(start) else self.read(name, min(needed, self.size_of(name))))
+
+    def size_of(self, name: str) -> int:
+        return self._archive.getinfo(name).file_size
+
+    def entries(self) -> Iterator[tuple[str, bytes]]:
+        """Each entry's key and its unverified bytes, oldest first within a key."""
         for key, names in self.members.items():
             for name in sorted(names):
-                try:
-                    yield Entry.decode(self.read(f"{ROOT}/{key_folder(key)}/{name}"), key)
-                except Damaged as damage:
-                    raise BadBundle(f"its entry {key[:12]} is damaged: {damage}") from None
+                yield key, self.read(f"{key_folder(key)}/{name}")
 
     def close(self) -> None:
         self._archive.close()
-
-
-class BundleTier(Tier):
-    def __init__(self, location: str) -> None:
-        super().__init__(location)
-        self._opened: tuple[object, Bundle] | None = None
-
-    def _bundle(self) -> Bundle:
-        state = os.getpid(), signature(self.name)  # a forked child would share the file's position
-        if self._opened is None or self._opened[0] != state:
-            try:
-                self._opened = state, Bundle(self.name)
-            except BadBundle as error:
-                raise Unreachable(str(error)) from None
-        return self._opened[1]
-
-    def names(self, key: str) -> list[str]:
-        return newest_first(self._bundle().members.get(key, []))
-
-    def get(self, path: str) -> bytes | None:
-        try:
-            return self._bundle().read(path)
-        except KeyError:
-            return None
-        except BadBundle as error:
-            raise Unreachable(str(error)) from None
-
-    def put(self, path: str, data: bytes) -> None:
-        raise Unreachable("it is a file; write bundles with `ptxcache export`")
-
-    def everything(self) -> Iterator[bytes]:
-        try:
-            keys = list(self._bundle().members)
-        except OSError:
-            return
-        for key in keys:
-            yield from (raw for _, raw in self.candidates(key))

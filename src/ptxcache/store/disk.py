@@ -4,87 +4,53 @@ from __future__ import annotations
 
 import os
 import time
-from collections import Counter
 from collections.abc import Iterator
-from zlib import crc32
 
-from ..base.files import list_folder, read_file, remove, touch, write_file
-from .entry import candidate_name, is_hex, key_folder, newest_first
-from .journal import Journal, newer_half
+from ..base.files import list_folder, remove, write_file
+from ..base.fingerprints import Memo, ProcessMemo
+from .entry import ROOT, candidate_name, identity_in, is_hex, key_folder, newest_first
+from .journal import Journal, NoJournal, newer_half, summed
+from .side_files import BLOCK, DiskMemo
 
-# All that we write is under this one name, which also keeps later formats apart.
-ROOT = "ptxcache-v1"
-_BLOCK = 4096
+_LAST_STAMP = 16**12 - 1
 
 
 def disk_size(length: int) -> int:
-    """What an entry costs the disk: its own blocks and one for its folder."""
-    return -(-length // _BLOCK) * _BLOCK + _BLOCK
+    """What an entry costs the disk: its own blocks, and one for its folder."""
+    blocks = (length + BLOCK - 1) // BLOCK
+    return (blocks + 1) * BLOCK
 
 
-def totals(lines: list[str]) -> dict[str, int]:
-    """The sums of a journal whose lines are `name number name number ...`."""
-    sums: dict[str, int] = {}
-    for line, times in Counter(lines).items():
-        words = line.split()
-        for name, number in zip(words[::2], words[1::2], strict=False):
-            if number.removeprefix("-").isdecimal():
-                sums[name] = sums.get(name, 0) + times * int(number)
-    return sums
+class Store:
+    """Entries in folders by key, with the bookkeeping beside them."""
 
+    keeps_entries = True
 
-def _summed(lines: list[str]) -> list[str]:
-    return [" ".join(f"{name} {number}" for name, number in totals(lines).items())]
-
-
-class DiskNotes:
-    """Facts about this machine's compilers and headers, one file each."""
-
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._known: dict[str, bytes] = {}
-
-    def get(self, name: str) -> bytes | None:
-        if name not in self._known:
-            try:
-                raw = read_file(path := f"{self._root}/notes/{name}")
-            except OSError:
-                return None
-            if raw[:8] != b"%08x" % crc32(name.encode() + raw[8:]):
-                return None
-            touch(path)
-            self._known[name] = raw[8:]
-        return self._known[name]
-
-    def put(self, name: str, fact: bytes) -> None:
-        self._known[name] = fact
-        try:
-            sealed = b"%08x%s" % (crc32(name.encode() + fact), fact)
-            write_file(f"{self._root}/notes/{name}", sealed, f"{self._root}/tmp")
-        except OSError:
-            pass
-
-
-class Folder:
-    """Entries in folders by key: the part that a local cache and a shared directory have in common."""
-
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: str, max_size: int = 0) -> None:
         self.directory = directory
+        self.max_size = max_size  # 0 for no limit
         self.root = f"{directory}/{ROOT}"
+        self.memo: Memo = DiskMemo(self.root, max_size)
+        self.counts = Journal(self.root, "counts", 128 << 10, summed)
+        self.misses = Journal(self.root, "misses", 128 << 10, newer_half)
+        self.recent = Journal(self.root, "recent", 512 << 10, newer_half)
+        # The running total of the size. It is read at every write, so it is kept short.
+        self.ledger = Journal(self.root, "size", 2 << 10, summed)
 
     def path(self, key: str, name: str) -> str:
-        return f"{self.root}/{key_folder(key)}/{name}"
+        return f"{self.directory}/{key_folder(key)}/{name}"
 
     def names(self, key: str) -> list[str]:
-        """A key's candidates, newest first."""
+        """A key's candidates, newest first. Raises OSError if the cache cannot be read."""
         try:
-            return newest_first(os.listdir(f"{self.root}/{key_folder(key)}"))
+            return newest_first(os.listdir(f"{self.directory}/{key_folder(key)}"))
         except FileNotFoundError:
             return []
 
     def shards(self, prefix: str = "") -> list[str]:
+        """The folders that group keys by their first two digits."""
         names = sorted(list_folder(f"{self.root}/entries"))
-        return [f"{self.root}/entries/{n}" for n in names if is_hex(n, 2) and n.startswith(prefix[:2])]
+        return [f"{self.root}/entries/{name}" for name in names if is_hex(name, 2) and name.startswith(prefix[:2])]
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, str]]:
         """(key, name) of every entry whose key starts with `prefix`."""
@@ -94,28 +60,29 @@ class Folder:
                     for name in newest_first(list_folder(f"{shard}/{key}")):
                         yield key, name
 
-
-class Store(Folder):
-    def __init__(self, directory: str) -> None:
-        super().__init__(directory)
-        self.notes = DiskNotes(self.root)
-        self.counts = Journal(self.root, "counts", 128 << 10, _summed)
-        self.misses = Journal(self.root, "misses", 128 << 10, newer_half)
-        self.recent = Journal(self.root, "recent", 512 << 10, newer_half)
-        # Read at every write, so kept short.
-        self.ledger = Journal(self.root, "size", 2 << 10, _summed)
+    def _newest_name(self, identity: str, others: list[str]) -> str:
+        stamp = time.time_ns() // 1_000_000
+        if others:  # their writer's clock may be ahead of ours
+            stamp = max(stamp, int(others[0][:12], 16) + 1)
+        return candidate_name(min(stamp, _LAST_STAMP), identity)
 
     def put(self, key: str, identity: str, raw: bytes) -> None:
         """Add a candidate as the key's newest. Raises OSError."""
         older = self.names(key)
-        stamp = max([time.time_ns() // 1_000_000, *(int(name[:12], 16) + 1 for name in older[:1])])
+        new_name = self._newest_name(identity, older)
         # Counted first: a crash in between then overstates the size, which the next scan mends.
         self.ledger.append(f"bytes {disk_size(len(raw))}")
-        path = self.path(key, candidate_name(min(stamp, 16**12 - 1), identity))
-        write_file(path, raw, f"{self.root}/tmp")
+        write_file(self.path(key, new_name), raw, f"{self.root}/tmp")
         for name in older:
-            if name.endswith(identity) and not path.endswith(name):
+            if identity_in(name) == identity and name != new_name:
                 self.discard(key, name)
+
+    def promote(self, key: str, name: str, names: list[str]) -> None:
+        """Make one of a key's candidates the first that is tried, if this user may."""
+        try:
+            os.rename(self.path(key, name), self.path(key, self._newest_name(identity_in(name), names)))
+        except OSError:
+            pass
 
     def discard(self, key: str, name: str) -> bool:
         path = self.path(key, name)
@@ -125,3 +92,20 @@ class Store(Folder):
         except OSError:
             pass
         return removed
+
+
+class EmptyStore(Store):
+    """The store of a call that bypasses the cache: it has nothing, and keeps nothing."""
+
+    keeps_entries = False
+
+    def __init__(self) -> None:
+        super().__init__(os.devnull)
+        self.memo = ProcessMemo()
+        self.counts = self.misses = self.recent = self.ledger = NoJournal()
+
+    def names(self, key: str) -> list[str]:
+        return []
+
+    def put(self, key: str, identity: str, raw: bytes) -> None:
+        pass

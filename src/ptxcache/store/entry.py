@@ -2,90 +2,138 @@
 
     magic 8 | version u32 | SHA-256 of the rest 32 | milliseconds u32 | 4 lengths u64 | 4 sections
 
-The sections are JSON metadata, the result, the list of toolkit headers and the source; the
-last two are compressed and opened only on demand. No entry refers to another file, so an entry
-can be copied, evicted or lost on its own.
+The sections are the record, the result, the list of toolkit headers and the source. The last two
+are compressed, and opened only on demand. No entry refers to another file, so an entry can be
+copied, evicted or lost on its own.
 """
 
 from __future__ import annotations
 
+import json
 import struct
 import zlib
+from hashlib import sha256
 from operator import itemgetter
-from typing import Any
+from typing import IO, TYPE_CHECKING
 
-from ..base.quick import parse_json, sha256
+if TYPE_CHECKING:
+    from ..base.miss import Miss
+    from .record import Record
 
 MAGIC = b"PTXCACHE"
 VERSION = 1
 MAX_ENTRY = 1 << 30
+# A higher number than this in the version's place is damage, not a later release's format.
+_LAST_VERSION = 255
 _HEX = "0123456789abcdef"
 _START = struct.pack("<8sI", MAGIC, VERSION)
 _BODY = len(_START) + 32
 _LENGTHS = struct.Struct("<I4Q")
+_RECORD = _BODY + _LENGTHS.size
 _FIELDS = itemgetter("key", "kind", "arch", "log", "parts", "request", "names", "kernels", "variables")
 _TYPES = [str, str, str, str, list, dict, dict, dict, dict]
+_parse_json = json.JSONDecoder().raw_decode
 
 
-class Damaged(ValueError):
-    """The bytes are not a whole entry."""
+class BadEntry(ValueError):
+    """The bytes cannot be used as an entry."""
+
+
+class Damaged(BadEntry):
+    """The bytes are not the ones that were written."""
+
+
+class NotUnderstood(BadEntry):
+    """The entry is whole as far as we can tell, but a later release must have written it."""
+
+
+def _parse_record(data: bytes) -> Record:
+    try:
+        record: Record = _parse_json(data.decode())[0]
+        understood = list(map(type, _FIELDS(record))) == _TYPES
+    except (ValueError, KeyError, TypeError, RecursionError):
+        understood = False
+    if not understood:
+        raise NotUnderstood("its record is not one that this release knows")
+    return record
+
+
+def _record_text(record: Record) -> bytes:
+    return json.dumps(record, separators=(",", ":"), sort_keys=True).encode()
 
 
 class Entry:
-    __slots__ = ("data", "meta", "milliseconds", "packed_source", "toolkit")
+    __slots__ = ("data", "milliseconds", "not_stored", "packed_source", "record", "toolkit")
 
     def __init__(
         self,
-        meta: dict[str, Any],
+        record: Record,
         data: bytes,
         toolkit: bytes = b"",
         packed_source: bytes = b"",
         milliseconds: int = 0,
     ) -> None:
-        self.meta, self.data, self.toolkit, self.packed_source = meta, data, toolkit, packed_source
+        self.record = record
+        self.data = data
+        self.toolkit = toolkit
+        self.packed_source = packed_source
         self.milliseconds = milliseconds  # that the build took
+        self.not_stored: Miss | None = None  # for a new result: why it must not, or could not, be stored
 
     def source(self) -> bytes:
         return zlib.decompressobj().decompress(self.packed_source, MAX_ENTRY)
 
-    def _sections(self) -> list[bytes]:
-        import json
-
-        meta = json.dumps(self.meta, separators=(",", ":"), sort_keys=True).encode()
-        return [meta, self.data, self.toolkit, self.packed_source]
+    def with_signature(self, signature: str | None) -> Entry:
+        record = self.record.copy()
+        record.pop("signature", None)
+        if signature is not None:
+            record["signature"] = signature
+        return Entry(record, self.data, self.toolkit, self.packed_source, self.milliseconds)
 
     def identity(self) -> str:
-        """Tells this entry from the other candidates for its key. How long it took to build is no part of it."""
-        return sha256(b"".join(self._sections()[:2])).hexdigest()[:16]
+        """Tells this entry from the other candidates for its key. Build time and signature are no part of it."""
+        return sha256(_record_text(self.with_signature(None).record) + self.data).hexdigest()[:16]
 
     def encode(self) -> bytes:
-        sections = self._sections()
-        body = b"".join([_LENGTHS.pack(min(self.milliseconds, 2**32 - 1), *map(len, sections)), *sections])
+        sections = [_record_text(self.record), self.data, self.toolkit, self.packed_source]
+        lengths = _LENGTHS.pack(min(self.milliseconds, 2**32 - 1), *map(len, sections))
+        body = b"".join([lengths, *sections])
         return _START + sha256(body).digest() + body
 
     @classmethod
     def decode(cls, raw: bytes, key: str | None = None) -> Entry:
+        """Raises Damaged or NotUnderstood."""
         if not raw.startswith(_START):
-            if raw.startswith(MAGIC) and len(raw) > _BODY:
-                raise Damaged(f"it is in format {int.from_bytes(raw[8:12], 'little')}; this release reads {VERSION}")
+            version = int.from_bytes(raw[8:12], "little")
+            if raw.startswith(MAGIC) and VERSION < version <= _LAST_VERSION:
+                raise NotUnderstood(f"it is in format {version}; this release reads {VERSION}")
             raise Damaged("it does not start like an entry")
-        if sha256(memoryview(raw)[_BODY:]).digest() != raw[len(_START) : _BODY]:
+        if len(raw) < _RECORD or sha256(memoryview(raw)[_BODY:]).digest() != raw[len(_START) : _BODY]:
             raise Damaged("its checksum is wrong")
-        try:
-            milliseconds, meta_size, data_size, toolkit_size, source_size = _LENGTHS.unpack_from(raw, _BODY)
-            start = _BODY + _LENGTHS.size
-            data = start + meta_size
-            toolkit = data + data_size
-            source = toolkit + toolkit_size
-            meta = parse_json(raw[start:data])
-            whole = source + source_size == len(raw) and list(map(type, _FIELDS(meta))) == _TYPES
-        except (struct.error, ValueError, KeyError, TypeError, RecursionError):
-            whole = False
-        if not whole:
-            raise Damaged("its sections make no sense")
-        if key is not None and meta["key"] != key:
+        milliseconds, record_size, data_size, toolkit_size, source_size = _LENGTHS.unpack_from(raw, _BODY)
+        data = _RECORD + record_size
+        toolkit = data + data_size
+        source = toolkit + toolkit_size
+        if source + source_size != len(raw):
+            raise NotUnderstood("its sections are not the ones that this release knows")
+        record = _parse_record(raw[_RECORD:data])
+        if key is not None and record["key"] != key:
             raise Damaged("it belongs to another key")
-        return cls(meta, raw[data:toolkit], raw[toolkit:source], raw[source:], milliseconds)
+        return cls(record, raw[data:toolkit], raw[toolkit:source], raw[source:], milliseconds)
+
+
+def record_end(start: bytes) -> int:
+    """Where the record ends, in an entry that starts with these bytes."""
+    size: int = _LENGTHS.unpack_from(start, _BODY)[1] if len(start) >= _RECORD else 0
+    return _RECORD + min(size, 64 << 20)
+
+
+def peek_record(file: IO[bytes]) -> Record:
+    """An entry's record, without reading the rest. It is not verified, so it is only good for explaining."""
+    start = file.read(_RECORD)
+    if len(start) < _RECORD or not start.startswith(_START):
+        raise Damaged("it does not start like an entry")
+    return _parse_record(file.read(record_end(start) - _RECORD))
 
 
 def is_hex(text: str, length: int) -> bool:
@@ -110,6 +158,10 @@ def newest_first(names: list[str]) -> list[str]:
     return sorted(filter(is_candidate_name, names), reverse=True)
 
 
+# All that we write is under this one name, which also keeps later formats apart.
+ROOT = "ptxcache-v1"
+
+
 def key_folder(key: str) -> str:
-    """Where a key's candidates are, below the root of a cache, a tier or a bundle."""
-    return f"entries/{key[:2]}/{key}"
+    """Where a key's candidates are, in a cache directory, a tier or a bundle."""
+    return f"{ROOT}/entries/{key[:2]}/{key}"

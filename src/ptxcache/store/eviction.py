@@ -8,16 +8,18 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.files import TEMP_PREFIX, list_folder, remove
-from .disk import Store, disk_size, totals
+from .disk import Store, disk_size
 from .entry import is_hex
+from .journal import totals
 from .locks import locked
+from .side_files import side_size, trim
 
 # Evicting down to this share of the limit leaves room for many writes before the next scan.
 _LOW_WATER = 0.85
 _DAY = 86_400
 # No write takes this long, so an older temporary file has lost its writer.
 _ABANDONED = 600
-_UNUSED_NOTE = 30 * _DAY
+_UNUSED_MEMO = 30 * _DAY
 
 
 class Stored(NamedTuple):
@@ -38,7 +40,8 @@ def scan(store: Store, prefix: str = "") -> Iterator[Stored]:
 
 def least_used(entries: list[Stored], limit: int) -> list[Stored]:
     """The entries that must go for the rest to fit in `limit`."""
-    excess, victims = sum(entry.size for entry in entries) - limit, []
+    excess = sum(entry.size for entry in entries) - limit
+    victims = []
     for entry in sorted(entries):
         if excess <= 0:
             break
@@ -67,9 +70,10 @@ def sweep_litter(store: Store, age: float = _ABANDONED) -> None:
 
 
 def sweep(store: Store, everything: bool = False) -> None:
+    """Remove litter, long unused memos and empty folders; with `everything`, all but the entries."""
     sweep_litter(store, 0 if everything else _ABANDONED)
     for name in list_folder(f"{store.root}/notes"):
-        if is_hex(name, 32) and (everything or _older(f"{store.root}/notes/{name}", _UNUSED_NOTE)):
+        if is_hex(name, 32) and (everything or _older(f"{store.root}/notes/{name}", _UNUSED_MEMO)):
             remove(f"{store.root}/notes/{name}")
     for shard in store.shards():
         for name in list_folder(shard):
@@ -79,9 +83,10 @@ def sweep(store: Store, everything: bool = False) -> None:
                 _remove_if_empty(f"{shard}/{name}")
         _remove_if_empty(shard)
     if everything:
+        trim(f"{store.root}/pch", 0)
         for journal in (store.counts, store.misses, store.recent, store.ledger):
             remove(journal.path)
-        for folder in ("tmp", "locks", "notes", "entries", ""):
+        for folder in ("tmp", "locks", "notes", "pch", "entries", ""):
             _remove_if_empty(f"{store.root}/{folder}")
 
 
@@ -97,31 +102,44 @@ def forget_size(store: Store) -> None:
     remove(store.ledger.path)
 
 
-def _within(store: Store, limit: int) -> bool:
+def _surely_within_limit(store: Store) -> bool:
     """Whether the ledger says, credibly, that nothing needs doing."""
-    raw, lines = store.ledger.raw(), store.ledger.lines()
+    lines = store.ledger.lines()
     sums = totals(lines)
+    undamaged = len(lines) == store.ledger.raw().count(b"\n")
     # A daily count mends whatever drift lost appends have caused.
-    trusted = len(lines) == raw.count(b"\n") and 0 <= time.time() - sums.get("counted", 0) < _DAY
-    return trusted and not 0 < limit < sums.get("bytes", 0)
+    counted_today = 0 <= time.time() - sums.get("counted", 0) < _DAY
+    return undamaged and counted_today and not 0 < store.max_size < sums.get("bytes", 0)
 
 
-def after_write(store: Store, limit: int) -> None:
-    """Evict if the cache may have outgrown `limit`. Usually this reads one short file."""
+def _count_and_evict(store: Store) -> int:
+    """Returns the size of what is left."""
+    limit = store.max_size
+    entries = list(scan(store))
+    side = side_size(store.root, trim_for=limit)
+    size = side + sum(entry.size for entry in entries)
+    if entries and 0 < limit < size:
+        room_for_newest = max(entries).size
+        target = min(limit, max(room_for_newest, int(limit * _LOW_WATER) - side))
+        for entry in least_used(entries, target):
+            if store.discard(entry.key, entry.name):
+                size -= entry.size
+    return size
+
+
+def after_write(store: Store) -> None:
+    """Evict if the cache may have outgrown its limit. Usually this reads one short file."""
     sweep_litter(store)
-    while not _within(store, limit):
+    while not _surely_within_limit(store):
         with locked(f"{store.root}/locks/{'0' * 64}", wait=False) as free:
             if not free:  # whoever is counting looks at the ledger again when done
                 return
             # Writes from here on add to the new ledger, so some are counted twice and none is missed.
             store.ledger.rewrite(lambda _: [])
-            entries = list(scan(store))
-            size = sum(entry.size for entry in entries)
-            if 0 < limit < size:
-                newest = max(entries).size
-                for entry in least_used(entries, min(limit, max(newest, int(limit * _LOW_WATER)))):
-                    size -= entry.size * store.discard(entry.key, entry.name)
+            size = _count_and_evict(store)
             sweep(store)
             store.ledger.append(f"counted {int(time.time())} bytes {size}")
-        if 0 < limit < size or totals(store.ledger.lines()).get("bytes", 0) <= size:
+        cannot_shrink = 0 < store.max_size < size
+        others_wrote_meanwhile = totals(store.ledger.lines()).get("bytes", 0) > size
+        if cannot_shrink or not others_wrote_meanwhile:
             return

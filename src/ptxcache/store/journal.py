@@ -7,10 +7,11 @@ bookkeeping: when it cannot be written, or a race loses a line, no result change
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from zlib import crc32
 
-from ..base.files import OPEN_FLAGS, read_file, remove, temp_name
+from ..base.files import OPEN_FLAGS, read_file, read_or_empty, remove, temp_name
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | OPEN_FLAGS
 
@@ -34,16 +35,31 @@ def newer_half(lines: list[str]) -> list[str]:
     return lines[len(lines) // 2 + 1 :]
 
 
+def totals(lines: list[str]) -> dict[str, int]:
+    """The sums of a journal whose lines are `name number name number ...`."""
+    sums: dict[str, int] = {}
+    for line, times in Counter(lines).items():
+        words = line.split()
+        for name, number in zip(words[::2], words[1::2], strict=False):
+            if number.removeprefix("-").isdecimal():
+                sums[name] = sums.get(name, 0) + times * int(number)
+    return sums
+
+
+def summed(lines: list[str]) -> list[str]:
+    return [" ".join(f"{name} {number}" for name, number in totals(lines).items())]
+
+
 class Journal:
     def __init__(self, root: str, name: str, limit: int, compact: Callable[[list[str]], list[str]]) -> None:
         """Past `limit` bytes, the lines are replaced by what `compact` makes of them."""
-        self.path, self._root, self._limit, self._compact = f"{root}/{name}", root, limit, compact
+        self.path = f"{root}/{name}"
+        self._root = root
+        self._limit = limit
+        self._compact = compact
 
     def raw(self) -> bytes:
-        try:
-            return read_file(self.path)
-        except OSError:
-            return b""
+        return read_or_empty(self.path)
 
     def lines(self) -> list[str]:
         return _lines_in(self.raw())
@@ -82,3 +98,19 @@ class Journal:
             pass
         finally:
             remove(taken)
+
+
+class NoJournal(Journal):
+    """The journal of a cache that keeps nothing."""
+
+    def __init__(self) -> None:
+        super().__init__("", "", 0, list)
+
+    def raw(self) -> bytes:
+        return b""
+
+    def append(self, line: str) -> None:
+        pass
+
+    def rewrite(self, change: Callable[[list[str]], list[str]]) -> None:
+        pass

@@ -36,7 +36,8 @@ def _try_lock(path: str) -> BaseFileLock | None:
 
 
 def _wait_for(path: str, what: str, wait: bool) -> BaseFileLock | None:
-    started, said = time.monotonic(), False
+    started = time.monotonic()
+    said = False
     while (lock := _try_lock(path)) is None and wait:
         waited = time.monotonic() - started
         if waited > GIVE_UP_AFTER:
@@ -52,7 +53,9 @@ def _wait_for(path: str, what: str, wait: bool) -> BaseFileLock | None:
 @contextmanager
 def locked(path: str, what: str = "", wait: bool = True) -> Iterator[bool]:
     """Hold the lock at `path` if that can be done. Yields False only if someone else still holds it."""
-    lock, free, owner = None, True, os.getpid()
+    lock = None
+    free = True
+    owner = os.getpid()
     try:
         lock = _wait_for(path, what, wait)
         free = lock is not None

@@ -1,29 +1,20 @@
-"""Running one program, with no shell."""
+"""Running one program, with no shell, and handing it files."""
 
 from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Mapping
 
-from ..base.config import FOLDED_VARIABLES
-
-TAKEN = b"\0ok\0"  # a worker's first answer to a job
-
-
-class Failed(Exception):
-    """A tool refused its input."""
-
-    def __init__(self, log: str, spoiled: bool = False) -> None:
-        super().__init__(log)
-        self.log = log
-        self.spoiled = spoiled  # the worker must not take another job
+from ..base.config import COMPILER_VARIABLES
+from ..base.files import read_or_empty
+from .results import Failed
 
 
-def run(command: list[str], cwd: str | None = None, english: bool = False) -> tuple[int, str]:
-    """The exit status and all output. Temporary files go to the worker's own folder."""
-    environment = {name: value for name, value in os.environ.items() if name not in FOLDED_VARIABLES}
-    if english:
-        environment["LC_ALL"] = "C"
+def run(command: list[str], cwd: str | None = None, variables: Mapping[str, str] | None = None) -> tuple[int, str]:
+    """The exit status and all output. Of the variables that steer nvcc, it sees only those in `variables`."""
+    environment = {name: value for name, value in os.environ.items() if name not in COMPILER_VARIABLES}
+    environment.update(variables or {})
     try:
         done = subprocess.run(
             command,
@@ -39,8 +30,8 @@ def run(command: list[str], cwd: str | None = None, english: bool = False) -> tu
     return done.returncode, done.stdout.decode(errors="replace")
 
 
-def run_or_fail(command: list[str], cwd: str) -> str:
-    status, output = run(command, cwd)
+def run_or_fail(command: list[str], cwd: str, variables: Mapping[str, str] | None = None) -> str:
+    status, output = run(command, cwd, variables)
     if status < 0:
         output += f"\n{os.path.basename(command[0])} crashed (signal {-status})"
     if status:
@@ -48,19 +39,8 @@ def run_or_fail(command: list[str], cwd: str) -> str:
     return output.strip()
 
 
-def write(path: str, data: bytes) -> str:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path, "wb") as file:
-        file.write(data)
-    return path
-
-
-def read(path: str, log: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-    except FileNotFoundError:
-        data = b""
+def read_output(path: str, log: str) -> bytes:
+    data = read_or_empty(path)
     if not data:
         raise Failed(f"{log}\nthe tool reported success but wrote nothing".strip())
     return data

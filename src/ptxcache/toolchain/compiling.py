@@ -1,106 +1,119 @@
-"""A compile inside a worker: run the compiler, and find out what it read."""
+"""A compile inside a worker: lay out its files, run the backend, and record what it read."""
 
 from __future__ import annotations
 
 import os
-import sys
+import shutil
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
 
-from ..binary.elf import NAME_COMMENT
-from ..binary.symbols import symbols_of
-from ..headers.watch import Refusal, Watch, watched
-from ..request.compile import CompileRequest, Json
-from ..request.source import decode
-from .commands import Failed, write
-from .discovery import Tool
-
-
-class Compiled(NamedTuple):
-    data: bytes
-    log: str
-    names: dict[str, str]  # name expression -> symbol
-    headers: list[str] | None  # None if the compiler cannot say
+from ..base.files import write_scratch
+from ..base.miss import Miss
+from ..binary.ptx import with_comments
+from ..binary.symbols import kernels_of, variables_of
+from ..headers.walk import Walk
+from ..headers.watch import Recorded, Watch, watched
+from ..request.compile import CompileRequest
+from ..request.search import SOURCE_DIR
+from ..request.steps import carried_to_link
+from . import overlay
+from .backend import Backend
+from .results import Compiled, Failed, Workspace
+from .tools import Tool
+from .workers.messages import CompileMessage, CompileReply
 
 
-def seed(request: CompileRequest) -> list[str]:
-    """Without a seed, the names of symbols with internal linkage can differ from run to run."""
-    if any(option.startswith("-frandom-seed") for option in request.options):
-        return []
-    return [f"--frandom-seed={int(request.key()[:7], 16)}"]
-
-
-def _mirror(dirty: Iterable[str], mirror: str) -> None:
-    """Make `mirror` show the file system through symlinks, but with the dirty files cleaned."""
-    folders: set[str] = set()
-    for path in dirty:
-        path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        with open(path, "rb") as file:
-            write(mirror + path, decode(file.read()).encode())
-        while path != (path := os.path.dirname(path)):
-            folders.add(path)
-    for folder in folders:
-        for name in os.listdir(folder):
-            if not os.path.lexists(link := os.path.join(mirror + folder, name)):
-                os.symlink(os.path.join(folder, name), link)
-
-
-def _compile(request: CompileRequest, tool: Tool, watch: Watch, scratch: str, use_pch: bool) -> Compiled:
-    included = [name for scan in watch.before.texts for name, _ in scan.includes]
-    if request.name in included and "q" not in request.search.kinds:  # text that includes a file called kernel.cu
-        request = request.replace(name=f"_{request.name}")
+def _enter_job_folder(request: CompileRequest, included: list[str], scratch: str) -> str:
     # `#include "../x.h"` must find nothing above the folder that the compiler runs in.
-    folder = os.path.join(scratch, "job", *"_" * (1 + max((name.count("../") for name in included), default=0)))
+    depth = 1 + max((name.count("../") for name in included), default=0)
+    folder = os.path.join(scratch, "job", *["_"] * depth)
     os.makedirs(folder, exist_ok=True)
     for name, text in request.headers.items():
-        write(f"{folder}/{name}", text)
+        write_scratch(f"{folder}/{name}", text)
     os.chdir(folder)
-    if tool.name == "nvrtc" and not request.headers and sys.platform == "linux":
-        os.rmdir(folder)  # or its random name ends up in LTO-IR and line info, and no two builds are alike
-    # NVRTC rejects a byte-order mark, and neither compiler reads UTF-16.
-    dirty = [watch.before.path(place) for place, scan in watch.before.files.items() if scan.dirty and place[0] >= 0]
-    mirror, roots = f"{scratch}/job/mirror", request.search.roots
-    if dirty and os.name != "nt" and not os.path.exists(mirror):
-        _mirror(dirty, mirror)
-    if os.path.exists(mirror):
-        request = request.replace(search=request.search.moved([mirror + os.path.realpath(root) for root in roots]))
+    return folder
+
+
+def _compile_with(backend: Backend, request: CompileRequest, workspace: Workspace, walk: Walk) -> Compiled:
+    """Compile, through an overlay if a header that `walk` found needs one."""
+    included = [name for scan in walk.texts for name, _ in scan.includes]
+    if request.name in included and SOURCE_DIR not in request.search.kinds:  # text that includes a kernel.cu
+        request = request.replace(name=f"_{request.name}")
+    folder = _enter_job_folder(request, included, workspace.scratch)
+    view = f"{workspace.scratch}/job/overlay"
+    hidden: set[str] = set()
+    if overlay.is_needed(walk, request.headers):
+        shutil.rmtree(view, ignore_errors=True)
+        hidden = overlay.make_overlay(walk, request.headers, folder, view)
+        roots = [view + os.path.realpath(root) for root in request.search.roots]
+        request = request.replace(search=request.search.moved(roots))
+        workspace.pch = None
     try:
-        if tool.name == "nvcc":
-            from .nvcc.compile import compile_with_nvcc
-
-            result = compile_with_nvcc(request, tool, f"{scratch}/job")
-        elif use_pch and not dirty:
-            from .nvrtc.precompiled import compile_with_pch
-
-            result = compile_with_pch(request, tool, watch, scratch)
-        else:
-            from .nvrtc.compile import compile_with_nvrtc
-
-            result = compile_with_nvrtc(request, tool, scratch)
+        result = backend.compile(request, workspace)
     except Failed as failure:
-        raise Failed(failure.log.replace(mirror, ""), failure.spoiled) from None
-    headers = result.headers and [path.removeprefix(mirror) for path in result.headers if os.path.isabs(path)]
-    return result._replace(
-        log=result.log.replace(mirror, ""),
-        headers=headers and [p for p in headers if not p.startswith(scratch)],
-    )
+        failure.log = failure.log.replace(view, "")
+        raise
+    result.log = result.log.replace(view, "")
+    if isinstance(result.headers, list):
+        paths = [path.removeprefix(view) for path in dict.fromkeys(result.headers) if os.path.isabs(path)]
+        paths = [path for path in paths if not path.startswith(workspace.scratch)]
+        result.headers = [path for path in paths if not hidden or os.path.normpath(path) not in hidden]
+    return result
 
 
-def compile_job(job: Json, scratch: str) -> tuple[Json, list[bytes]]:
-    request, tool, started = CompileRequest.from_json(job["request"]), Tool(job["tool"]), time.monotonic()
+def _whole_walk(request: CompileRequest, tool: Tool) -> Walk:
+    walk = Walk(request, tool.include_roots)
+    walk.follow_macros()
+    return walk
 
-    def compile_once(watch: Watch) -> tuple[Compiled, list[str] | None]:
-        result = _compile(request, tool, watch, scratch, job["pch"])
+
+def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) -> Compiled:
+    walk = workspace.watch.before
+    if walk.is_cut_short and (request.headers or overlay.is_needed(walk, ())):
+        walk = _whole_walk(request, workspace.tool)
+    try:
+        return _compile_with(backend, request, workspace, walk)
+    except Failed:
+        # The cause may be the encoding of a header that lies beyond the first few that were looked at.
+        if not walk.is_cut_short:
+            raise
+        walk = _whole_walk(request, workspace.tool)
+        if not overlay.is_needed(walk, ()):
+            raise
+    return _compile_with(backend, request, workspace, walk)
+
+
+def compile_job(
+    backend: Backend, message: CompileMessage, source: bytes, scratch: str
+) -> tuple[CompileReply, list[bytes]]:
+    """The reply, with the result and the toolkit list."""
+    request = CompileRequest.from_fields(message["request"], source)
+    tool = Tool(message["tool"])
+    started = time.monotonic()
+
+    def compile_once(watch: Watch) -> tuple[Compiled, list[str] | Recorded | None]:
+        result = _compile(backend, request, Workspace(tool, scratch, watch, message["pch"], message["last_resort"]))
         return result, result.headers
 
-    result, facts = watched(request, tool.include_roots, compile_once)
-    reads, toolkit = ({}, b"") if isinstance(facts, Refusal) else facts
-    reply: Json = {"reads": reads, "log": result.log, "names": result.names}
-    reply |= {"refusal": [facts.kind, str(facts)]} if isinstance(facts, Refusal) else {}
-    reply["spoiled"] = result.headers is None and tool.release >= (13,)
-    reply["milliseconds"] = int((time.monotonic() - started) * 1000)
+    result, recorded = watched(request, tool.include_roots, compile_once)
+    not_stored = None
+    if isinstance(recorded, Miss):
+        not_stored = recorded.reason, recorded.text
+        recorded = Recorded({}, b"")
     data = result.data
-    if request.output == "ptx":
-        data = data.rstrip(b"\0") + NAME_COMMENT + request.name.encode("ascii", "replace") + b"\n"
-    return reply | symbols_of(data, request.output), [data, toolkit]
+    if data and request.output == "ptx" and not request.verbatim:
+        data = with_comments(data, request.name, carried_to_link(request.options, lto=False))
+    reply: CompileReply = {
+        "outcome": "done",
+        "log": result.log,
+        "names": result.names,
+        "kernels": kernels_of(data, request.output) if data else {},
+        "variables": variables_of(data, request.output) if data else {},
+        "milliseconds": int((time.monotonic() - started) * 1000),
+        "reads": recorded.facts,
+        "not_stored": not_stored,
+        "differences": [(severity, text) for severity, text in result.differences],
+        "unknown_macros": result.unknown_macros,
+        "unfinished_work": result.unfinished_work,
+        "retire_worker": result.headers is None,
+    }
+    return reply, [data, recorded.toolkit]

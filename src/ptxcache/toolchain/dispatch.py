@@ -1,163 +1,247 @@
-"""The caller's side of a miss: choose a tool, hand the job to a worker, and explain a failure."""
+"""The caller's side of a compile: choose a compiler, hand the job to a worker, and explain a failure."""
 
 from __future__ import annotations
 
-import os
 import re
-import threading
+from typing import NamedTuple
 
-from ..base.fingerprints import Notes
-from ..cache.explain import tool_name
-from ..errors import CompileError, Error, LinkError, ToolchainError
+from ..base import log
+from ..base.fingerprints import Memo, memo_name
+from ..errors import CompileError, Error, ToolchainError
 from ..request.arch import number
-from ..request.compile import CompileRequest, Json, LinkRequest
-from .discovery import Family, Tool, family
-from .translate import for_nvrtc
+from ..request.compile import CompileRequest
+from .backend import NVCC_FIRST, Backend, Severity
+from .discovery import find_tool, installation
+from .registry import BACKENDS, backends_for, title_of
+from .tools import Tool
 from .workers import pool
+from .workers.messages import CompileMessage, CompileReply, Failure, PchPlan
 
 INSTALL_HINT = "Install NVIDIA's wheels with pip install \".[cu13]\" in ptxcache's checkout, or put nvcc on PATH."
-_NVRTC_LIMITS = re.compile(
+# In a log, the signs that the compiler only lacks something that nvcc has.
+_LIMITS = re.compile(
     r"unrecognized option|considered a host function|host functions are not allowed"
-    r"|host variables are not allowed|cannot open source file|crashed"
+    r"|host variables are not allowed|cannot open source file"
 )
-_probing = threading.Lock()
+_INCLUDE_LINE = re.compile(rb"^[ \t]*#[ \t]*include.*", re.MULTILINE)
 
 
-def probe(note: str, question: Json, known: dict[str, Family]) -> Family:
-    """Ask a worker what is installed. Threads that ask at once share one answer."""
-    with _probing:
-        if note in known and known[note].holds():
-            return known[note]
-        loads = object() if question["op"] == "probe_nvrtc" else None
-        try:
-            found = Family(pool.call(question, toolchain=loads)[0])
-        except (pool.Crashed, ToolchainError) as error:
-            return Family({"problem": f"looking for it failed ({error})"})
-        if loads is not None:
-            pool.relabel(loads, _libraries(found))
-        known[note] = found
-        return found
+class Built(NamedTuple):
+    tool: Tool
+    reply: CompileReply
+    data: bytes
+    toolkit: bytes
+    passed_over: str  # why an earlier compiler was not used
+    nvcc_refused: bool = False
 
 
-def _after_fork() -> None:
-    global _probing
-    _probing = threading.Lock()
+class _Refusal(NamedTuple):
+    backend: Backend
+    failure: Failure
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-def _libraries(found: Family) -> object:
-    return tuple((tool.path, tool.version) for tool in found.tools.values())
-
-
-def _call(job: Json, blobs: list[bytes], tool: Tool, notes: Notes | None) -> tuple[Json, list[bytes]]:
-    loads = _libraries(family("nvrtc", notes)) if tool.name in ("nvrtc", "nvjitlink") else None
-    try:
-        reply, results = pool.call(job | {"tool": tool.fields}, blobs, loads)
-    except pool.Crashed as crash:
-        return {"failed": f"{tool_name(tool.name)} crashed ({crash})", "crashed": True}, []
-    if "broken" in reply:
-        raise ToolchainError(f"{tool_name(tool.name)} cannot work in its temporary folder: {reply['broken']}")
-    return reply, results
-
-
-def _unsupported(tool: Tool, arch: str) -> ToolchainError | None:
+def unsupported_target(tool: Tool, arch: str) -> ToolchainError | None:
     if not tool.targets or number(arch) in tool.targets:
         return None
     cure = "a newer CUDA" if number(arch) > max(tool.targets) else "CUDA 12 (the cu12 extra) for older GPUs"
+    known = ", ".join(f"sm_{target}" for target in sorted(tool.targets))
     return ToolchainError(
-        f"{tool_name(tool.name)} {tool.version} cannot build for {arch}. It knows "
-        f"{', '.join(f'sm_{n}' for n in sorted(tool.targets))}. Name one of those, or install {cure}."
+        f"{title_of(tool.name)} {tool.version} cannot build for {arch}. It knows {known}. "
+        f"Name one of those, or install {cure}."
     )
 
 
-def _compile_error(request: CompileRequest, logs: list[tuple[Tool, str]], absent: list[str]) -> CompileError:
-    # When NVRTC only stumbled over what it lacks, nvcc's log is the one about the user's mistake.
-    limited = logs[0][0].name == "nvrtc" and bool(_NVRTC_LIMITS.search(logs[0][1]))
-    if limited:
-        logs = logs[::-1]
-    log = "\n\n".join([logs[0][1], *(f"{tool_name(tool.name)} said:\n{text}" for tool, text in logs[1:])])
-    message = f"{tool_name(logs[0][0].name)} cannot compile {request.name} for {request.arch}:\n{logs[0][1]}"
-    if limited and not logs[1:] and "crashed" not in logs[0][1]:
-        why = absent[0] if absent else "the backend is set to nvrtc"
-        message += f"\nHost code, most standard headers and some options need nvcc, but {why}."
-    return CompileError(message, log)
+def checked(failure: Failure, tool: Tool) -> Failure:
+    """A failure with a log that can be shown. Raises if it is no fault of the tool's or of its input."""
+    if failure["outcome"] == "broken":
+        raise ToolchainError(f"{title_of(tool.name)} cannot work in its temporary folder: {failure['log']}")
+    if failure["outcome"] == "crashed":
+        failure["log"] = f"{title_of(tool.name)} crashed ({failure['log']})"
+    return failure
 
 
-def compile_request(request: CompileRequest, notes: Notes | None, nvcc: str | None) -> tuple[Tool, Json, list[bytes]]:
-    """`auto` means NVRTC, then nvcc."""
-    backends = ["nvrtc", "nvcc"] if request.backend == "auto" else [request.backend]
-    absent: list[str] = []
-    refusals: list[Error] = []
-    logs: list[tuple[Tool, str]] = []
-    if len(backends) > 1 and (tool := family("nvrtc", notes).tools.get("nvrtc")) and tool.release < (13,):
-        from ..headers.watch import includes_anything
+class Compilation:
+    """One request's way through the compilers that it may use."""
 
-        if includes_anything(request):  # this NVRTC cannot list them, so its result could not be stored
-            backends.reverse()
-    for backend in backends:
-        found = family(backend, notes, request.host_compiler, nvcc, fresh=True)
-        needs_nvcc = for_nvrtc(request.options)[1] + ["a fatbin"] * (request.output == "fatbin")
-        if (tool := found.tools.get(backend)) is None:
-            absent.append(found.problem)
-        elif backend == "nvrtc" and needs_nvcc:
-            absent.append(f"NVRTC cannot do {needs_nvcc[0]}")
-        elif refusal := _unsupported(tool, request.arch):
-            refusals.append(refusal)
+    def __init__(self, request: CompileRequest, memo: Memo, pch: PchPlan | None, program: str | None) -> None:
+        self.request = request
+        self.memo = memo
+        self.pch = pch
+        self.program = program
+        self.absent: list[str] = []  # why a compiler is not there
+        self.unable: list[str] = []  # why one that is there was not tried
+        self.wrong_target: list[ToolchainError] = []
+        self.refusals: list[_Refusal] = []
+        self.passed_over = ""
+
+    def _tool(self, backend: Backend) -> Tool | None:
+        """The backend's compiler, if it is worth trying."""
+        found = installation(backend, self.memo, self.request.host_compiler, self.program, fresh=True)
+        tool = found.tools.get(backend.compiler)
+        if found.may_be_installed:
+            raise ToolchainError(f"cannot compile {self.request.name}: {found.problem}")
+        if tool is None:
+            self.absent.append(found.problem)
+        elif reason := backend.accepts(self.request):
+            self.unable.append(reason)
+            self.passed_over = reason
+        elif error := unsupported_target(tool, self.request.arch):
+            self.wrong_target.append(error)
+            self.passed_over = f"{title_of(tool.name)} {tool.version} does not know {self.request.arch}"
         else:
-            job = {"op": "compile", "request": request.to_json(), "pch": True}
-            reply, results = _call(job, [], tool, notes)
-            if "crashed" in reply:  # perhaps for what earlier jobs left in the worker
-                reply, results = _call(job | {"pch": False}, [], tool, notes)
-            if "failed" not in reply:
-                return tool, reply, results
-            logs.append((tool, reply["failed"]))
-    if logs:
-        raise _compile_error(request, logs, absent)
-    raise (
-        refusals[0]
-        if refusals
-        else ToolchainError(f"no compiler for {request.name}: {'; '.join(absent)}. {INSTALL_HINT}")
-    )
+            return tool
+        return None
 
+    def _run(self, backend: Backend, tool: Tool, last_resort: bool) -> Built | None:
+        message: CompileMessage = {
+            "op": "compile",
+            "backend": backend.name,
+            "tool": tool.fields,
+            "request": self.request.fields(),
+            "pch": self.pch,
+            "last_resort": last_resort,
+        }
+        reply: CompileReply | Failure
+        reply, blobs = pool.call(message, [self.request.source], tool)
+        if reply["outcome"] == "crashed":  # perhaps for what earlier jobs left in the worker
+            message["pch"] = None
+            reply, blobs = pool.call(message, [self.request.source], tool)
+        if reply["outcome"] != "done":
+            self.refusals.append(_Refusal(backend, checked(reply, tool)))
+            return None
+        return Built(tool, reply, blobs[0], blobs[1], self.passed_over)
 
-def choose_linker(backend: str, notes: Notes | None) -> Tool:
-    """The newest: a linker refuses what a newer compiler made."""
-    found = {
-        name: family(own, notes, fresh=True)
-        for name, own in (("nvjitlink", "nvrtc"), ("nvlink", "nvcc"))
-        if backend in ("auto", own)
-    }
-    tools = [tools.tools[name] for name, tools in found.items() if name in tools.tools]
-    if not tools:
-        problems = "; ".join(tools.problem or "nvlink is missing" for tools in found.values())
-        raise ToolchainError(f"no linker: {problems}. {INSTALL_HINT}")
-    return max(tools, key=lambda tool: tool.release[:2])
+    def _nvcc_may_be_there(self) -> bool:
+        """A quick look, since asking nvcc itself would cost more than a small compile."""
+        return not isinstance(BACKENDS["nvcc"].question(self.request.host_compiler, self.program), str)
 
+    def _add_host_macros(self, reply: CompileReply) -> None:
+        """The shipped list of nvcc's macros comes from one host compiler. Ask this machine's about the rest."""
+        nvcc = reply["unknown_macros"] and find_tool("nvcc", self.memo, self.request.host_compiler, self.program)
+        if nvcc:
+            from .nvcc.macros import predefined_macros
 
-def link_request(request: LinkRequest, tool: Tool, notes: Notes | None) -> tuple[Json, bytes]:
-    if refusal := _unsupported(tool, request.arch):
-        raise refusal
-    inputs = [[item.kind, name] for item, name in zip(request.inputs, request.labels(), strict=True)]
-    job = {"op": "link", "inputs": inputs, "options": request.options}
-    job_data = [item.data for item in request.inputs]
-    reply, results = _call(job | {"arch": request.arch, "relocatable": request.relocatable}, job_data, tool, notes)
-    if "failed" not in reply:
-        return reply, results[0]
-    log: str = reply["failed"]
-    if not request.options and re.search(
-        r"refuses the target|Unsupported gpu architecture|is not defined for option", log
-    ):
-        raise ToolchainError(
-            f"{tool_name(tool.name)} {tool.version} cannot link for {request.arch}; check the target:\n{log}"
+            for name in sorted(predefined_macros(nvcc, self.memo).intersection(reply["unknown_macros"])):
+                reply["differences"].append((Severity.MEANING, f"it tests `{name}`, which only nvcc defines"))
+
+    def _opening_name(self, tool: Tool) -> str:
+        """Stands for all the sources that include the same headers, with the same options."""
+        includes = [line.decode("latin-1") for line in _INCLUDE_LINE.findall(self.request.source)]
+        search = self.request.search
+        return memo_name("refused", tool.version, includes, self.request.options, search.roots, search.pre_includes)
+
+    def _refused_in_a_header(self) -> bool:
+        """Whether the first compiler's refusal had nothing to do with the source's own code."""
+        first = re.search(r"^(.*)\(\d+\): (?:catastrophic )?error.*", self.refusals[0].failure["log"], re.MULTILINE)
+        return first is not None and (first[1] != self.request.shown_path() or "cannot open source" in first[0])
+
+    def _try_imitation(self, backend: Backend, tool: Tool) -> tuple[Built | None, bool]:
+        """Try a compiler while nvcc is still to come. Returns its result, and whether that is nvcc's too."""
+        if remembered := self.memo.get(self._opening_name(tool)):
+            self.passed_over = f"{remembered.decode()} (remembered from a source with the same headers)"
+            return None, False
+        built = self._run(backend, tool, last_resort=False)
+        if built is None:
+            lines = self.refusals[-1].failure["log"].splitlines()
+            first_error = next((line for line in lines if "error" in line), lines[0] if lines else "")
+            self.passed_over = f"{title_of(tool.name)} cannot compile it: {first_error[:300]}"
+            return None, False
+        self._add_host_macros(built.reply)
+        if built.reply["differences"]:
+            self.passed_over = built.reply["differences"][0][1]
+        return built, not built.reply["differences"]
+
+    def run(self) -> Built:
+        backends = backends_for(self.request.backend)
+        set_aside: list[tuple[Backend, Tool, Built | None]] = []
+        for backend in backends:
+            tool = self._tool(backend)
+            if tool is None:
+                continue
+            if backend.imitates_nvcc and backend is not backends[-1] and self._nvcc_may_be_there():
+                built, is_exact = self._try_imitation(backend, tool)
+                if built is not None and is_exact:
+                    return built
+                set_aside.append((backend, tool, built))
+                continue
+            if self.request.backend == NVCC_FIRST and backend.imitates_nvcc:
+                why = "; ".join([*self.absent, *map(str, self.wrong_target)])
+                log.warn_once("no nvcc", f"PyCUDA would use nvcc, but {why}; compiling with {title_of(tool.name)}")
+            built = self._run(backend, tool, last_resort=True)
+            if built is not None:
+                if backend.imitates_nvcc:
+                    self._add_host_macros(built.reply)
+                elif set_aside and self.refusals and self._refused_in_a_header():
+                    self.memo.put(self._opening_name(set_aside[0][1]), self.passed_over.encode(errors="replace"))
+                return self._accepted(built)
+            if self.request.backend == NVCC_FIRST:  # PyCUDA would fail too
+                break
+        return self._last_resort(set_aside)
+
+    def _last_resort(self, set_aside: list[tuple[Backend, Tool, Built | None]]) -> Built:
+        """nvcc has failed, or turned out not to work. Take what another compiler can make of the source."""
+        nvcc_refused = any(not refusal.backend.imitates_nvcc for refusal in self.refusals)
+        for backend, tool, built in set_aside:
+            earlier = [refusal for refusal in self.refusals if refusal.backend is backend]
+            if earlier and not earlier[0].failure.get("worth_second_try"):
+                continue
+            if built is None or not built.data:
+                built = self._run(backend, tool, last_resort=True)
+            if built is not None:
+                return self._accepted(built._replace(passed_over="", nvcc_refused=nvcc_refused))
+        raise self._error()
+
+    def _accepted(self, built: Built) -> Built:
+        dropped = [text for severity, text in built.reply["differences"] if severity == Severity.LAYOUT]
+        if not dropped or self.request.backend in BACKENDS:
+            return built
+        if any(not refusal.backend.imitates_nvcc for refusal in self.refusals):
+            raise self._error()
+        problem = "\n".join(dropped)
+        why = self.absent[0] if self.absent else "nvcc cannot be used"
+        raise CompileError(
+            f"{title_of(built.tool.name)} would give {self.request.name} another data layout than nvcc does:\n"
+            f"{problem}\n"
+            f'Change that, or install nvcc ({why}). backend="{built.tool.name}" accepts the other layout.',
+            problem,
         )
-    hint = ""
-    if re.search(r"Undefined reference|Unresolved extern", log):
-        hint = "\nAdd the module that defines it."
-        if re.search(r"cudaLaunchDevice|cudaGetParameterBuffer|__cudaCDP", log):
-            hint = '\nLaunching a kernel from a kernel needs libraries=["cudadevrt"].'
-    elif re.search(r"Unsupported \.version|newer than|[Ii]ncompatible.*version", log):
-        hint = f"\nThe input comes from a newer CUDA than {tool_name(tool.name)} {tool.version}; upgrade the linker."
-    raise LinkError(f"cannot link {', '.join(request.labels())} for {request.arch}:\n{log}{hint}", log)
+
+    def _error(self) -> Error:
+        request = self.request
+        if self.refusals:
+            return self._compile_error()
+        if self.wrong_target:
+            return self.wrong_target[0]
+        if self.unable:
+            why = self.absent[0] if self.absent else f"the backend is set to {request.backend}"
+            return ToolchainError(f"cannot compile {request.name}: {self.unable[0]}. That needs nvcc, but {why}.")
+        return ToolchainError(f"no compiler for {request.name}: {'; '.join(self.absent)}. {self._install_hint()}")
+
+    def _install_hint(self) -> str:
+        others = [backend for backend in BACKENDS.values() if backend not in backends_for(self.request.backend)]
+        usable = [backend.name for backend in others if find_tool(backend.compiler, self.memo)]
+        return f"The backend is set to {self.request.backend}; {usable[0]} is installed." if usable else INSTALL_HINT
+
+    def _compile_error(self) -> CompileError:
+        logs = {refusal.backend: refusal.failure for refusal in self.refusals}
+        backend, failure = next(iter(logs.items()))
+        only_limited = backend.imitates_nvcc and bool(_LIMITS.search(failure["log"]))
+        order = list(logs)
+        if only_limited or failure["outcome"] == "crashed":  # then nvcc's log is the one about the user's mistake
+            order.reverse()
+        leading = logs[order[0]]["log"]
+        others = [f"{title_of(other.compiler)} said:\n{logs[other]['log']}" for other in order[1:]]
+        message = (
+            f"{title_of(order[0].compiler)} cannot compile {self.request.name} for {self.request.arch}:\n{leading}"
+        )
+        if only_limited and not others and not self.request.verbatim:
+            why = self.absent[0] if self.absent else f"the backend is set to {backend.name}"
+            message += f"\nHost code, most standard headers and some options need nvcc, but {why}."
+        return CompileError(message, "\n\n".join([leading, *others]))
+
+
+def start_worker(request: CompileRequest, memo: Memo, program: str | None) -> None:
+    """Have a worker load the first compiler that this request would try."""
+    tool = find_tool(backends_for(request.backend)[0].compiler, memo, request.host_compiler, program)
+    if tool is not None:
+        pool.current.start_early(tool)

@@ -1,5 +1,1 @@
 """Filling a cache ahead of time, and moving its contents to other machines."""
-
-from .run import warm
-
-__all__ = ["warm"]

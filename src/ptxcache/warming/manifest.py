@@ -12,16 +12,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..api.arguments import DEFAULT_NAME, Compilation, Source
+from ..api.arguments import SharedArguments, Source
 from ..api.functions import plan_build
-from ..api.link_arguments import Linkage
-from ..base.config import parse_backend, settings
+from ..api.link_arguments import link_extras
+from ..base.config import settings
 from ..cache.build_job import BuildJob
 from ..errors import Error
 from ..request.arch import parse_arch
-from ..request.options import Flags, split, tokens
-from ..request.source import read_source
-from .tasks import MAX_BUILDS, Task
+from ..request.compile import DEFAULT_NAME
+from ..request.options import Flags, as_define, split, tokens
+from ..request.source import as_text, read_source
+from ..toolchain.registry import parse_backend
+from .tasks import MAX_BUILDS, Call, Task
 
 VERSION = 1
 _CALLS = ("build", "link_modules", "compile_to_ptx")
@@ -33,8 +35,11 @@ _ALSO_CALLED = {
     "defines": "matrix",
     "flags": "options",
     "files": "sources",
+    "path": "sources",
+    "includes": "include_dirs",
+    "group": "link",
+    "module": "link",
 }
-_ALSO_CALLED |= {"path": "sources", "includes": "include_dirs", "group": "link", "module": "link"}
 
 
 def _hint(word: str, choices: set[str]) -> str:
@@ -50,8 +55,9 @@ class _Table:
             raise ValueError(f"`{where.rstrip('.')}` must be a table")
         self.values: dict[str, Any] = values
         self.where = where
-        for key in values.keys() - allowed:
-            raise ValueError(f"unknown key `{where}{key}`; {_hint(key, allowed)}")
+        for key in values:
+            if key not in allowed:
+                raise ValueError(f"unknown key `{where}{key}`; {_hint(key, allowed)}")
 
     def wrong(self, key: str, problem: object) -> ValueError:
         return ValueError(f"`{self.where}{key}`: {problem}")
@@ -103,7 +109,8 @@ class _Group:
         def nearest(key: str) -> _Table:
             return own if key in own.values else top
 
-        self.own, self.base = own, base
+        self.own = own
+        self.base = base
         self.options = top.options("options", base) + own.options("options", base)
         self.link_options = own.options("link_options", base)
         self.include_dirs = top.include_dirs(base) + own.include_dirs(base)
@@ -115,8 +122,9 @@ class _Group:
         if self.backend is not None:
             parse_backend(self.backend, f"`{nearest('backend').where}backend`")
         self.calls = nearest("calls").strings("calls") or ["build", "link_modules"]
-        for call in set(self.calls) - set(_CALLS):
-            raise nearest("calls").wrong("calls", f"unknown call {call!r}; {_hint(call, set(_CALLS))}")
+        for call in self.calls:
+            if call not in _CALLS:
+                raise nearest("calls").wrong("calls", f"unknown call {call!r}; {_hint(call, set(_CALLS))}")
         self.libraries = [os.path.join(base, n) if "/" in n or "." in n else n for n in own.strings("libraries")]
         paths = self._sources()
         self.units = [paths] if linked else [[path] for path in paths]
@@ -147,8 +155,9 @@ class _Group:
             if value and linked and len(paths) > 1:
                 raise self.own.wrong("name_expressions", f'must say which source has each: {{"{paths[-1]}" = [...]}}')
             return dict.fromkeys(paths, self.own.strings("name_expressions"))
-        for path in set(map(os.path.normpath, value)) - set(paths):
-            raise self.own.wrong("name_expressions", f"{path} is not among the sources; {_hint(path, set(paths))}")
+        for path in map(os.path.normpath, value):
+            if path not in paths:
+                raise self.own.wrong("name_expressions", f"{path} is not among the sources; {_hint(path, set(paths))}")
         return {os.path.normpath(path): self.own.strings("name_expressions", names) for path, names in value.items()}
 
     def _matrix(self) -> list[list[str]]:
@@ -158,37 +167,37 @@ class _Group:
             if not macro.isidentifier() or not values or not all(isinstance(v, (str, int, float)) for v in values):
                 raise self.own.wrong(f"matrix.{macro}", "must be a macro's name with a list of values, like N = [4, 8]")
             texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
-            axes.append([f"-D{macro}=" + text.replace(",", "\\,") for text in texts])
+            axes.append([as_define(f"{macro}={text}") for text in texts])
         return axes
 
     def tasks(self) -> Iterator[Task]:
         for arch, defines in itertools.product(self.archs, itertools.product(*self.matrix)):
             options = [*self.options, *defines]
-            call = Compilation(settings(), options, self.include_dirs, None, arch, self.backend)
+            call = SharedArguments(settings(), options, self.include_dirs, None, arch, self.backend)
             for paths in self.units:
                 label = " ".join([" + ".join(paths), *defines])
                 try:
                     yield from list(self._tasks_of(paths, call, label))
                 except (Error, OSError, ValueError) as error:
-                    yield Task("compile", label, call.arch, error=str(error))
+                    yield Task(Call.COMPILE, label, call.arch, error=str(error))
 
-    def _tasks_of(self, paths: list[str], call: Compilation, label: str) -> Iterator[Task]:
+    def _tasks_of(self, paths: list[str], call: SharedArguments, label: str) -> Iterator[Task]:
         files = [Path(self.base, path) for path in paths]
         sources: list[Source] = [read_source(str(file)) if self.as_text else file for file in files]
-        linkage = Linkage.of(self.link_options, self.libraries)
+        extras = link_extras(self.link_options, self.libraries)
         if "build" in self.calls:
             expressions = {index: self.expressions.get(path, []) for index, path in enumerate(paths)}
-            job = plan_build(call, sources, self.name, self.lto, expressions, linkage)
+            job = plan_build(call, sources, self.name, self.lto, expressions, extras)
             if isinstance(job, BuildJob):
-                yield Task("build", label, call.arch, [*job.sources], job.linkage, call.backend)
+                yield Task(Call.BUILD, label, call.arch, [*job.sources], job.extras, call.backend)
             else:
-                yield Task("compile", label, call.arch, [job.request])
+                yield Task(Call.COMPILE, label, call.arch, [job.request])
         if self.calls != ["build"]:
             requests = [call.request(source, self.name, "ptx", None) for source in sources]
             if "link_modules" in self.calls:
-                yield Task("link", label, call.arch, [*requests], linkage, call.backend)
+                yield Task(Call.LINK, label, call.arch, [*requests], extras, call.backend)
             elif "compile_to_ptx" in self.calls:
-                yield from (Task("compile", label, call.arch, [request]) for request in requests)
+                yield from (Task(Call.COMPILE, label, call.arch, [request]) for request in requests)
 
 
 def _groups(text: str, base: str, archs: list[str]) -> list[_Group]:
@@ -210,7 +219,7 @@ def _groups(text: str, base: str, archs: list[str]) -> list[_Group]:
 
 def load_manifest(path: str, archs: list[str]) -> list[Task]:
     """`archs`, if there are any, replace the manifest's targets."""
-    text = read_source(path).decode()
+    text = as_text(read_source(path))
     try:
         groups = _groups(text, os.path.dirname(os.path.abspath(path)), archs)
         return [task for group in groups for task in group.tasks()]

@@ -4,89 +4,147 @@ from __future__ import annotations
 
 import io
 import tempfile
+import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
-from .. import __version__
-from ..api.link_arguments import Linkage, link_input
-from ..base import wire
-from ..cache import snapshot as portable
-from ..cache.lookup import BYPASS
-from ..errors import Error
-from ..request.compile import CompileRequest, Json, LinkInput
-from ..store.entry import Entry
-from .tasks import Task
+from ..base import log, wire
+from ..base.version import VERSION
+from ..cache.public import NO_CACHE
+from ..cache.snapshot import Packed, Unpacker, pack
+from ..errors import CompileError, Error, LinkError
+from ..request.compile import CompileRequest
+from ..request.link import LinkExtras, LinkInput
+from .tasks import Call, Task
 
 # Enough to keep a large cluster busy without holding every job's headers in memory.
 _IN_FLIGHT = 2048
+# How long a Dask cluster may take to show its first worker.
+WAIT_FOR_WORKERS = 30
 
 
-def _encode(task: Task) -> bytes:
+class _Input(TypedDict):
+    """A source to compile, or else a file that is ready to link."""
+
+    request: NotRequired[Packed]
+    name: NotRequired[str]
+    digest: NotRequired[str]
+
+
+class _TaskMessage(TypedDict):
+    version: str
+    call: str
+    arch: str
+    backend: str
+    inputs: list[_Input]
+    files: list[_Input]
+    options: list[str]
+    libraries: list[str]
+    contents: list[str]  # the digests of the byte strings that go with the message
+
+
+class _ResultMessage(TypedDict):
+    problem: str | None
+    is_the_sources_fault: bool
+
+
+@dataclass
+class RemoteResult:
+    entries: list[bytes]
+    problem: str | None = None
+    is_the_sources_fault: bool = False  # so it would fail anywhere
+
+
+def encode_task(task: Task) -> bytes:
     contents: dict[str, bytes] = {}
 
-    def packed(item: CompileRequest | LinkInput) -> Json:
+    def packed(item: CompileRequest | LinkInput) -> _Input:
         if isinstance(item, CompileRequest):
-            return portable.pack(item, {}, contents)
+            return {"request": pack(item, {}, contents)}
         contents[item.digest] = item.data
-        return {"name": item.name, "data": item.digest}
+        return {"name": item.name, "digest": item.digest}
 
-    fields: Json = {"call": task.call, "arch": task.arch, "backend": task.backend, "version": __version__}
-    fields |= {"inputs": [*map(packed, task.inputs)], "files": [*map(packed, task.linkage.files)]}
-    fields |= {"options": task.linkage.options, "libraries": task.linkage.named, "contents": list(contents)}
-    return wire.pack(fields, list(contents.values()))
+    message: _TaskMessage = {
+        "version": VERSION,
+        "call": task.call,
+        "arch": task.arch,
+        "backend": task.backend,
+        "inputs": [packed(item) for item in task.inputs],
+        "files": [packed(item) for item in task.extras.files],
+        "options": list(task.extras.options),
+        "libraries": list(task.extras.libraries),
+        "contents": list(contents),
+    }
+    return wire.pack(message, list(contents.values()))
 
 
-def serve(message: bytes) -> bytes:
+def serve(encoded: bytes) -> bytes:
     """What a worker runs: build one task, with no cache of its own, and return the entries."""
-    fields, blobs = wire.unpack(io.BytesIO(message).read)
-    if fields["version"] != __version__:
-        return wire.pack({"error": f"the worker has ptxcache {__version__}, not {fields['version']}"})
-    contents = dict(zip(fields["contents"], blobs, strict=True))
+    message: _TaskMessage
+    message, blobs = wire.unpack(io.BytesIO(encoded).read)
+    if message["version"] != VERSION:
+        problem = f"the worker has ptxcache {VERSION}, not {message['version']}"
+        # A caller with 0.1.0 looks for the text under `error`.
+        return wire.pack({**_ResultMessage(problem=problem, is_the_sources_fault=False), "error": problem})
+    contents = dict(zip(message["contents"], blobs, strict=True))
 
-    def ready(item: Json) -> LinkInput:
-        return link_input(contents[item["data"]], 0, item["name"])
+    def ready(item: _Input) -> LinkInput:
+        return LinkInput.of(contents[item["digest"]], item["name"])
 
     try:
         with tempfile.TemporaryDirectory(prefix="ptxcache-") as scratch:
-            inputs = [ready(i) if "data" in i else portable.unpack(i, contents, scratch) for i in fields["inputs"]]
-            linkage = Linkage(tuple(fields["options"]), [*map(ready, fields["files"])], tuple(fields["libraries"]))
-            entries, _ = Task(fields["call"], "", fields["arch"], inputs, linkage, fields["backend"]).run(BYPASS)
+            unpacker = Unpacker(contents, scratch)
+            inputs = [
+                unpacker.unpack(item["request"]) if "request" in item else ready(item) for item in message["inputs"]
+            ]
+            extras = LinkExtras(tuple(message["options"]), map(ready, message["files"]), tuple(message["libraries"]))
+            entries, _ = Task(Call(message["call"]), "", message["arch"], inputs, extras, message["backend"]).run(
+                NO_CACHE
+            )
     except (Error, OSError, ValueError) as error:
-        return wire.pack({"error": str(error)})
-    return wire.pack({}, [entry.encode() for entry in entries if "refusal" not in entry.meta])
+        return wire.pack(
+            _ResultMessage(problem=str(error), is_the_sources_fault=isinstance(error, (CompileError, LinkError)))
+        )
+    stored = [entry.encode() for entry in entries if entry.not_stored is None]
+    return wire.pack(_ResultMessage(problem=None, is_the_sources_fault=False), stored)
 
 
-def _outcome(future: Future[bytes]) -> list[Entry] | str:
+def result_of(future: Future[bytes]) -> RemoteResult:
     try:
-        fields, blobs = wire.unpack(io.BytesIO(future.result()).read)
-        return fields.get("error") or [Entry.decode(blob) for blob in blobs]
+        message: _ResultMessage
+        message, blobs = wire.unpack(io.BytesIO(future.result()).read)
+        return RemoteResult(blobs, message["problem"], message["is_the_sources_fault"])
     except Exception as error:  # executors have each their own ways to say that a worker died
-        return f"a worker was lost ({type(error).__name__})"
+        return RemoteResult([], f"a worker was lost ({type(error).__name__})")
 
 
-def run_remotely(tasks: list[Task], executor: Executor) -> Iterator[tuple[Task, list[Entry] | str]]:
-    """Each task, as it ends, with its entries or with why there are none."""
-    waiting, running = tasks[::-1], dict[Future[bytes], Task]()
+def run_remotely(tasks: list[Task], executor: Executor) -> Iterator[tuple[Task, RemoteResult]]:
+    """Each task with its result, as it ends."""
+    waiting = tasks[::-1]
+    running: dict[Future[bytes], Task] = {}
     try:
         while waiting or running:
             while waiting and len(running) < _IN_FLIGHT:
                 task = waiting.pop()
                 try:
-                    running[executor.submit(serve, _encode(task))] = task
+                    running[executor.submit(serve, encode_task(task))] = task
                 except Exception as error:
-                    yield task, f"the executor takes no more work ({type(error).__name__})"
+                    yield task, RemoteResult([], f"the executor takes no more work ({type(error).__name__})")
             # A cancelled future wakes no waiter, hence the timeout.
             finished = wait(running, timeout=5, return_when=FIRST_COMPLETED).done
             for future in finished or [future for future in running if future.cancelled()]:
-                yield running.pop(future), _outcome(future)
+                yield running.pop(future), result_of(future)
     finally:
         for future in running:
             future.cancel()
 
 
 @contextmanager
-def dask_executor(address: str) -> Iterator[Executor]:
+def dask_executor(address: str) -> Iterator[Executor | None]:
+    """None if the cluster has no workers."""
     try:
         import distributed
     except ImportError:
@@ -96,4 +154,13 @@ def dask_executor(address: str) -> Iterator[Executor]:
     except OSError:
         raise Error(f"no Dask scheduler answers at {address}") from None
     with client:
-        yield client.get_executor(pure=False)  # or Dask would merge calls that look alike
+        if not client.nthreads():
+            log.warn(f"the Dask cluster at {address} has no workers; waiting {WAIT_FOR_WORKERS} s for one")
+        deadline = time.monotonic() + WAIT_FOR_WORKERS
+        while not client.nthreads() and time.monotonic() < deadline:
+            time.sleep(0.25)
+        if client.nthreads():
+            yield client.get_executor(pure=False)  # or Dask would merge calls that look alike
+        else:
+            log.warn("no Dask worker came; building here")
+            yield None

@@ -1,4 +1,4 @@
-"""A recording as a list of tasks. `recorder.py` describes the format."""
+"""A recording as a list of tasks. cache/recorder.py describes the format."""
 
 from __future__ import annotations
 
@@ -6,15 +6,20 @@ import base64
 import json
 import os
 import zlib
+from typing import Any
 
-from ..api.link_arguments import Linkage, link_input
 from ..base import log
-from ..cache import snapshot as portable
-from ..cache.recorder import VERSION
+from ..cache import recorder
+from ..cache.snapshot import Packed, Unpacker
 from ..request.arch import parse_arch
-from ..request.compile import CompileRequest, Json, LinkInput, digest
+from ..request.compile import CompileRequest
+from ..request.keys import digest
+from ..request.link import LinkExtras, LinkInput
+from ..request.source import kernel_names
 from ..store.entry import MAX_ENTRY
-from .tasks import Task
+from ..toolchain.backend import NVCC_FIRST
+from ..toolchain.registry import CHOICES
+from .tasks import Call, Task
 
 
 def is_recording(path: str) -> bool:
@@ -23,84 +28,94 @@ def is_recording(path: str) -> bool:
     return start.startswith(b"{") or (not start and not path.endswith(".toml"))
 
 
-def _lines(path: str) -> list[Json]:
-    lines, torn = [], 0
+def _lines(path: str) -> list[Any]:
+    lines = []
+    damaged = 0
     with open(path, "rb") as file:
         for raw in filter(bytes.strip, file):
             try:
                 line = json.loads(raw)
             except (ValueError, RecursionError):
-                torn += 1
+                damaged += 1
                 continue
-            if not isinstance(line, dict) or line.get("ptxcache") != VERSION:
-                raise ValueError(f"{path} is not a recording in format {VERSION}, the one that this release reads")
+            if not isinstance(line, dict) or line.get("ptxcache") not in recorder.READABLE_VERSIONS:
+                raise ValueError(
+                    f"{path} is not a recording in a format that this release reads: up to {recorder.VERSION}"
+                )
             lines.append(line)
-    if not lines:
-        raise ValueError(f"{path} records nothing; did the program compile anything through ptxcache?")
-    if torn:
-        log.warn(f"{path}: skipped {torn} damaged line(s); the requests on them are not warmed")
+    if not any("call" in line for line in lines):
+        why = f"{damaged} of its lines are damaged" if damaged else "did the program compile anything through ptxcache?"
+        raise ValueError(f"{path} records nothing; {why}")
+    if damaged:
+        log.warn(f"{path}: skipped {damaged} damaged line(s); the requests on them are not warmed")
     return lines
 
 
+def _contents(lines: list[Any]) -> dict[str, bytes]:
+    """The recorded files, by digest."""
+    contents = {}
+    for line in lines:
+        try:
+            data = zlib.decompressobj().decompress(base64.b64decode(line["data"]), MAX_ENTRY)
+        except (KeyError, TypeError, ValueError, zlib.error):
+            continue
+        contents[digest(data)] = data
+    return contents
+
+
+def _known_backend(backend: str) -> str:
+    if backend not in (*CHOICES, NVCC_FIRST):
+        raise ValueError(f"its backend, {backend!r}, is not one that this release knows")
+    return backend
+
+
 class _Replay:
-    def __init__(self, lines: list[Json], scratch: str, projects: list[str]) -> None:
-        self.scratch, self.projects = scratch, projects
-        self.contents: dict[str, bytes] = {}
-        for line in lines:
-            try:
-                data = zlib.decompressobj().decompress(base64.b64decode(line["data"]), MAX_ENTRY)
-                self.contents[digest(data)] = data
-            except (KeyError, TypeError, ValueError, zlib.error):
-                continue
-        self.makers = {str(line.get("output")): line.get("request") for line in lines if line.get("call") == "compile"}
+    def __init__(self, lines: list[Any], scratch: str, projects: list[str]) -> None:
+        self.contents = _contents(lines)
+        self.unpacker = Unpacker(self.contents, scratch, projects)
+        compiles = [line for line in lines if line.get("call") == "compile"]
+        # For the digest of each compile's result, the request that made it.
+        self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request") for line in compiles}
 
-    def request(self, packed: Json) -> CompileRequest:
-        return portable.unpack(packed, self.contents, self.scratch, self.projects)
+    def _request(self, packed: Packed) -> CompileRequest:
+        _known_backend(packed["backend"])
+        return self.unpacker.unpack(packed)
 
-    def input(self, name: str, data: str) -> CompileRequest | LinkInput:
-        maker = self.makers.get(data)
-        return self.request(maker) if maker else link_input(self.contents[data], 0, name)
+    def _input(self, name: str, data_digest: str) -> CompileRequest | LinkInput:
+        maker = self.makers.get(data_digest)
+        return self._request(maker) if maker else LinkInput.of(self.contents[data_digest], name)
 
-    def task(self, line: Json) -> Task:
-        if line["call"] == "compile":
-            request = self.request(line["request"])
-            return Task(
-                "compile",
-                f"{request.name} ({digest(request.source)[:8]})",
-                parse_arch(request.arch),
-                [request],
-            )
-        options, libraries = tuple(line["options"]), tuple(line["libraries"])
-        if line["call"] == "link":
-            inputs = [self.input(name, data) for name, data in line["inputs"]]
+    def task(self, call: recorder.Call) -> Task:
+        if call["call"] == "compile":
+            request = self._request(call["request"])
+            kernels = "".join(f"{name} in " for name in kernel_names(request.source)[:1])
+            label = f"{kernels}{request.name} ({digest(request.source)[:8]})"
+            return Task(Call.COMPILE, label, parse_arch(request.arch), [request], backend=request.backend)
+        options, libraries = tuple(call["options"]), tuple(call["libraries"])
+        if call["call"] == "link":
+            inputs = [self._input(name, data_digest) for name, data_digest in call["inputs"]]
             label = " + ".join(item.name for item in inputs)
-            return Task(
-                "link",
-                label,
-                parse_arch(line["arch"]),
-                inputs,
-                Linkage(options, [], libraries),
-                line["backend"],
-            )
-        sources = [self.request(packed) for packed in line["sources"]]
-        linkage = Linkage(
-            options, [link_input(self.contents[data], 0, name) for name, data in line["inputs"]], libraries
-        )
+            extras = LinkExtras(options, [], libraries)
+            return Task(Call.LINK, label, parse_arch(call["arch"]), inputs, extras, _known_backend(call["backend"]))
+        sources = [self._request(packed) for packed in call["sources"]]
+        files = [LinkInput.of(self.contents[data_digest], name) for name, data_digest in call["inputs"]]
         label = " + ".join(source.name for source in sources)
-        return Task("build", label, parse_arch(sources[0].arch), [*sources], linkage, sources[0].backend)
+        extras = LinkExtras(options, files, libraries)
+        return Task(Call.BUILD, label, parse_arch(sources[0].arch), [*sources], extras, sources[0].backend)
 
 
 def load_recording(path: str, archs: list[str], scratch: str) -> list[Task]:
     """`archs`, if there are any, replace the recorded targets. Recorded headers are written to `scratch`."""
     lines = _lines(path)
     replay = _Replay(lines, scratch, [os.getcwd(), os.path.dirname(os.path.abspath(path))])
+    calls = {json.dumps(line): line for line in lines if "call" in line}
     tasks = []
-    for index, line in enumerate({json.dumps(line): line for line in lines if "call" in line}.values(), 1):
+    for index, call in enumerate(calls.values(), 1):
         try:
-            task = replay.task(line)
+            task = replay.task(call)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             why = str(error) if isinstance(error, ValueError) else "it is damaged, or a file that it needs is"
-            tasks.append(Task("compile", f"recorded call {index}", "?", error=f"cannot be replayed: {why}"))
+            tasks.append(Task(Call.COMPILE, f"recorded call {index}", "?", error=f"cannot be replayed: {why}"))
         else:
             tasks += [task.retargeted(arch) for arch in archs] or [task]
     return tasks

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
-from ..api.link_arguments import Linkage, fit_target, input_of
-from ..base.threads import run_all
+from ..base.threads import run_all, serial
 from ..cache.build_job import BuildJob
-from ..cache.compile_job import CompileJob, LinkJob
-from ..cache.lookup import Cache, Job
+from ..cache.compile_job import CompileJob
+from ..cache.job import Job
+from ..cache.link_job import LinkJob, input_of
+from ..cache.lookup import Lookup
+from ..errors import CacheMissError, Error
 from ..request.arch import number, suffix
-from ..request.compile import CompileRequest, LinkInput, LinkRequest, key_of
+from ..request.compile import CompileRequest
+from ..request.keys import key_of
+from ..request.link import LinkExtras, LinkInput, LinkRequest, fit_target
 from ..store.entry import Entry
 
 MAX_BUILDS = 100_000
 
 
-@dataclass
-class Task:
-    """`compile` the one input; compile each input and `link` the results; or `build` them."""
+class Call(StrEnum):
+    COMPILE = "compile"  # the one input
+    LINK = "link"  # compile each input, and link the results
+    BUILD = "build"
 
-    call: str
+
+@dataclass(eq=False)
+class Task:
+    call: Call
     label: str
     arch: str
     inputs: list[CompileRequest | LinkInput] = field(default_factory=list)
-    linkage: Linkage = field(default_factory=lambda: Linkage((), [], ()))
+    extras: LinkExtras = field(default_factory=LinkExtras)
     backend: str = "auto"
     error: str | None = None  # why it cannot even be tried
 
@@ -32,46 +41,66 @@ class Task:
         return f"{self.label} [{self.arch}]"
 
     def via(self) -> str:
-        if self.call == "link":
+        """The function through which the application asks for it."""
+        if self.error:
+            return ""
+        if self.call is Call.LINK:
             return "link_modules"
-        ptx = self.call == "compile" and any(request.output == "ptx" for request in self.requests())
-        return "" if self.error else "compile_to_ptx" if ptx else "build"
+        makes_ptx = self.call is Call.COMPILE and self.requests()[0].output == "ptx"
+        return "compile_to_ptx" if makes_ptx else "build"
 
     def requests(self) -> list[CompileRequest]:
         return [item for item in self.inputs if isinstance(item, CompileRequest)]
 
     def identity(self) -> str:
+        items = (*self.inputs, *self.extras.files)
         return key_of(
-            call=(self.call, self.arch, self.backend, self.error or "", *self.linkage.options),
-            input=[i.digest if isinstance(i, LinkInput) else i.key() for i in (*self.inputs, *self.linkage.files)],
+            call=(self.call, self.arch, self.backend, self.error or "", *self.extras.options),
+            input=[item.digest if isinstance(item, LinkInput) else item.key() for item in items],
             root=[root for request in self.requests() for root in request.search.roots],
-            library=self.linkage.named,
+            library=self.extras.libraries,
         )
 
     def retargeted(self, arch: str) -> Task:
         if not suffix(arch) and number(arch) == number(self.arch):
             arch = self.arch  # the application asks for sm_90a by name
-        inputs = [i.replace(arch=arch) if isinstance(i, CompileRequest) else i for i in self.inputs]
-        return Task(self.call, self.label, arch, inputs, self.linkage, self.backend, self.error)
+        inputs = [item.replace(arch=arch) if isinstance(item, CompileRequest) else item for item in self.inputs]
+        return replace(self, arch=arch, inputs=inputs)
 
-    def run(self, cache: Cache) -> tuple[list[Entry], bool]:
+    def run(self, lookup: Lookup) -> tuple[list[Entry], bool]:
         """Every entry that was used, and whether there was nothing to build."""
         if self.error is not None:
             raise ValueError(self.error)
         used: list[tuple[Job, Entry, bool]] = []
-        cache = cache._view(observer=lambda *event: used.append(event))
+        lookup = lookup.observed_by(lambda job, entry, hit: used.append((job, entry, hit)))
 
         def compiled(item: CompileRequest | LinkInput) -> LinkInput:
-            if isinstance(item, LinkInput):
-                return item
-            return input_of(cache._fetch(CompileJob(item))[0])
+            return item if isinstance(item, LinkInput) else input_of(lookup.fetch(CompileJob(item))[0])
 
-        if self.call == "compile":
-            cache._fetch(CompileJob(self.requests()[0]))
-        elif self.call == "build":
-            cache._fetch(BuildJob(self.requests(), self.linkage))
+        if self.call is Call.COMPILE:
+            lookup.fetch(CompileJob(self.requests()[0]))
+        elif self.call is Call.BUILD:
+            lookup.fetch(BuildJob(self.requests(), self.extras))
         else:
-            inputs = run_all(compiled, self.inputs, 1 if cache._look_only else None) + self.linkage.files
+            inputs = run_all(compiled, self.inputs) + self.extras.files
             arch = fit_target(self.arch, inputs, chosen=False)
-            cache._fetch(LinkJob(LinkRequest(inputs, self.linkage.options, self.linkage.named, arch, self.backend)))
+            lookup.fetch(LinkJob(LinkRequest(inputs, self.extras.options, self.extras.libraries, arch, self.backend)))
         return [entry for _, entry, _ in used], all(hit or job.composite for job, _, hit in used)
+
+    def look_up(self, lookup: Lookup) -> Found:
+        """Builds nothing, and stores nothing."""
+        try:
+            with serial(True):
+                return Found(self.run(lookup.checking())[0])
+        except CacheMissError as error:
+            return Found([], error.miss.text if error.miss else str(error))
+        except (Error, OSError, ValueError) as error:
+            return Found([], str(error))
+
+
+@dataclass
+class Found:
+    """The entries that a task needs, or why the cache cannot answer it."""
+
+    entries: list[Entry]
+    problem: str | None = None

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from ...request.options import SWITCHES, TAKES_VALUE, Flags, environment_words, spell, tokens
+from ...base.config import settings
+from ...request.option_table import SPELLINGS
+from ...request.options import Flags, environment_words, spell, tokens
 
 _OUTPUTS = {
     "-ptx": "ptx",
@@ -16,28 +18,17 @@ _OUTPUTS = {
     "-dw": "object",
 }
 _ABOUT_FILES = {"-o", "-MD", "-MMD", "-MF", "-MT", "-MP"}
-# These read or write files that we would not know of.
-_UNSUPPORTED = {
-    "-E",
-    "-M",
-    "-MM",
-    "-ltoir",
-    "-keep",
-    "-keep-dir",
-    "-odir",
-    "-dryrun",
-    "-time",
-    "-ldir",
-    "-Xcicc",
-}
-_UNSUPPORTED |= {"-fdevice-time-trace", "-Xnvvm", "-pch", "-pch-dir", "-create-pch", "-use-pch", "-no-cache"}
-_KNOWN = {*SWITCHES.values(), *TAKES_VALUE.values()} - _UNSUPPORTED
 # What Flags reduces to a target or drops, although it shapes an object file or a fatbin.
 _SHAPING = {"-arch", "-gencode", "-code", "-dlto", "-rdc", "-dc", "-dw", "-m", "-x"}
 _SAFE_FOR_HOST = re.compile(
     r"-W(?![pal],)[\w=+-]*|-w|-O\w*|-g(?!split)[\w-]*|-std=[\w+]+|-pthread|-pipe|-pedantic[\w-]*|-m(?!.*native)[\w=.,-]+"
     r"|-f(?!profile|auto-profile|branch-prob|plugin|dump|test-cov|stack-usage|callgraph|opt-info|time|save|module|syntax"
     r"|sanitize-.*list|diagnostics-(format|add|set))[\w=,+-]+"
+    r"|-f(file|debug|macro)-prefix-map=.+"
+)
+# The front end's options about warnings, and their numbers or names.
+_SAFE_FOR_FRONT_END = re.compile(
+    r"--(diag_\w+|display_error_number|no_display_error_number|promote_warnings)(=\w+)?|\w+"
 )
 _SAFE_FOR_TOOL = re.compile(r"(?!--?(o|output-file|optf|options-file)\b)[\w=,.+ -]+")
 
@@ -53,7 +44,7 @@ def _file_kind_is_cuda(source: str, language: str | None) -> bool:
 class NvccCommand:
     def __init__(self, arguments: list[str]) -> None:
         try:
-            before, after = environment_words(os.curdir)
+            before, after = environment_words(settings(), os.curdir)
             own = list(tokens(arguments))
             everything = [*tokens(before), *own, *tokens(after)]
         except ValueError:
@@ -63,13 +54,14 @@ class NvccCommand:
         if values.keys() & {"-E", "-M", "-MM"} or len(modes) != 1:
             raise Unsupported("not-a-compile")
         (self.kind,) = modes
+        forwards = any(name.startswith("-forward-unknown") for name in values)
         words: list[str] = []
         sources = []
         for name, value in everything:
             if not name.startswith(("-", "@")):
                 sources.append(name)
             elif name not in _ABOUT_FILES:
-                words += self._checked(name, value, forwards=any(n.startswith("-forward-unknown") for n in values))
+                words += self._checked(name, value, forwards)
         if len(sources) != 1:
             raise Unsupported("several-inputs" if sources else "no-input")
         (self.source,) = sources
@@ -88,21 +80,25 @@ class NvccCommand:
         )
         self._name_files(values)
         # nvcc is run as it was asked, but it has to list every header, the system's too.
-        spellings = [word for word, short in SWITCHES.items() if short == "-MMD"]
+        spellings = [word for word, option in SPELLINGS.items() if option.name == "-MMD"]
         self.arguments = ["-MD" if word in spellings else word for word in arguments]
         if "-MMD" in values and self.arguments == arguments:
             raise Unsupported("option")
 
     def _checked(self, name: str, value: str | None, forwards: bool) -> list[str]:
-        if name not in _KNOWN:
+        if name not in SPELLINGS:
             if forwards and _SAFE_FOR_HOST.fullmatch(name):
                 return ["-Xcompiler", name.replace(",", "\\,")]
+            raise Unsupported("option")
+        # nvcc pastes values into shell commands, where these two would make them depend on the environment.
+        if not SPELLINGS[name].launcher or re.search(r"(?<!\\)[$`]", value or ""):
             raise Unsupported("option")
         if name == "-arch" and value == "native":
             raise Unsupported("native-target")
         if name in ("-Xptxas", "-Xfatbin", "-Xcudafe"):
             parts = re.split(r"[, ]+", value or "")
-            if not all(map(_SAFE_FOR_TOOL.fullmatch, parts)) or (name == "-Xcudafe" and "diag" not in str(value)):
+            safe = _SAFE_FOR_FRONT_END if name == "-Xcudafe" else _SAFE_FOR_TOOL
+            if not all(map(safe.fullmatch, parts)):
                 raise Unsupported("option")
         return [name] if value is None else [name, value]
 
@@ -117,4 +113,5 @@ class NvccCommand:
         elif values.keys() & {"-MF", "-MT", "-MP"}:
             raise Unsupported("option")
         self.dep_target = values.get("-MT") or self.output
-        self.lists_system_headers, self.phony_targets = "-MMD" not in values, "-MP" in values
+        self.lists_system_headers = "-MMD" not in values
+        self.phony_targets = "-MP" in values

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from ...base.files import remove, temp_name, write_file
 from ...errors import ToolchainError
-from ...toolchain.discovery import SHIM_MARK, family
+from ...toolchain.discovery import installation
+from ...toolchain.nvcc import LAUNCHER_MARK
+from ...toolchain.registry import BACKENDS
 
 
 def _link(link: Path, target: Path) -> None:
@@ -24,10 +26,10 @@ def _link(link: Path, target: Path) -> None:
 
 def make_cuda_home(directory: str) -> str:
     home = Path(os.path.abspath(directory))
-    mark = home / "bin" / SHIM_MARK
+    mark = home / "bin" / LAUNCHER_MARK
     if home.exists() and not mark.exists() and any(home.iterdir()):
         raise ValueError(f"{home} is not empty, and ptxcache did not make it; name a new directory")
-    found = family("nvcc", None)
+    found = installation(BACKENDS["nvcc"])
     if "nvcc" not in found.tools:
         raise ToolchainError(f"there is no toolkit to stand in for: {found.problem}")
     nvcc = found.tools["nvcc"]

@@ -22,7 +22,9 @@ def _compile_plain(
     """Reached by whoever took `compile` out of `pycuda.compiler` before `install`."""
     is_default = cache_dir and os.path.basename(cache_dir) == "compiler-cache-v1"
     cache_dir = None if is_default else cache_dir or False
-    return pycuda_compiler.compile_entry(source, nvcc, options, keep, None, cache_dir, (), target).data
+    return pycuda_compiler.code_in(
+        pycuda_compiler.compile_entry(source, nvcc, options, keep, None, cache_dir, (), target)
+    )
 
 
 def install() -> None:

@@ -6,17 +6,21 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
-from ...api.arguments import DEFAULT_NAME, Compilation
+from ...api.arguments import SharedArguments, backend_of
 from ...api.functions import fetch
 from ...base.config import Settings, settings
+from ...binary.ptx import without_options
 from ...cache.compile_job import CompileJob
-from ...cache.lookup import Cache
+from ...cache.public import Cache
 from ...errors import CompileError
+from ...request.compile import DEFAULT_NAME
 from ...request.options import split
 from ...store.entry import Entry
-from ...toolchain.discovery import past_shim, which
+from ...toolchain.backend import AUTO, NVCC_FIRST
+from ...toolchain.nvcc import named_nvcc
 
 _TARGETS = ("cubin", "ptx", "fatbin")
 
@@ -37,6 +41,22 @@ def _pycuda_headers() -> list[str]:
     return [os.path.join(folder, "cuda") for folder in folders][:1]
 
 
+def drop_in_backend(now: Settings) -> str:
+    """PyCUDA compiles with nvcc, so we do too, unless PTXCACHE_BACKEND names a backend."""
+    choice = backend_of(None, now)
+    return NVCC_FIRST if choice == AUTO else choice
+
+
+def code_in(entry: Entry) -> bytes:
+    """Under PyCUDA, a compile's options do not follow its PTX into a link."""
+    return without_options(entry.data) if entry.record["kind"] == "ptx" else entry.data
+
+
+@lru_cache(maxsize=16)
+def _cache_at(directory: str, now: Settings) -> Cache:
+    return Cache(directory)
+
+
 def cache_for(cache_dir: Any, now: Settings) -> Cache | bool | None:
     if "PYCUDA_DISABLE_CACHE" in os.environ or getattr(sys.modules.get("pycuda.driver"), "CUDA_DEBUGGING", False):
         return False
@@ -44,9 +64,7 @@ def cache_for(cache_dir: Any, now: Settings) -> Cache | bool | None:
         cache_dir = os.environ.get("PYCUDA_CACHE_DIR")
     if not cache_dir:
         return None if cache_dir is None else False
-    place = "cache_dir", os.path.abspath(cache_dir)
-    cache: Cache = now.derived.get(place) or now.derived.setdefault(place, Cache(cache_dir))
-    return cache
+    return _cache_at(os.path.abspath(os.path.expanduser(cache_dir)), now)
 
 
 def _keep_files(source: bytes, entry: Entry) -> None:
@@ -55,15 +73,18 @@ def _keep_files(source: bytes, entry: Entry) -> None:
 
     folder = Path(tempfile.mkdtemp())
     (folder / DEFAULT_NAME).write_bytes(source)
-    (folder / f"kernel.{entry.meta['kind']}").write_bytes(entry.data)
+    (folder / f"kernel.{entry.record['kind']}").write_bytes(entry.data)
     print(f"*** compiler output in {folder}")
 
 
 def _warn_at_caller(message: str) -> None:
-    frame: Any = sys._getframe()
+    import inspect
+
+    frame: Any = inspect.currentframe()
     level = 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("ptxcache.", "pycuda.compiler")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, stacklevel=level)
 
 
@@ -72,9 +93,8 @@ def _as_pycuda_error(error: CompileError, command: list[str]) -> Exception:
         from pycuda.driver import CompileError as TheirError
     except ImportError:  # with no driver there is no such class to catch
         return error
-    converted: Exception = TheirError(
-        str(error).splitlines()[0].rstrip(":"), command, "", str(error).partition("\n")[2]
-    )
+    first_line, _, said = str(error).partition("\n")
+    converted: Exception = TheirError(first_line.rstrip(":"), command, "", said)
     return converted
 
 
@@ -90,11 +110,22 @@ def compile_entry(
 ) -> Entry:
     if target not in _TARGETS:
         raise AssertionError(f"target must be one of {', '.join(_TARGETS)}, not {target!r}")  # as in PyCUDA
-    now, words = settings(), split(options)
-    named = None if nvcc == "nvcc" else past_shim(which(os.fspath(nvcc)) or os.path.abspath(nvcc))
-    call = Compilation(now, (*words, *(f"-I={folder}" for folder in include_dirs)), (), None, arch, named and "nvcc")
-    if not call.flags.codes and any(word.startswith(("-code", "--gpu-code")) for word in words):
-        call.arch = call.flags.arch or call.arch
+    now = settings()
+    words = split(options)
+    named = None if nvcc == "nvcc" else named_nvcc(os.fspath(nvcc))
+    everything = (*words, *(f"-I={folder}" for folder in include_dirs))
+    call = SharedArguments(now, everything, arch=arch)
+    if (
+        target == "fatbin"
+        and arch is not None
+        and call.flags.codes
+        and not any(word.startswith("-arch") for word in words)
+    ):
+        # PyCUDA adds -arch, which a fatbin gets code for too, or which -code builds on.
+        call = SharedArguments(now, (f"-arch={call.arch}", *everything), arch=arch)
+    if call.flags.one_code and any(word.startswith(("-code", "--gpu-code")) for word in words):
+        call.arch = call.flags.one_code
+    call.backend = "nvcc" if named else drop_in_backend(now)
     request = call.request(source, DEFAULT_NAME, target, bool(call.flags.relocatable))
     try:
         entry, hit = fetch(CompileJob(request, call.detected, named), cache_for(cache_dir, now), now)
@@ -103,7 +134,7 @@ def compile_entry(
         raise _as_pycuda_error(error, command) from None
     if not hit and keep:
         _keep_files(request.source, entry)
-    if not hit and (said := entry.meta["log"]):
+    if not hit and (said := entry.record["log"]):
         if "demoted" in said.lower() or "demoting" in said.lower():
             _warn_at_caller("nvcc said it demoted types in source code it compiled--this is likely not what you want.")
         _warn_at_caller(f"The CUDA compiler succeeded, but said the following:\n{said}")
@@ -146,6 +177,5 @@ def compile(
     target: str = "cubin",
 ) -> bytes:
     """Compile to a cubin, PTX or a fatbin, as `pycuda.compiler.compile` does."""
-    return compile_with_defaults(
-        source, nvcc, options, keep, no_extern_c, arch, code, cache_dir, include_dirs, target
-    ).data
+    entry = compile_with_defaults(source, nvcc, options, keep, no_extern_c, arch, code, cache_dir, include_dirs, target)
+    return code_in(entry)

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ...api.functions import link_modules
+from ...api.functions import link
+from ...api.link_arguments import link_extras
 from ...base.config import settings
 from ...errors import LinkError, ToolchainError
 from ...request.arch import number, parse_arch
+from ...request.link import find_library
 from ...runtime.context import pycuda_driver
-from .compiler import cache_for, compile_with_defaults, default_flags
+from ...runtime.module import kernels_of_module
+from .compiler import cache_for, code_in, compile_with_defaults, default_flags, drop_in_backend
 
 _LINK_OPTIONS = {"MAX_REGISTERS": "-maxrregcount={}", "OPTIMIZATION_LEVEL": "-O{}"}
 
@@ -29,7 +32,8 @@ def _warn_if_too_new(arch: str | None) -> None:
 
 
 def _bind(holder: Any, module: Any, kernels: dict[str, str] | None) -> None:
-    holder.module, holder._kernels = module, kernels
+    holder.module = module
+    holder.ptxcache_kernels = kernels  # so that get_function_from_module knows their C++ names
     for method in ("get_global", "get_texref", "get_surfref"):
         if hasattr(module, method):
             setattr(holder, method, getattr(module, method))
@@ -61,7 +65,7 @@ class SourceModule(_CudaModule):
         entry = compile_with_defaults(
             source, nvcc, options, keep, no_extern_c, arch, code, cache_dir, include_dirs, "cubin"
         )
-        _bind(self, pycuda_driver().module_from_buffer(entry.data), entry.meta["kernels"])
+        _bind(self, pycuda_driver().module_from_buffer(entry.data), entry.record["kernels"])
 
 
 class _Linker:
@@ -70,12 +74,10 @@ class _Linker:
     def __init__(
         self, handler: Callable[[bool, str, str], None] | None, options: Any, verbose: bool, cache_dir: Any
     ) -> None:
-        self._handler, self._options, self._verbose, self._cache_dir = (
-            handler,
-            list(options or ()),
-            verbose,
-            cache_dir,
-        )
+        self._handler = handler
+        self._options = list(options or ())
+        self._verbose = verbose
+        self._cache_dir = cache_dir
         self._inputs: list[tuple[bytes, Any, str]] = []
         self.libraries: list[str] = []
         self.kernels: dict[str, str] | None = None
@@ -91,13 +93,15 @@ class _Linker:
         if any(str(option) not in _LINK_OPTIONS for option, _ in self._options):
             return self._link_in_driver(driver)
         options = [_LINK_OPTIONS[str(option)].format(value) for option, value in self._options]
+        if self._verbose:
+            options.append("-Xptxas=-v")
+        now = settings()
         try:
-            linked = link_modules(
-                [data for data, _, _ in self._inputs],
-                options=options + ["-Xptxas=-v"] * bool(self._verbose),
-                libraries=self.libraries,
-                cache=cache_for(self._cache_dir, settings()),
-            )
+            if not self._inputs:
+                raise ValueError("there is nothing to link")
+            extras = link_extras(options, self.libraries)
+            cache = cache_for(self._cache_dir, now)
+            linked = link([data for data, _, _ in self._inputs], extras, None, drop_in_backend(now), cache, now)
         except ToolchainError:
             return self._link_in_driver(driver)
         except (LinkError, ValueError) as error:
@@ -106,7 +110,7 @@ class _Linker:
             raise driver.LogicError(str(error)) from error
         if self._handler is not None:
             self._handler(True, linked.log, "")
-        self.kernels = linked._meta["kernels"]
+        self.kernels = kernels_of_module(linked)
         return driver.module_from_buffer(linked.image)
 
     def _link_in_driver(self, driver: Any) -> Any:
@@ -119,17 +123,14 @@ class _Linker:
 
 
 def _toolkit_library(name: str) -> str:
-    from ...toolchain.discovery import family, find_library
+    from ...toolchain.backend import AUTO
+    from ...toolchain.discovery import installed_linkers
 
-    folders = [
-        f"{os.environ.get('CUDA_ROOT', '/usr/local/cuda')}/lib64",
-        *os.environ.get("LD_LIBRARY_PATH", "").split(":"),
-    ]
-    path = find_library(name, [folder for folder in folders if folder])
-    for backend in ("nvrtc", "nvcc"):
-        path = path or find_library(
-            name, [f for tool in family(backend, None).tools.values() for f in tool.library_dirs]
-        )
+    folders = [f"{os.environ.get('CUDA_ROOT', '/usr/local/cuda')}/lib64"]
+    folders += filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    path = find_library(name, folders)
+    if path is None:
+        path = find_library(name, [folder for tool in installed_linkers(AUTO) for folder in tool.library_dirs])
     if path is None:
         raise OSError(f'CUDA SDK library file "lib{name}.a" not found')
     return path
@@ -155,8 +156,14 @@ class DynamicModule(_CudaModule):
         pycuda_driver().Context.get_device()  # with no context, fail here as PyCUDA does
         _warn_if_too_new(arch)
         self.linker: Any = _Linker(message_handler, link_options, log_verbose, cache_dir)
-        self.nvcc, self.keep, self.no_extern_c, self.arch, self.code = nvcc, keep, no_extern_c, arch, code
-        self.cache_dir, self.include_dirs, self.cuda_libdir = cache_dir, include_dirs or [], cuda_libdir
+        self.nvcc = nvcc
+        self.keep = keep
+        self.no_extern_c = no_extern_c
+        self.arch = arch
+        self.code = code
+        self.cache_dir = cache_dir
+        self.include_dirs = include_dirs or []
+        self.cuda_libdir = cuda_libdir
         self.libdir: str | None = None
         self.libptn: str | None = None
         self.module = None
@@ -165,7 +172,7 @@ class DynamicModule(_CudaModule):
         self, source: str, nvcc_options: Iterable[str] | None = None, name: str = "kernel.ptx"
     ) -> DynamicModule:
         shared = self.keep, self.no_extern_c, self.arch, self.code, self.cache_dir, self.include_dirs
-        ptx = compile_with_defaults(source, self.nvcc, nvcc_options, *shared, "ptx").data
+        ptx = code_in(compile_with_defaults(source, self.nvcc, nvcc_options, *shared, "ptx"))
         return self.add_data(ptx, pycuda_driver().jit_input_type.PTX, name)
 
     def add_data(self, data: Any, input_type: Any, name: str = "unknown") -> DynamicModule:

@@ -1,34 +1,56 @@
-"""`ptxcache run` puts this folder on PYTHONPATH, so every Python that the program starts runs this.
+"""`ptxcache run` puts this folder on PYTHONPATH, so every Python that the command starts runs this.
 
-It imports nothing heavy: `ptxcache.install()` is called only when `pycuda.compiler` is imported.
+It imports nothing heavy. An adapter is installed only once the program has imported its framework.
 """
 
 import os
 import sys
+from functools import partial
 from importlib.machinery import PathFinder
-from typing import Any
+
+from ptxcache_imports import after_import  # type: ignore[import-not-found]
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-class _InstallAfterImport:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        spec: Any = PathFinder.find_spec(name, path) if name == "pycuda.compiler" else None
-        if spec is None:
-            return None
-        execute = spec.loader.exec_module
+def _is_part_of_another(name: str) -> bool:
+    """TileLang imports its own copy of TVM, under TVM's name."""
+    return name == "tvm" and "tilelang" in sys.modules
 
-        def execute_and_install(module: Any) -> None:
-            execute(module)
-            try:
-                import ptxcache
-            except ImportError:  # a Python in another environment
-                return
-            sys.modules["pycuda"].compiler = module  # type: ignore[attr-defined]
-            ptxcache.install()
 
-        spec.loader.exec_module = execute_and_install
-        return spec
+def _install(name: str) -> None:
+    try:
+        import ptxcache
+    except ImportError:  # a Python in another environment
+        return
+    if not _is_part_of_another(name):
+        ptxcache.install(name)
+
+
+def _say_if_off(name: str) -> None:
+    """At exit, since the program may yet install the adapter by itself."""
+    import atexit
+
+    def say() -> None:
+        integrations = sys.modules.get("ptxcache.integrations")
+        if _is_part_of_another(name) or (integrations is not None and integrations.is_installed(name)):
+            return
+        print(
+            f"ptxcache: {name}'s kernels were not cached; for that, use `ptxcache run --with {name}`", file=sys.stderr
+        )
+
+    # A child process then leaves it to this one.
+    others = [pair for pair in os.environ.get("PTXCACHE_RUN_OFF", "").split() if not pair.startswith(f"{name}=")]
+    os.environ["PTXCACHE_RUN_OFF"] = " ".join(others)
+    atexit.register(say)
+
+
+def _watch_frameworks() -> None:
+    """Each variable holds `adapter=module` pairs, with spaces between."""
+    for variable, action in (("PTXCACHE_RUN_ON", _install), ("PTXCACHE_RUN_OFF", _say_if_off)):
+        for pair in os.environ.get(variable, "").split():
+            name, _, module = pair.partition("=")
+            after_import(module, partial(action, name))
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -41,5 +63,5 @@ def _run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-sys.meta_path.insert(0, _InstallAfterImport())
+_watch_frameworks()
 _run_the_hidden_sitecustomize()

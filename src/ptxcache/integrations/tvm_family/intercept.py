@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from ...api.arguments import Compilation
+from ...api.arguments import SharedArguments
 from ...api.functions import fetch
 from ...base.config import settings
 from ...cache.compile_job import CompileJob
@@ -44,7 +44,7 @@ def _request(source: bytes, name: str, words: list[str], output: str, backend: s
         is_toolkit = option == "-I" and (str(value).startswith(NO_TOOLKIT) or os.path.isfile(f"{value}/cuda_runtime.h"))
         if not is_toolkit:
             kept += [option] if value is None else [option, value]
-    call = Compilation(settings(), kept, backend=backend)
+    call = SharedArguments(settings(), kept, backend=backend)
     return call.request(source, name, output, bool(call.flags.relocatable))
 
 
@@ -120,7 +120,7 @@ def through_cache(
         if path and os.path.isdir(os.path.dirname(os.path.abspath(path))):
             with open(path, "wb") as file:
                 file.write(entry.data)
-        return result(bytearray(entry.data), entry.meta["log"])
+        return result(bytearray(entry.data), entry.record["log"])
 
     return cached
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from ...errors import Error
 from ...request.compile import CompileRequest
-from .. import install as install_by_name
 from ..patches import Patches, is_supported
 from .intercept import collect, cuda_modules, through_cache
 
@@ -30,8 +28,6 @@ def uninstall() -> None:
 
 
 def requests_of(module: Any, archs: list[str]) -> list[CompileRequest]:
-    if not install_by_name("tirx"):
-        raise Error("cannot warm a module of this version of TIRx")
     from tvm_tirx.backend.cuda.compiler import compile_source
 
     def compile_all() -> None:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...errors import Error
 from ...request.arch import number, suffix
 from ...request.compile import CompileRequest
-from .. import install as install_by_name
 from ..patches import Patches, is_supported
 from .intercept import collect, cuda_modules, through_cache
 
@@ -32,8 +30,6 @@ def uninstall() -> None:
 def requests_of(module: Any, archs: list[str]) -> list[CompileRequest]:
     if not archs:
         raise ValueError("a TVM module does not say which GPU it will run on; pass arch=")
-    if not install_by_name("tvm"):
-        raise Error("cannot warm a module of this version of TVM")
     import tvm
     import tvm_ffi
 

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from ..disk import ROOT
-from ..entry import MAX_ENTRY, key_folder, newest_first
-from .tier import TIMEOUT, Tier, Unreachable
+from ..entry import MAX_ENTRY
+from .tier import TIMEOUT, Unreachable
 
 Result = TypeVar("Result")
 
@@ -36,9 +35,9 @@ _CREDENTIALS = {
 _used_by: int | None = None
 
 
-class CloudTier(Tier):
+class CloudTier:
     def __init__(self, location: str) -> None:
-        super().__init__(location)
+        self.name = location
         self._stores: dict[bool, Any] = {}
 
     def _open(self, writing: bool) -> Any:
@@ -102,9 +101,6 @@ class CloudTier(Tier):
         except FileNotFoundError:
             raise Unreachable("there is no such bucket") from None
 
-    def listed(self, key: str) -> list[str]:
-        try:
-            found = self._with_store(True, lambda store: store.list(f"{ROOT}/{key_folder(key)}/").collect())
-        except OSError:  # a writer may lack the right to list
-            return []
-        return newest_first([item["path"].rpartition("/")[2] for item in found])
+    def list(self, folder: str) -> list[str]:
+        found = self._with_store(True, lambda store: store.list(f"{folder}/").collect())
+        return [item["path"].rpartition("/")[2] for item in found]

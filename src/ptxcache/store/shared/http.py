@@ -2,104 +2,204 @@
 
 from __future__ import annotations
 
-import base64
-import http.client
 import os
 import threading
-import urllib.error
-import urllib.parse
-import urllib.request
-from typing import Any
+import time
+from concurrent.futures import Future
+from urllib.parse import unquote, urljoin, urlsplit, urlunsplit
+from urllib.request import getproxies, proxy_bypass
 
+from ...base.version import VERSION
 from ..entry import MAX_ENTRY
-from .tier import TIMEOUT, Tier, Unreachable
+from .tier import TIMEOUT, Unreachable
+
+try:
+    import urllib3
+except ImportError:
+    raise Unreachable("it needs urllib3, which pip installs with ptxcache") from None
 
 # A transfer slower than this is not worth waiting for.
 _MIN_BYTES_PER_SECOND = 1 << 20
 _PUT_TIMEOUT = 30.0
+_MAX_REDIRECTS = 5
+_CONNECTIONS = 16
+# The pauses are 0, 20, 40, ... and at most 300 ms: under 2 s in all, for a server that always fails.
+_RETRIES = 10
+_LONGEST_RETRY_AFTER = 5.0
 
 
-class _Redirects(urllib.request.HTTPRedirectHandler):
-    """Follows a GET, with credentials only while the scheme, host and port stay the same."""
+class _Transfer:
+    """One GET or PUT, and how long it may take. It gets more time for each attempt, and for each byte that comes."""
 
-    def redirect_request(self, req: urllib.request.Request, *rest: Any) -> urllib.request.Request | None:
-        follower = super().redirect_request(req, *rest)
-        if follower is None or follower.type not in ("https", req.type):
-            return None
-        secret = req.unredirected_hdrs.get("Authorization")
-        if secret and (follower.type, follower.host) == tuple(urllib.parse.urlsplit(req.full_url)[:2]):
-            follower.add_unredirected_header("Authorization", secret)
-        return follower
+    def __init__(self, timeout: float, bytes_to_send: int) -> None:
+        self.timeout = timeout
+        self.allowance = timeout + bytes_to_send / _MIN_BYTES_PER_SECOND
+        self.deadline = time.monotonic() + self.allowance
+        self.result: Future[bytes | None] = Future()
+
+    def restart(self, pause: float) -> None:
+        self.deadline = time.monotonic() + pause + self.allowance
+
+    def has_time(self) -> bool:
+        return time.monotonic() < self.deadline
 
 
-class HttpTier(Tier):
+def _retries(transfer: _Transfer) -> urllib3.Retry:
+    class Retry(urllib3.Retry):
+        def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
+            seconds = super().get_retry_after(response)
+            return None if seconds is None else min(seconds, _LONGEST_RETRY_AFTER)
+
+        def sleep(self, response: urllib3.BaseHTTPResponse | None = None) -> None:
+            if not transfer.has_time():  # a silent server costs one timeout, not one for each retry
+                raise Unreachable("timed out")
+            transfer.restart(_LONGEST_RETRY_AFTER)
+            super().sleep(response)
+            transfer.restart(0)
+
+    return Retry(
+        total=_RETRIES,
+        connect=2,
+        other=2,
+        redirect=False,
+        status_forcelist=(429, 500, 502, 503, 504),
+        allowed_methods=("GET", "PUT"),
+        backoff_factor=0.01,
+        backoff_max=0.3,
+        backoff_jitter=0.01,
+        raise_on_status=False,
+    )
+
+
+def _basic(user: str, password: str | None) -> str:
+    pair = f"{unquote(user)}:{unquote(password or '')}"
+    return urllib3.make_headers(basic_auth=pair.encode().decode("latin-1"))["authorization"]
+
+
+def _origin(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port
+
+
+def _why(error: Exception) -> str:
+    """urllib3's own texts can quote a URL or a header, and so a credential."""
+    cause = getattr(error, "reason", None) or error
+    if isinstance(cause, urllib3.exceptions.SSLError):
+        return f"TLS failed ({cause}); for a private CA, set SSL_CERT_FILE"
+    if isinstance(cause, urllib3.exceptions.ProxyError):
+        return "its proxy cannot be reached"
+    if isinstance(cause, urllib3.exceptions.NewConnectionError):
+        return f"cannot connect ({cause.__cause__})"
+    if isinstance(cause, urllib3.exceptions.TimeoutError):
+        return "timed out"
+    return f"the URL, the token or the server's answer is not valid HTTP ({type(cause).__name__})"
+
+
+class HttpTier:
     def __init__(self, location: str) -> None:
-        super().__init__(location)
-        self._location = location
-        self._opener = urllib.request.build_opener(_Redirects)
-
-    def _request(self, method: str, path: str, data: bytes | None) -> urllib.request.Request:
-        url = urllib.parse.urlsplit(self._location)
-        address = f"{self.name.rstrip('/')}/{path}" + (f"?{url.query}" if url.query else "")
-        request = urllib.request.Request(address, data, {"Content-Type": "application/octet-stream"}, method=method)
-        if url.username is not None:
-            pair = urllib.parse.unquote(f"{url.username}:{url.password or ''}")
-            request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")
-        elif token := os.environ.get("PTXCACHE_TOKEN", "").strip():
-            request.add_unredirected_header("Authorization", f"Bearer {token}")
-        return request
-
-    def _exchange(self, method: str, path: str, data: bytes | None, timeout: float, body: bytearray) -> bool:
-        """Fill `body`; False for a GET of something that is not there."""
         try:
-            with self._opener.open(self._request(method, path, data), timeout=timeout) as response:
-                while chunk := response.read1(1 << 16):
-                    body += chunk
-                    if len(body) > MAX_ENTRY:
-                        raise Unreachable("the server sends more than any entry holds")
-        except urllib.error.HTTPError as error:
-            error.close()
-            if method == "GET" and error.code in (404, 410):
-                return False
-            cure = "; check PTXCACHE_TOKEN" if error.code in (401, 403) else ""
-            raise Unreachable(f"the server answers {method} with status {error.code}{cure}") from None
-        except (http.client.HTTPException, ValueError) as error:  # their texts can quote a URL or a header
-            raise Unreachable(
-                f"the URL, the token or the server's answer is not valid HTTP ({type(error).__name__})"
-            ) from None
-        except urllib.error.URLError as error:
-            raise Unreachable(str(error.reason)) from None
-        return True
+            url = urlsplit(location)
+            host = url.netloc.rpartition("@")[2]
+            self._base = urlunsplit((url.scheme, host, url.path.rstrip("/"), "", ""))
+            self._origin = _origin(self._base)
+        except ValueError:
+            raise Unreachable("its URL cannot be read; in a password, write / as %2F") from None
+        self._query = f"?{url.query}" if url.query else ""
+        self._basic = None if url.username is None else _basic(url.username, url.password)
+        self._pools: dict[tuple[int, str | None], urllib3.PoolManager] = {}
 
-    def _bounded(self, method: str, path: str, data: bytes | None, timeout: float) -> bytes | None:
-        """A socket's timeout covers neither name lookup nor a server that drips, so wait on a thread."""
+    def _pool(self, url: str) -> urllib3.PoolManager:
+        parts = urlsplit(url)
+        proxies = {} if proxy_bypass(parts.netloc) else getproxies()
+        proxy = proxies.get(parts.scheme) or proxies.get("all")
+        subject = os.getpid(), proxy  # a forked child must not share its parent's connections
+        if subject not in self._pools:
+            # OpenSSL reads SSL_CERT_FILE and SSL_CERT_DIR by itself.
+            authority = os.environ.get("REQUESTS_CA_BUNDLE") if "SSL_CERT_FILE" not in os.environ else None
+            if proxy is None:
+                pool = urllib3.PoolManager(maxsize=_CONNECTIONS, ca_certs=authority)
+            else:
+                proxy = proxy if "://" in proxy else f"http://{proxy}"
+                login = urlsplit(proxy)
+                headers = {"Proxy-Authorization": _basic(login.username, login.password)} if login.username else {}
+                pool = urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=_CONNECTIONS, ca_certs=authority)
+            self._pools.setdefault(subject, pool)
+        return self._pools[subject]
+
+    def _headers(self, url: str) -> dict[str, str]:
+        headers = {"User-Agent": f"ptxcache/{VERSION}", "Content-Type": "application/octet-stream"}
+        token = os.environ.get("PTXCACHE_TOKEN", "").strip()
+        credentials = self._basic or (token and f"Bearer {token}")
+        if credentials and _origin(url) == self._origin:
+            headers["Authorization"] = credentials
+        return headers
+
+    def _request(self, method: str, url: str, data: bytes | None, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
+        for _ in range(_MAX_REDIRECTS):
+            response = self._pool(url).request(
+                method,
+                url,
+                body=data,
+                headers=self._headers(url),
+                timeout=transfer.timeout,
+                retries=_retries(transfer),
+                redirect=False,
+                preload_content=False,
+            )
+            target = response.get_redirect_location()
+            if not target:
+                return response
+            response.drain_conn()
+            target = urljoin(url, target)
+            if urlsplit(target).scheme not in ("https", urlsplit(url).scheme):
+                raise Unreachable("it redirects from HTTPS to something else")
+            url = target
+        raise Unreachable("it redirects in a circle")
+
+    def _exchange(self, method: str, path: str, data: bytes | None, transfer: _Transfer) -> bytes | None:
+        response = self._request(method, f"{self._base}/{path}{self._query}", data, transfer)
         body = bytearray()
-        outcome: list[bool | OSError] = []
+        while chunk := response.read1(1 << 16):
+            body += chunk
+            transfer.deadline += len(chunk) / _MIN_BYTES_PER_SECOND
+            if len(body) > MAX_ENTRY or not transfer.has_time():
+                response.close()
+                raise Unreachable("the server sends more than any entry holds")
+        response.release_conn()
+        if method == "GET" and response.status in (404, 410):
+            return None
+        if response.status >= 300:
+            cure = (
+                "; check PTXCACHE_TOKEN, or the user and password in its URL" if response.status in (401, 403) else ""
+            )
+            raise Unreachable(f"the server answers {method} with status {response.status}{cure}")
+        return bytes(body)
+
+    def _with_deadline(self, method: str, path: str, data: bytes | None, timeout: float) -> bytes | None:
+        """A socket's timeout covers neither name lookup nor a server that drips, so we wait on a thread.
+
+        It is a daemon, and no executor's, so that one that is stuck cannot keep the program from ending.
+        """
+        transfer = _Transfer(timeout, len(data or b""))
 
         def exchange() -> None:
             try:
-                outcome.append(self._exchange(method, path, data, timeout, body))
-            except OSError as error:
-                outcome.append(error)
+                transfer.result.set_result(self._exchange(method, path, data, transfer))
+            except Unreachable as error:
+                transfer.result.set_exception(error)
+            except Exception as error:
+                transfer.result.set_exception(Unreachable(_why(error)))
 
-        thread = threading.Thread(target=exchange, name="ptxcache-http", daemon=True)
-        thread.start()
-        thread.join(timeout + len(data or b"") / _MIN_BYTES_PER_SECOND)
-        credited = 0
-        while thread.is_alive() and len(body) - credited > 1 << 16:
-            allowance, credited = (len(body) - credited) / _MIN_BYTES_PER_SECOND, len(body)
-            thread.join(allowance)
-        if not outcome:
-            raise Unreachable("timed out")
-        if isinstance(outcome[0], OSError):
-            raise outcome[0]
-        return bytes(body) if outcome[0] else None
+        threading.Thread(target=exchange, name="ptxcache-http", daemon=True).start()
+        while transfer.has_time():
+            try:
+                return transfer.result.result(min(0.5, transfer.deadline - time.monotonic()))
+            except TimeoutError:
+                continue
+        raise Unreachable("timed out")
 
     def get(self, path: str) -> bytes | None:
-        data = self._bounded("GET", path, None, TIMEOUT)
-        if data and path.endswith(".index") and data.strip(b"0123456789abcdef-\n"):
-            raise Unreachable("the server's answer is not a cache's")
-        return data
+        return self._with_deadline("GET", path, None, TIMEOUT)
 
     def put(self, path: str, data: bytes) -> None:
-        self._bounded("PUT", path, data, _PUT_TIMEOUT)
+        self._with_deadline("PUT", path, data, _PUT_TIMEOUT)

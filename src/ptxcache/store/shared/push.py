@@ -7,9 +7,11 @@ from collections.abc import Mapping
 
 from ...base.files import read_file
 from ...base.threads import run_all
-from ..disk import ROOT, Store
-from ..entry import Damaged, Entry, identity_in, key_folder, newest_first
-from .tier import Tier, Unreachable
+from ..disk import Store
+from ..entry import BadEntry, Entry, NotUnderstood, identity_in, key_folder, newest_first
+from ..signing import SigningKey, is_signed_by
+from .shared_cache import SharedCache, index_path
+from .tier import ListingTier, Unreachable
 
 _THREADS = 8
 # Two pushers can overwrite each other's index. Each waits out the other's round trip and looks again.
@@ -17,53 +19,68 @@ _PAUSE = 0.25
 _ROUNDS = 6
 
 
-def _index(tier: Tier, key: str) -> list[str]:
-    return Tier.names(tier, key)
+class _Push:
+    def __init__(self, store: Store, shared: SharedCache, signing_key: SigningKey | None) -> None:
+        self.store = store
+        self.shared = shared
+        self.tier = shared.tier
+        self.signing_key = signing_key
 
+    def _listed(self, key: str) -> list[str]:
+        try:
+            return self.tier.list(key_folder(key)) if isinstance(self.tier, ListingTier) else []
+        except OSError:  # a writer may lack the right to list
+            return []
 
-def _merge_index(tier: Tier, key: str, ours: list[str]) -> bool:
-    """Make the index name our candidates too. Returns whether it had to be written."""
-    indexed = _index(tier, key)
-    merged = newest_first(list({*indexed, *ours, *tier.listed(key)}))
-    if merged != indexed:
-        tier.put(f"{ROOT}/{key_folder(key)}.index", "\n".join([*merged, ""]).encode())
-    return merged != indexed
+    def merge_index(self, key: str, ours: list[str]) -> bool:
+        """Make the index name our candidates too. Returns whether it had to be written."""
+        indexed = self.shared.indexed(key)
+        merged = newest_first(list({*indexed, *ours, *self._listed(key)}))
+        if merged != indexed:
+            self.tier.put(index_path(key), "\n".join([*merged, ""]).encode())
+        return merged != indexed
 
+    def _is_there(self, key: str, name: str) -> bool:
+        """Whether the tier has this candidate whole and, if we sign, with our signature."""
+        try:
+            entry = Entry.decode(self.tier.get(f"{key_folder(key)}/{name}") or b"", key)
+        except NotUnderstood:  # a later release's, which is not ours to replace
+            return True
+        except BadEntry:
+            return False
+        return self.signing_key is None or is_signed_by(entry, [self.signing_key.public])
 
-def _is_whole(tier: Tier, key: str, name: str) -> bool:
-    try:
-        Entry.decode(tier.get(f"{ROOT}/{key_folder(key)}/{name}") or b"", key)
-    except Damaged:
-        return False
-    return True
-
-
-def push(store: Store, selection: Mapping[str, list[str]], tier: Tier) -> int:
-    """Send the named candidates of each key that the tier lacks. Returns how many. Raises OSError."""
-
-    def send(key: str) -> list[str]:
-        there = {identity_in(name): name for name in _index(tier, key)}
+    def send(self, key: str, names: list[str]) -> list[str]:
+        """Returns the names under which it has written candidates."""
+        there = {identity_in(name): name for name in self.shared.indexed(key)}
         sent = []
-        for name in selection[key]:
-            if identity_in(name) in there and _is_whole(tier, key, there[identity_in(name)]):
+        for name in names:
+            name_there = there.get(identity_in(name))
+            if name_there is not None and self._is_there(key, name_there):
                 continue
             try:
-                Entry.decode(raw := read_file(store.path(key, name)), key)
-            except (FileNotFoundError, Damaged):
+                entry = Entry.decode(read_file(self.store.path(key, name)), key)
+            except (FileNotFoundError, BadEntry):
                 continue
-            sent.append(there.get(identity_in(name), name))
-            tier.put(f"{ROOT}/{key_folder(key)}/{sent[-1]}", raw)
+            if self.signing_key is not None:
+                entry = self.signing_key.sign(entry)
+            sent.append(name_there or name)
+            self.tier.put(f"{key_folder(key)}/{sent[-1]}", entry.encode())
         if sent:
-            _merge_index(tier, key, sent)
+            self.merge_index(key, sent)
         return sent
 
+
+def push(store: Store, selection: Mapping[str, list[str]], shared: SharedCache, signing_key: SigningKey | None) -> int:
+    """Send the named candidates of each key that the tier lacks. Returns how many. Raises OSError."""
+    pusher = _Push(store, shared, signing_key)
     keys = list(selection)
-    sent = dict(zip(keys, run_all(send, keys, _THREADS), strict=True))
+    sent = dict(zip(keys, run_all(lambda key: pusher.send(key, selection[key]), keys, _THREADS), strict=True))
     unsettled = [key for key in keys if sent[key]]
     for _ in range(_ROUNDS):
         if not unsettled:
             return sum(map(len, sent.values()))
         time.sleep(_PAUSE)
-        rewritten = run_all(lambda key: _merge_index(tier, key, sent[key]), unsettled, _THREADS)
+        rewritten = run_all(lambda key: pusher.merge_index(key, sent[key]), unsettled, _THREADS)
         unsettled = [key for key, again in zip(unsettled, rewritten, strict=True) if again]
     raise Unreachable("it does not keep what is written to it")

@@ -1,1 +1,86 @@
-"""The nvcc backend."""
+"""The nvcc backend: nvcc compiles, and ptxas and nvlink link."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from ..programs import EXE, sites_with, which
+
+if TYPE_CHECKING:
+    from ...request.compile import CompileRequest
+    from ...request.link import LinkRequest
+    from ..backend import Question
+    from ..results import Compiled, Workspace
+    from ..tools import ProbeAnswer, Tool
+
+# Lies beside an `nvcc` that is our launcher, and holds the real one's path.
+LAUNCHER_MARK = ".ptxcache-shim"
+
+
+def real_nvcc(nvcc: str) -> str:
+    """The nvcc that `nvcc` stands in for, if it is our launcher."""
+    for path in (nvcc, os.path.realpath(nvcc)) if os.path.islink(nvcc) else (nvcc,):
+        try:
+            with open(os.path.join(os.path.dirname(path), LAUNCHER_MARK), "rb") as file:
+                return os.fsdecode(file.read())
+        except OSError:
+            pass
+    return nvcc
+
+
+def named_nvcc(name: str) -> str:
+    """The path of an nvcc that the caller has named."""
+    return real_nvcc(which(name) or os.path.abspath(name))
+
+
+def find_nvcc() -> str | None:
+    """On PATH, else under CUDA_HOME or CUDA_PATH, else from NVIDIA's wheel, else in the usual place."""
+    found = which("nvcc")
+    if found is None:
+        homes = [home for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
+        wheels = [f"{site}/nvidia/cu13" for site in sites_with("nvidia")]
+        places = [*homes, *wheels] if homes else [*wheels, "/usr/local/cuda"]
+        found = next(filter(None, (which(os.path.join(home, "bin", "nvcc")) for home in places)), None)
+    return found and real_nvcc(found)
+
+
+class NvccBackend:
+    name = "nvcc"
+    compiler = "nvcc"
+    linker = "nvlink"
+    imitates_nvcc = False
+
+    def __init__(self) -> None:
+        self.titles: dict[str, str] = {}
+
+    def question(self, host_compiler: str | None, program: str | None) -> Question | str:
+        nvcc = program or find_nvcc()
+        if nvcc is None:
+            return "nvcc is not on PATH or under CUDA_HOME"
+        named = host_compiler or ("cl" if EXE else "gcc")
+        host = which(os.path.join(named, "gcc") if os.path.isdir(named) else named)
+        if host is None:
+            return "nvcc has no host compiler (gcc or -ccbin)"
+        return {"nvcc": nvcc, "host": host, "ccbin": host if host_compiler else None}
+
+    def accepts(self, request: CompileRequest) -> str | None:
+        return None
+
+    def can_assemble(self, tool: Tool, code: bytes) -> bool:
+        return True
+
+    def probe(self, question: Question) -> ProbeAnswer:
+        from .probe import probe_nvcc
+
+        return probe_nvcc(question["nvcc"], question["host"], question["ccbin"])
+
+    def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
+        from .compile import compile_with_nvcc
+
+        return compile_with_nvcc(request, workspace.tool, f"{workspace.scratch}/job")
+
+    def link(self, request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
+        from .link import link_with_nvlink
+
+        return link_with_nvlink(request, tool, f"{scratch}/job")

@@ -5,48 +5,82 @@ from __future__ import annotations
 import os
 import re
 
+from ...base.files import write_scratch
+from ...request.arch import virtual
 from ...request.compile import CompileRequest
-from ..commands import Failed, read, run_or_fail, write
-from ..compiling import Compiled, seed
-from ..discovery import Tool
-from ..translate import for_nvcc
+from ...request.option_table import parse_word
+from ...request.search import INCLUDE_DIR, SOURCE_DIR, SYSTEM_DIR
+from ..commands import read_output, run_or_fail
+from ..results import Compiled, Failed
+from ..seed import seed_option
+from ..tools import Tool
 
-_PROBE = "PTXCACHE_NAMES"
+_NAMES_PASS = "PTXCACHE_NAMES"
+# NVRTC's own options that the option table does not list, because they come in many forms.
+_ONLY_NVRTC = re.compile(r"--?(device-float128|minimal|builtin-[\w=-]+|no-source-include|pch-.*)")
 
 
 def read_dependencies(text: str) -> list[str]:
     """The files in a Makefile rule as nvcc writes it: one to a line, with only spaces escaped."""
     lines = text.partition(" : ")[2].split("\n\n")[0].splitlines()
-    return [name for line in lines if (name := line.removesuffix("\\").strip().replace("\\ ", " "))]
+    names = [line.removesuffix("\\").strip().replace("\\ ", " ") for line in lines]
+    return [name for name in names if name]
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def _preprocessor_arguments(request: CompileRequest, folder: str) -> list[str]:
-    """Macros and paths. nvcc would split them at commas and paste them into a shell command, so they
-    go to the host compiler in a response file."""
+    """Macros and paths.
+
+    nvcc would split them at commas and paste them into a shell command, so they go to the host
+    compiler in a response file.
+    """
     search = request.search
     words = [option for option in request.options if option[:2] in ("-D", "-U")]
-    words += ["-I."] * bool(request.headers)
-    own = [word for root in search.directories("q") for word in ("-I" if os.name == "nt" else "-iquote", root)]
-    words += own + [word for root in search.directories("I") for word in ("-I", root)]
-    words += [word for root in search.directories("s") for word in ("-isystem", root)]
+    beside_source = "-I" if os.name == "nt" else "-iquote"
+    if request.headers:
+        words += [beside_source, ".", "-I", "."]
+    for kind, option in ((SOURCE_DIR, beside_source), (INCLUDE_DIR, "-I"), (SYSTEM_DIR, "-isystem")):
+        for root in search.directories(kind):
+            words += [option, root]
     pre_includes = [word for path in search.pre_include_paths() for word in ("-include", path)]
     if os.name == "nt":
         return words + pre_includes
     if pre_includes:  # as nvcc orders them
         words += ["-include", "cuda_runtime.h", *pre_includes]
-    quoted = ['"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"' for word in words]
-    write(f"{folder}/.arguments", os.fsencode("\n".join(quoted)))
+    write_scratch(f"{folder}/.arguments", os.fsencode("\n".join(map(_quoted, words))))
     return ["-Xcompiler", "@.arguments"] if words else []
 
 
+def _own_arguments(request: CompileRequest) -> tuple[list[str], dict[str, str]]:
+    """The options that nvcc itself takes, and the variables to run it with."""
+    arguments = []
+    variables = {}
+    for word in request.options:
+        option, value = parse_word(word)
+        if option is None:
+            if not _ONLY_NVRTC.fullmatch(word):
+                arguments.append(word)
+        elif option.name == "-environment":
+            name, _, text = (value or "").partition("=")
+            variables[name] = text
+        elif option.nvcc and option.name not in ("-D", "-U"):
+            arguments.append(word)
+    if not any(word.startswith(("-gencode=", "-arch=")) for word in arguments):
+        names_code = any(word.startswith("-code=") for word in arguments)
+        arguments.append(f"-arch={virtual(request.arch) if names_code else request.arch}")
+    return arguments, variables
+
+
 def _with_expressions(request: CompileRequest) -> bytes:
-    """Naming a template in host code instantiates it. In the probing run, a device pointer to it
-    shows its symbol in the PTX."""
+    """Naming a template in host code instantiates it. In a second pass, a device pointer to it shows its symbol."""
     lines = ["", '#line 1 "name expressions"']
     for index, expression in enumerate(request.expressions):
         pointer = f"const void* ptxcache_name_{index} = (const void*)({expression});"
-        lines += [f"#ifdef {_PROBE}", f"static __device__ __attribute__((used)) {pointer}", "#else"]
-        lines += [f"static __attribute__((unused)) {pointer}", "#endif"]
+        lines += [f"#ifdef {_NAMES_PASS}", f"static __device__ __attribute__((used)) {pointer}"]
+        lines += ["#else", f"static __attribute__((unused)) {pointer}", "#endif"]
     return request.source + "\n".join([*lines, ""]).encode()
 
 
@@ -58,31 +92,36 @@ def _lowered_names(request: CompileRequest, ptx: str) -> dict[str, str]:
     return {expression: found[str(index)] for index, expression in enumerate(request.expressions)}
 
 
-def compile_with_nvcc(request: CompileRequest, tool: Tool, outputs: str) -> Compiled:
-    folder = os.getcwd()
-    # The name on disk ends up in a shell command and in symbols, so it is a tame one.
+def _write_source(request: CompileRequest, folder: str) -> str:
+    """Returns the file's name. It ends up in a shell command and in symbols, so it is a tame one."""
     file = re.sub(r"[^\w.]", "_", os.path.basename(request.name), flags=re.ASCII)[-100:].lstrip(".") or "kernel.cu"
     while file in request.headers:
         file = "_" + file
     source = _with_expressions(request) if request.expressions else request.source
-    shown = os.path.join(*request.search.directories("q"), os.path.basename(request.name))
-    if shown != file:
-        source = b'#line 1 "%s"\n' % os.fsencode(shown.replace("\\", "\\\\").replace('"', '\\"')) + source
-    write(f"{folder}/{file}", source)
-    options = [option for option in for_nvcc(request.options) if option[:2] not in ("-D", "-U")]
-    command = [tool.path, "-x", "cu", file, *options, *_preprocessor_arguments(request, folder)]
-    if not any(option.startswith(("-gencode=", "-arch=")) for option in options):
-        named_code = any(option.startswith("-code=") for option in options)
-        command.append(f"-arch={request.arch.replace('sm', 'compute') if named_code else request.arch}")
-    command += ["-ccbin", tool.fields["ccbin"]] if tool.fields["ccbin"] else []
-    command += ["-rdc=true"] * request.relocatable + ["-Wno-deprecated-gpu-targets"]
-    command += seed(request) if tool.release >= (12, 9) else []
-    output = [f"-{request.output}", *["-dlto"] * (request.output == "ltoir"), "-o", f"{outputs}/result"]
-    log = run_or_fail([*command, *output, "-MD", "-MF", f"{outputs}/result.d"], folder)
+    if request.shown_path() != file:
+        source = os.fsencode(f"#line 1 {_quoted(request.shown_path())}\n") + source
+    write_scratch(f"{folder}/{file}", source)
+    return file
+
+
+def compile_with_nvcc(request: CompileRequest, tool: Tool, outputs: str) -> Compiled:
+    folder = os.getcwd()
+    arguments, variables = _own_arguments(request)
+    command = [tool.path, "-x", "cu", _write_source(request, folder), *arguments]
+    command += _preprocessor_arguments(request, folder)
+    command += ["-Wno-deprecated-gpu-targets", *seed_option(request, tool)]
+    if ccbin := tool.fields.get("ccbin"):
+        command += ["-ccbin", ccbin]
+    if request.relocatable:
+        command.append("-rdc=true")
+    mode = ["-ltoir", "-dlto"] if request.output == "ltoir" else [f"-{request.output}"]
+    files = ["-o", f"{outputs}/result", "-MD", "-MF", f"{outputs}/result.d"]
+    log = run_or_fail([*command, *mode, *files], folder, variables)
     names = {}
     if request.expressions:
-        run_or_fail([*command, f"-D{_PROBE}", "-ptx", "-o", f"{outputs}/names"], folder)
-        names = _lowered_names(request, read(f"{outputs}/names", log).decode(errors="replace"))
-    headers = read_dependencies(os.fsdecode(read(f"{outputs}/result.d", log)))
-    own = os.path.normpath(shown)
-    return Compiled(read(f"{outputs}/result", log), log, names, [p for p in headers if os.path.normpath(p) != own])
+        run_or_fail([*command, f"-D{_NAMES_PASS}", "-ptx", "-o", f"{outputs}/names"], folder, variables)
+        names = _lowered_names(request, read_output(f"{outputs}/names", log).decode(errors="replace"))
+    listed = read_dependencies(os.fsdecode(read_output(f"{outputs}/result.d", log)))
+    own = os.path.normpath(request.shown_path())
+    headers = [path for path in listed if os.path.normpath(path) != own]
+    return Compiled(read_output(f"{outputs}/result", log), log, names, headers)

@@ -1,1 +1,69 @@
-"""The NVRTC backend."""
+"""The NVRTC backend: NVRTC compiles, and nvJitLink links. Both are libraries that a worker loads."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from ...base.config import settings
+from ..programs import sites_with
+
+if TYPE_CHECKING:
+    from ...request.compile import CompileRequest
+    from ...request.link import LinkRequest
+    from ..backend import Question
+    from ..results import Compiled, Workspace
+    from ..tools import ProbeAnswer, Tool
+
+# The headers that we supply, because NVRTC has no standard library.
+HEADERS = os.path.join(os.path.dirname(__file__), "include")
+
+
+class NvrtcBackend:
+    name = "nvrtc"
+    compiler = "nvrtc"
+    linker = "nvjitlink"
+    imitates_nvcc = True
+
+    def __init__(self) -> None:
+        self.titles = {"nvrtc": "NVRTC", "nvjitlink": "nvJitLink"}
+
+    def question(self, host_compiler: str | None, program: str | None) -> Question | str:
+        sites = sites_with("cuda/bindings")
+        if not sites:
+            return "cuda-bindings is not installed"
+        _, *library_search = settings().tool_search  # all but PATH
+        return {"sites": sites + sites_with("nvidia"), "variables": library_search, "headers": HEADERS}
+
+    def accepts(self, request: CompileRequest) -> str | None:
+        from .arguments import options_for_nvcc_only
+
+        if request.output == "fatbin":
+            return "NVRTC cannot make a fatbin"
+        refused = [] if request.verbatim else options_for_nvcc_only(request.options)
+        return f"NVRTC does not have the option {refused[0]}" if refused else None
+
+    def can_assemble(self, tool: Tool, code: bytes) -> bool:
+        """nvJitLink has `-r` from CUDA 13. But it fixes offsets into constant and shared memory there
+        and then, and the final link silently reads the wrong data."""
+        if code.startswith(b"\x7fELF"):
+            from ...binary.elf import Cubin
+
+            return not Cubin(code).has_constant_or_shared_data()
+        has_such_data = any(word in code for word in (b".const", b".shared", b"brx.idx", b".texref", b".surfref"))
+        return tool.release >= (13,) and not has_such_data
+
+    def probe(self, question: Question) -> ProbeAnswer:
+        from .probe import probe_libraries
+
+        return probe_libraries(question["sites"], question["headers"])
+
+    def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
+        from .compile import compile_with_nvrtc
+
+        return compile_with_nvrtc(request, workspace)
+
+    def link(self, request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
+        from .link import link_with_nvjitlink
+
+        return link_with_nvjitlink(request, tool, scratch)

@@ -1,126 +1,165 @@
-"""Compiling with NVRTC."""
+"""Compiling with NVRTC, as nearly like nvcc as can be, and saying where the result may still differ."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+import sys
 
-from cuda.bindings import nvrtc
+from ...headers.scan import Scan
+from ...headers.walk import Snapshot
+from ...headers.watch import Recorded
+from ...request.compile import CompileRequest
+from ...request.search import INCLUDE_DIR, NO_ROOT, SYSTEM_DIR
+from ..backend import Severity
+from ..results import Compiled, Difference, Failed, Workspace
+from . import differences, precompiled, unused_data
+from .arguments import Dialect, arguments_for, headers_in, is_library_root
+from .library import Output, library_of
 
-from ...request.arch import virtual
-from ...request.compile import CompileRequest, Search
-from ..commands import Failed
-from ..compiling import Compiled, seed
-from ..discovery import Tool
-from ..translate import for_nvrtc
-from . import unused_data as slim
-
-BUILTIN_HEADER = "__nv_nvrtc_builtin_header.h"
-_IMPLICIT_UNDER_NVCC = re.compile(
-    r'"(INFINITY|NAN|HUGE_VALF?|M_\w+|U?(INT|L?LONG|SHRT|CHAR)_M(AX|IN)|offsetof)" is undefined|"std" has no member'
+# In an error, the signs that it may come from what the prelude declares.
+_ABOUT_THE_PRELUDE = re.compile(
+    r"/nvrtc/include/|int\w*_t\b|\blong\b|\bu(int|short|long)\b|\bM_[A-Z0-9]|INFINITY|NAN|_M(AX|IN)\b|pow\b|\bEOF\b"
 )
+_MAY_DECLARE_POW = re.compile(rb"\b(?!return\b|else\b)\w+\s+pow\s*\(|>\s+pow\s*\(\s*const\b")
+
+_KERNEL_OR_VARIABLE_POW = re.compile(rb"\bvoid\s+pow\s*\(|__(?:device|constant|managed)__[\w\s*]+\bpow\s*[=;\[]")
 
 
-def _arguments(request: CompileRequest, tool: Tool) -> list[str]:
-    target = request.arch if request.output == "cubin" else virtual(request.arch)
-    arguments = [f"-arch={target}", *for_nvrtc(request.options)[0]]
-    arguments += ["-rdc=true"] * request.relocatable + ["-dlto"] * (request.output == "ltoir")
-    if tool.release >= (12, 9):
-        arguments += ["--no-cache", *seed(request)]  # with its own cache on, NVRTC starts the driver
-    if b"__int128" in request.source and "-device-int128" not in arguments and os.name != "nt":
-        arguments.append("-device-int128")  # as nvcc has it
-    folders = [*(["."] if request.headers else []), *request.search.directories("Is"), *tool.include_roots]
-    arguments += [f"--include-path={folder}" for folder in folders]
-    return arguments + [f"--pre-include={path}" for path in request.search.pre_include_paths()]
+def _without_our_noise(log: str, supplied: str) -> str:
+    """A CCCL on the user's include path defines some macros again after our headers have. The user cannot mend that."""
+    said = [text for text in log.split("\n\n") if not ("#47-D" in text and f" of {supplied}/" in text)]
+    if all(text.startswith("Remark: ") for text in said):
+        return ""
+    return "\n\n".join(said).replace("ptxcache_pow", "pow")
 
 
-def _get(program: Any, what: str) -> bytes:
-    buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
-    getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
-    return bytes(buffer)
+class _Compile:
+    def __init__(self, request: CompileRequest, workspace: Workspace) -> None:
+        self.request = request
+        self.workspace = workspace
+        self.tool = workspace.tool
+        self.library = library_of(self.tool)
+        self.library_roots = [root for root in request.search.roots if is_library_root(root)]
+        self.extra: list[str] = []
+        self.found: list[Difference] = []
 
+    def _user_texts(self, paths: list[str]) -> dict[str, Scan]:
+        """The source, its options and its own headers, by the names that messages give them."""
+        request = self.request
+        source, _, *in_memory = self.workspace.watch.before.texts
+        defines = [word[2:].replace("=", " ", 1) for word in request.options if word.startswith("-D")]
+        options = Scan(os.fsencode("".join(f"#define {macro}\n" for macro in defines)))
+        texts = {request.shown_path(): source, "the options": options}
+        texts |= zip(request.headers, in_memory, strict=True)
+        snapshot = Snapshot()
+        for path in paths:
+            if not self._is_library_file(path) and (scan := snapshot.scan(path)):
+                texts[path] = scan
+        return texts
 
-def _without_our_noise(log: str, tool: Tool) -> str:
-    """CCCL defines INFINITY and NAN again after our <math.h> has, which is nothing that the user can mend."""
-    ours = f" of {tool.include_roots[0]}/"
-    said = [text for text in log.split("\n\n") if not ("#47-D" in text and ours in text)]
-    return "" if all(text.startswith("Remark: ") for text in said) else "\n\n".join(said)
+    def _is_library_file(self, path: str) -> bool:
+        """The nearest root decides: a project may lie below a directory of NVIDIA's, or the other way round."""
+        libraries = (*self.tool.include_roots, *self.library_roots)
+        holders = [root for root in (*libraries, *self.request.search.roots) if path.startswith(f"{root}/")]
+        return bool(holders) and max(holders, key=len) in libraries
 
+    def _arguments(self, dialect: Dialect) -> list[str]:
+        return [*arguments_for(self.request, self.tool, dialect), *self.extra]
 
-def _traced_headers(path: str) -> list[str] | None:
-    """NVRTC has no -M. Its time trace names each header, and some things that are not files."""
-    try:
-        with open(path, "rb") as file:
-            events = json.loads(os.fsdecode(file.read()), strict=False)["traceEvents"]
-        os.unlink(path)  # NVRTC appends
-        return [event["args"]["detail"] for event in events if event.get("name") == "Processing Header File"]
-    except (OSError, ValueError, KeyError):
-        return None
-
-
-def compile_with_nvrtc(request: CompileRequest, tool: Tool, scratch: str, extra: Sequence[str] = ()) -> Compiled:
-    try:
-        return _compile(request, tool, scratch, extra)
-    except Failed as failure:
-        if failure.spoiled or not _IMPLICIT_UNDER_NVCC.search(failure.log):
+    def _attempt(self, dialect: Dialect) -> Compiled:
+        request, workspace = self.request, self.workspace
+        arguments = self._arguments(dialect)
+        plan = precompiled.Plan(request, workspace, arguments, self._is_library_file)
+        supplied = self.tool.include_roots[0]
+        try:
+            output, recorded = plan.compile()
+        except Failed as failure:
+            failure.log = _without_our_noise(failure.log, supplied) or failure.log
             raise
-    return _compile(request, tool, scratch, [*extra, f"--pre-include={tool.include_roots[0]}/ptxcache_implicit.h"])
+        listed = output.opened and headers_in(output.opened, self.tool)
+        result = Compiled(
+            self._data(output), _without_our_noise(output.log, supplied), output.names, recorded or listed
+        )
+        result.unfinished_work = plan.left_a_child
+        return result
+
+    def _data(self, output: Output) -> bytes:
+        if self.request.verbatim or self.request.output == "ltoir":
+            return output.data
+        if self.request.output == "ptx":
+            return unused_data.without_unused(output.data)[0]
+        return unused_data.slimmed(output, self.request, self.tool, self.workspace.scratch)
+
+    def _first_that_compiles(self, dialects: list[Dialect]) -> tuple[Compiled, Dialect]:
+        """Raises the first attempt's failure, since that is the one that nvcc would share."""
+        try:
+            return self._attempt(dialects[0]), dialects[0]
+        except Failed as error:
+            failure = error
+        # NVRTC has no option for calling an unmarked constexpr function, only one that marks every function.
+        relaxed = "-expt-relaxed-constexpr" in self.request.options and "-default-device" not in self.extra
+        needs_marking = relaxed and "considered a host function" in failure.log
+        blames_prelude = bool(dialects[1:] and _ABOUT_THE_PRELUDE.search(failure.log))
+        failure.worth_second_try = (needs_marking or blames_prelude) and not failure.retire_worker
+        if not (failure.worth_second_try and self.workspace.last_resort):
+            raise failure
+        if needs_marking:
+            self.extra.append("-default-device")
+            self.found.append((Severity.PREFERENCE, "NVRTC has no --expt-relaxed-constexpr"))
+            return self._first_that_compiles(dialects)
+        for dialect in dialects[1:]:
+            try:
+                return self._attempt(dialect), dialect
+            except Failed as error:
+                failure.retire_worker |= error.retire_worker
+        raise failure
+
+    def _keep_the_name_pow(self, texts: dict[str, Scan]) -> None:
+        """The prelude renames `pow` to give it nvcc's overloads. That must not rename a symbol of the user's."""
+        codes = [scan.code for scan in texts.values() if b"pow" in scan.data]
+        exported = self.request.relocatable and any(map(_MAY_DECLARE_POW.search, codes))
+        if exported or any(map(_KERNEL_OR_VARIABLE_POW.search, codes)):
+            self.extra.append("-DPTXCACHE_NVRTC_POW")
+            text = "it declares its own `pow`, so `pow` of a float and an integer stays float, where nvcc's is double"
+            self.found.append((Severity.MEANING, text))
+
+    def _preprocess(self, dialect: Dialect) -> bytes:
+        return self.library.preprocess(self.request, self._arguments(dialect), self.workspace.scratch)
+
+    def _paths_read(self, headers: list[str] | Recorded | None) -> list[str]:
+        if isinstance(headers, Recorded):
+            return [self.request.search.path(root, name) for root, name, _ in headers.facts.get("files", ())]
+        return headers or []
+
+    def run(self) -> Compiled:
+        request, before = self.request, self.workspace.watch.before
+        if request.verbatim:
+            return self._attempt(Dialect.NVRTC)
+        likely = self._user_texts([before.path(place) for place in before.files if place[0] != NO_ROOT])
+        self._keep_the_name_pow(likely)
+        searched = request.search.directories(INCLUDE_DIR + SYSTEM_DIR)
+        # Our headers change CCCL's integer types only if they come first on the include path.
+        has_own_cccl = any(os.path.exists(f"{root}/cuda/std/cstdint") for root in searched)
+        dialects = list(Dialect)[1:] if has_own_cccl else list(Dialect)
+        if not self.workspace.last_resort:
+            early = self.found + differences.in_text(request, likely, before, dialects[0]).found
+            if early:  # nvcc will build it anyway
+                result = Compiled(b"", "", {}, [])
+                result.differences = early
+                return result
+        result, dialect = self._first_that_compiles(dialects)
+        texts = self._user_texts(self._paths_read(result.headers))
+        in_text = differences.in_text(request, texts, before, dialect)
+        in_layout = differences.in_layout(texts, lambda: self._preprocess(dialect), self._is_library_file)
+        result.differences = self.found + in_layout + in_text.found
+        if not in_layout:
+            result.differences += differences.in_log(result.log)
+        result.unknown_macros = in_text.unknown_macros
+        return result
 
 
-def _slimmed(cubin: bytes, ptx: bytes, request: CompileRequest, tool: Tool, scratch: str) -> bytes:
-    ptx, removed = slim.without_unused(ptx)
-    if removed < slim.WORTH_ASSEMBLING or request.relocatable or b".loc\t" in ptx:
-        return cubin
-    options = tuple(option for option in request.options if option[:2] not in ("-D", "-U"))
-    again = request.replace(
-        source=slim.as_source(ptx), options=options, headers={}, search=Search("", [], []), expressions=()
-    )
-    try:
-        smaller = _compile(again, tool, scratch, ()).data
-    except Failed as failure:
-        if failure.spoiled:
-            raise
-        return cubin
-    return smaller if slim.same_code(cubin, smaller) else cubin
-
-
-def _compile(request: CompileRequest, tool: Tool, scratch: str, extra: Sequence[str]) -> Compiled:
-    # NVRTC looks for quoted includes beside the name that it is given.
-    name = os.path.join(*request.search.directories("q"), os.path.basename(request.name))
-    trace = f"{scratch}/job/trace{os.urandom(4).hex()}"
-    arguments = [*_arguments(request, tool), *extra]
-    if tool.release >= (13,):
-        arguments.append(f"--fdevice-time-trace={trace}")
-    headers = request.headers
-    status, program = nvrtc.nvrtcCreateProgram(
-        request.source,
-        os.fsencode(name),
-        len(headers),
-        list(headers.values()),
-        [os.fsencode(n) for n in headers],
-    )
-    if status:
-        raise Failed(f"NVRTC cannot take the source: {status.name}")
-    try:
-        for expression in request.expressions:
-            nvrtc.nvrtcAddNameExpression(program, expression.encode())
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(arguments), [os.fsencode(a) for a in arguments])
-        log = _get(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
-        log = _without_our_noise(log, tool)
-        if status:
-            # Once NVRTC has given up in the middle of a header, its later traces leave headers out.
-            raise Failed(log or status.name, spoiled="Compilation terminated" in log or "catastrophic" in log)
-        data = _get(program, request.output.upper())
-        if not data:
-            raise Failed(f"{log}\nNVRTC made no {request.output} with these options".strip())
-        ptx = _get(program, "PTX") if request.output == "cubin" else b""
-        names = {e: nvrtc.nvrtcGetLoweredName(program, e.encode())[1].decode() for e in request.expressions}
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
-    listed = _traced_headers(trace + ".json")
-    data = slim.without_unused(data)[0] if request.output == "ptx" else _slimmed(data, ptx, request, tool, scratch)
-    # A trace that lacks even the built-in header lists no headers at all, or a PCH was used.
-    return Compiled(data, log, names, listed if listed and BUILTIN_HEADER in listed else None)
+def compile_with_nvrtc(request: CompileRequest, workspace: Workspace) -> Compiled:
+    if not request.headers and sys.platform == "linux":
+        os.rmdir(os.getcwd())  # or its random name ends up in LTO-IR and line info, and no two builds are alike
+    return _Compile(request, workspace).run()

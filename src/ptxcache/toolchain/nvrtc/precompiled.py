@@ -1,124 +1,239 @@
-"""Precompiled headers for NVRTC. One works only in the process that made it, so they live here.
+"""When to make a precompiled header (PCH), and how to use one so that it changes nothing.
 
-NVRTC would go on using a PCH after one of its headers was edited, and its trace leaves out the
-headers inside one. So each PCH keeps the facts and the list of the compile that made it, and
-serves only sources whose every #include is in the very same opening lines.
+NVRTC would go on using a PCH after one of its headers was edited, and does not list the headers
+inside one. So a PCH is made from a source's opening alone and keeps the facts of that compile. It
+serves only sources with the very same opening and no later #include, and only while the facts hold.
 """
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
-import tempfile
-from typing import NamedTuple
+import sys
+from collections.abc import Callable
 
-from ...headers.check import check_user, toolkit_holds
-from ...headers.scan import without_comments
-from ...headers.watch import Refusal, Watch
-from ...request.compile import CompileRequest, Json, key_of
-from ..commands import Failed
-from ..compiling import Compiled
-from ..discovery import Tool
-from .compile import compile_with_nvrtc
+from ...base.files import remove
+from ...base.fingerprints import Memo, ProcessMemo, memo_name, signature
+from ...base.threads import usable_cpus
+from ...headers.check import check_user_headers, toolkit_unchanged
+from ...headers.watch import Recorded, Watch, watched
+from ...request.compile import CompileRequest
+from ...store.disk import Store
+from ...store.side_files import pch_budget
+from ..results import Failed, Workspace
+from ..seed import seed_option
+from ..tools import RECIPE
+from ..workers import layout
+from .arguments import headers_in
+from .library import Output, library_of
+from .opening import leaves_other_state, opening_of
+from .pch_files import PchFolder, PchInfo
 
-# CUB's takes 180 MB of disk.
-_MAX_KEPT = 2
-# Making one adds 40% to a compile. After this many in a row went unused, wait for a second request.
-_MAX_WASTED = 2
-_OPENING = re.compile(rb"(?:\s*#(?:[^\n\\]|\\.)*)*", re.DOTALL)
-_LINE_DIRECTIVE = re.compile(rb"#\s*(?:line\b|\d)")  # with a PCH, NVRTC crashes on it
+# Only address space, until it is used. If a PCH needs more, NVRTC says how much.
+_FIRST_HEAP_SIZE = 512 << 20
+_LARGEST_HEAP = 3 << 30
+_WORKERS_OWN_BUDGET = 700 << 20
+# Libraries whose headers take seconds. For these, a PCH is worth making at first sight.
+_SLOW_LIBRARIES = ("cub/", "thrust/", "cuda/", "cute/", "cutlass/", "cooperative_groups")
+_ABOUT_THE_PCH = re.compile(r"^.*(?:\bPCH\b|precompiled header).*\n*", re.MULTILINE)
+_SEEN = b"seen"
+_REFUSED = b"refused"
+_TOO_LARGE = b"too large"
+
+_workers_memo = ProcessMemo()
 
 
-class _Pch(NamedTuple):
-    folder: str
-    headers: list[str]
-    reads: Json
-    toolkit: bytes
+class Plan:
+    """One compile, through a PCH where that pays. On any doubt, the plain compile decides."""
 
+    def __init__(
+        self,
+        request: CompileRequest,
+        workspace: Workspace,
+        arguments: list[str],
+        is_library_file: Callable[[str], bool],
+    ) -> None:
+        self.request = request
+        self.workspace = workspace
+        self.tool = workspace.tool
+        self.arguments = arguments
+        self.is_library_file = is_library_file
+        self.left_a_child = False
+        possible = workspace.pch is not None and self.tool.release >= (12, 8) and sys.platform == "linux"
+        self.opening = opening_of(request.source) if possible and not request.headers else None
+        self.key = self._key()
+        self.own_folder = PchFolder(workspace.scratch, _WORKERS_OWN_BUDGET)
+        self.store = self._store()
+        self.memo: Memo = self.store.memo if self.store else _workers_memo
+        self.folder = PchFolder(self.store.root, pch_budget(self.store.max_size)) if self.store else self.own_folder
 
-_kept: dict[str, _Pch] = {}
-_asked: set[str] = set()
-_wasted = 0
+    def _key(self) -> str:
+        search = self.request.search
+        opening = (self.opening or b"").decode("latin-1")
+        # Debug information, and a warning about a macro, name the file that the opening was in.
+        names_file = "define" in opening or any(word in self.arguments for word in ("-G", "-lineinfo"))
+        return memo_name(
+            "pch",
+            RECIPE,
+            (self.tool.version, signature(self.tool.path), layout.addresses, os.geteuid() if self.opening else 0),
+            (opening, self.request.shown_path() if names_file else ""),
+            (self.arguments, search.kinds, search.roots),
+        )
 
+    def _store(self) -> Store | None:
+        """The cache to keep the PCH in, if another process could use it from there."""
+        plan = self.workspace.pch
+        has_headers = bool(self.opening or self.request.search.pre_includes)
+        if plan is None or plan["directory"] is None or layout.addresses is None or not has_headers:
+            return None
+        store = Store(plan["directory"], plan["max_size"])
+        return store if os.access(store.root, os.W_OK) else None
 
-def _key(request: CompileRequest) -> tuple[str, bool] | None:
-    """What a PCH for this request depends on, and whether it would hold any header; None if none can serve."""
-    code = without_comments(request.source)
-    match = _OPENING.match(code)
-    opening = match[0] if match else b""
-    if b"include" in code[len(opening) :] or _LINE_DIRECTIVE.search(code) or request.headers:
+    def _history_name(self) -> str:
+        """For what happened with this opening while the user's headers had the contents that they have now."""
+        return memo_name("pch history", self.key, [scan.digest for scan in self.workspace.watch.before.files.values()])
+
+    def _run(self, request: CompileRequest, *extra: str) -> Output:
+        arguments = [*self.arguments, *seed_option(request, self.tool), *extra]
+        return library_of(self.tool).compile(request, arguments, self.workspace.scratch)
+
+    def _run_with_heap(self, request: CompileRequest, heap_size: int, option: str) -> Output:
+        layout.free_room_for_heap()
+        library_of(self.tool).set_pch_heap_size(heap_size)
+        return self._run(request, option, "--pch-messages=false")
+
+    def _holds(self, info: PchInfo) -> bool:
+        facts, toolkit = info["facts"], bytes.fromhex(info["toolkit"])
+        if check_user_headers(facts, toolkit, self.request.search, self.memo, has_toolkit=True):
+            return False
+        return toolkit_unchanged(facts, toolkit, self.tool.include_roots, self.memo)
+
+    def _find(self) -> tuple[PchFolder, PchInfo] | None:
+        for folder in dict.fromkeys((self.own_folder, self.folder)):
+            info = folder.info(self.key)
+            if info is not None and self._holds(info):
+                return folder, info
         return None
-    search = request.search
-    key = key_of(
-        opening=[line.strip() for line in opening.decode(errors="replace").splitlines() if line.strip()],
-        option=request.options,
-        output=(request.arch, request.output, str(request.relocatable), str(b"__int128" in request.source)),
-        search=(search.kinds, *search.roots, *search.pre_include_paths()),
-        # Debug information says on which line of which file each header came in.
-        place=(request.name, str(request.source.rfind(b"include"))) if "-G" in request.options else (),
-    )
-    return key, b"include" in opening or bool(search.pre_includes)
 
-
-def _holds(pch: _Pch, request: CompileRequest, tool: Tool) -> bool:
-    if check_user(pch.reads, pch.toolkit, request.search, None, no_toolkit=False):
-        return False
-    return "toolkit" not in pch.reads or toolkit_holds(pch.reads, pch.toolkit, tool.include_roots, None)
-
-
-def _compile(request: CompileRequest, tool: Tool, scratch: str, folder: str) -> Compiled | None:
-    try:
-        result = compile_with_nvrtc(request, tool, scratch, ["--pch", f"--pch-dir={folder}", "--pch-messages=false"])
-    except Failed as failure:
-        if failure.spoiled:
-            raise
-        return None
-    # Whatever NVRTC has to say about the PCH itself is nothing that the user's source caused.
-    return None if re.search(r"PCH|precompiled header", result.log) else result
-
-
-def _use(key: str, request: CompileRequest, tool: Tool, scratch: str) -> Compiled | None:
-    global _wasted
-    pch = _kept.pop(key)
-    result = _compile(request, tool, scratch, pch.folder) if _holds(pch, request, tool) else None
-    # An edit from here on is one during the compile, which the caller's Watch refuses to store.
-    if result is not None and result.headers is None:
-        _kept[key], _wasted = pch, 0
-        return result._replace(headers=pch.headers)
-    shutil.rmtree(pch.folder, ignore_errors=True)
-    return result
-
-
-def _make(key: str, request: CompileRequest, tool: Tool, watch: Watch, scratch: str) -> Compiled | None:
-    global _wasted
-    _wasted += 1
-    folder = tempfile.mkdtemp(dir=scratch)
-    result = _compile(request, tool, scratch, folder)
-    # A warning from inside a header would be missing from the logs of later compiles.
-    places = set(re.findall(r"^(.+)\(\d+\): ", result.log, re.MULTILINE)) if result else set()
-    if result is not None and result.headers is not None and not places & set(result.headers):
+    def _use(self) -> tuple[Output, Recorded | None] | None:
+        found = self._find()
+        descriptor = found and found[0].open_checked(self.key, found[1])
+        if found is None or descriptor is None:
+            return None
+        folder, info = found
         try:
-            facts = watch.facts([path for path in result.headers if os.path.isabs(path)])
-        except Refusal:
-            pass
-        else:
-            _kept[key] = _Pch(folder, result.headers, *facts)
-            if len(_kept) > _MAX_KEPT:
-                shutil.rmtree(_kept.pop(next(iter(_kept))).folder, ignore_errors=True)
-            return result
-    shutil.rmtree(folder, ignore_errors=True)
-    return result
+            output = self._run_with_heap(self.request, info["heap_size"], f"--use-pch=/proc/self/fd/{descriptor}")
+        except Failed as failure:
+            if not _ABOUT_THE_PCH.search(failure.log):
+                raise
+            output = None
+        finally:
+            os.close(descriptor)
+        if output is not None and output.opened is None and not _ABOUT_THE_PCH.search(output.log):
+            return output, Recorded(info["facts"], bytes.fromhex(info["toolkit"]))
+        # NVRTC would not take it, and has compiled plainly instead.
+        folder.discard(self.key)
+        self.memo.put(self._history_name(), _REFUSED)
+        if output is None or output.opened is None:
+            return None
+        return output._replace(log=_ABOUT_THE_PCH.sub("", output.log).strip()), None
 
+    def _create(self, path: str) -> tuple[int, Recorded] | None:
+        """Write the PCH to `path`. Returns its heap's size and its facts, or None if it must not be used."""
+        opening = self.request.replace(source=(self.opening or b"") + b"\ntypedef int ptxcache_end;\n", expressions=())
+        heap_size = _FIRST_HEAP_SIZE
 
-def compile_with_pch(request: CompileRequest, tool: Tool, watch: Watch, scratch: str) -> Compiled:
-    """Compile, through a PCH where that pays. On any doubt, the plain compile decides."""
-    result = None
-    if tool.release >= (13,) and (found := _key(request)):
-        key, has_headers = found
-        if key in _kept:
-            result = _use(key, request, tool, scratch)
-        elif key in _asked or (has_headers and _wasted < _MAX_WASTED):
-            result = _make(key, request, tool, watch, scratch)
-        _asked.add(key)
-    return result if result is not None and result.headers is not None else compile_with_nvrtc(request, tool, scratch)
+        def compile_once(_: Watch) -> tuple[Output, list[str] | None]:
+            nonlocal heap_size
+            output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
+            if heap_size < output.heap_needed < _LARGEST_HEAP:
+                heap_size = (output.heap_needed // (64 << 20) + 2) * (64 << 20)
+                output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
+            return output, output.opened and headers_in(output.opened, self.tool)
+
+        output, recorded = watched(opening, self.tool.include_roots, compile_once)
+        # A warning from the opening would be missing from the logs of later compiles.
+        if output.log or output.opened is None or not isinstance(recorded, Recorded) or not os.path.exists(path):
+            return None
+        snapshot = self.workspace.watch.before.snapshot
+        paths = [self.request.search.path(root, name) for root, name, _ in recorded.facts.get("files", ())]
+        scans = [snapshot.scan(path) for path in paths if not self.is_library_file(path)]
+        return None if any(scan is None or leaves_other_state(scan) for scan in scans) else (heap_size, recorded)
+
+    def _make(self, folder: PchFolder) -> None:
+        path = ""
+        try:
+            path = folder.new_file(self.workspace.scratch)
+            made = self._create(path)
+            if made is None:
+                self.memo.put(self._history_name(), _REFUSED)
+                return
+            size = os.path.getsize(path)
+            if size > folder.budget:
+                self.memo.put(self._history_name(), _TOO_LARGE)
+                folder = self.own_folder
+            folder.add(self.key, path, made[0], *made[1])
+            if self.store is not None and folder is self.folder:
+                from ...store.eviction import after_write
+
+                self.store.ledger.append(f"bytes {size}")
+                after_write(self.store)
+        except (Failed, OSError):
+            self.memo.put(self._history_name(), _REFUSED)
+        finally:
+            remove(path)
+
+    def _make_once(self) -> None:
+        """Make the cache's PCH, or wait for the process that is making it."""
+        from ...store.locks import locked
+
+        with locked(self.folder.lock_path(self.key), "a precompiled header"):
+            history = Store(self.store.directory).memo.get(self._history_name()) if self.store else None
+            if history not in (_REFUSED, _TOO_LARGE) and self._find() is None:
+                self._make(self.folder)
+
+    def _make_in_a_child(self) -> None:
+        """Making a PCH takes longer than the plain compile, so the caller should not have to wait for it."""
+        self.left_a_child = True
+        if os.fork() == 0:
+            try:
+                self._make_once()
+            finally:
+                os._exit(0)
+
+    def _is_slow(self) -> bool:
+        before = self.workspace.watch.before
+        names = [*before.outside, *(name for _, name in before.files)]
+        return any(name.startswith(_SLOW_LIBRARIES) for name in names)
+
+    def _prepare(self) -> bool:
+        """There is no PCH to use. Returns True if it has made one, or waited for one."""
+        history = self.memo.get(self._history_name())
+        if history == _REFUSED:
+            return False
+        if self.store is None or history == _TOO_LARGE:
+            seen_here = _workers_memo.get(self._history_name())
+            if seen_here == _SEEN:
+                self._make(self.own_folder)
+            elif seen_here is None:
+                _workers_memo.put(self._history_name(), _SEEN)
+            return seen_here == _SEEN
+        if history is None:
+            self.memo.put(self._history_name(), _SEEN)
+            # If there is one, it is stale. Someone who is editing a header would never get to use a new one.
+            if not self._is_slow() or self.folder.info(self.key) is not None:
+                return False
+            if usable_cpus() > 1:
+                self._make_in_a_child()
+                return False
+        self._make_once()
+        return True
+
+    def compile(self) -> tuple[Output, Recorded | None]:
+        """The output and, if it came through a PCH, the facts about its headers."""
+        result = None
+        if self.opening is not None:
+            result = self._use()
+            if result is None and self._prepare():
+                result = self._use()
+        return result or (self._run(self.request), None)

@@ -10,6 +10,12 @@ import re
 from collections import Counter
 
 from ...binary.elf import Cubin
+from ...request.compile import CompileRequest
+from ...request.search import NOWHERE
+from ..results import Failed
+from ..tools import Tool
+from .arguments import Dialect, arguments_for
+from .library import Output, library_of
 
 # Never a `.visible` one, nor one that a user's own `namespace cuda` could hold.
 _IN_CCCL = (
@@ -19,7 +25,7 @@ _LIBRARY_VARIABLE = re.compile(
     rb"^(?:\.weak )?\.global [^;=\n]*? (\w*?_ZN(?:%s)\w+)[^;\n]*;\n" % _IN_CCCL, re.MULTILINE
 )
 # Below this many, a second run of the assembler costs more than it will ever save.
-WORTH_ASSEMBLING = 32
+_WORTH_ASSEMBLING = 32
 
 
 def without_unused(ptx: bytes) -> tuple[bytes, int]:
@@ -31,8 +37,8 @@ def without_unused(ptx: bytes) -> tuple[bytes, int]:
     return slim, ptx.count(b"\n") - slim.count(b"\n")
 
 
-def as_source(ptx: bytes) -> bytes:
-    """CUDA source that compiles to this PTX, since NVRTC's assembler has no door of its own.
+def _as_source(ptx: bytes) -> bytes:
+    """CUDA source that compiles to this PTX, since NVRTC has no call that only assembles.
 
     Inline assembly is pasted in as it is, so it can close the function around it and open another.
     """
@@ -45,7 +51,22 @@ def as_source(ptx: bytes) -> bytes:
     )
 
 
-def same_code(original: bytes, slim: bytes) -> bool:
-    """Whether two cubins have the same kernels, each as long and with the same resources."""
-    one, other = Cubin(original), Cubin(slim)
-    return one.resources() == other.resources() and one.code_sizes() == other.code_sizes()
+def _machine_code(data: bytes) -> tuple[object, ...]:
+    cubin = Cubin(data)
+    return cubin.resources(), {name: cubin.section(f".text.{name}") for name in cubin.kernels()}
+
+
+def slimmed(output: Output, request: CompileRequest, tool: Tool, scratch: str) -> bytes:
+    """The cubin without the unused variables, if that leaves every instruction as it was."""
+    ptx, removed = without_unused(output.ptx)
+    if removed < _WORTH_ASSEMBLING or request.relocatable or b".loc\t" in ptx:
+        return output.data
+    options = tuple(option for option in request.options if option[:2] not in ("-D", "-U"))
+    again = request.replace(source=_as_source(ptx), options=options, headers={}, search=NOWHERE, expressions=())
+    try:
+        smaller = library_of(tool).compile(again, arguments_for(again, tool, Dialect.NVRTC), scratch).data
+    except Failed as failure:
+        if failure.retire_worker:
+            raise
+        return output.data
+    return smaller if _machine_code(smaller) == _machine_code(output.data) else output.data

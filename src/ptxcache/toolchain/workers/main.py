@@ -9,105 +9,119 @@ import signal
 import sys
 import threading
 import time
-from typing import NoReturn
+from collections.abc import Mapping
+from typing import IO, NoReturn
 
 from ...base import wire
-from ...request.compile import Json
-from ..commands import TAKEN, Failed
+from ..compiling import compile_job
+from ..registry import BACKENDS
+from ..results import Failed
+from .messages import TAKEN, DeviceReply, Envelope, Failure, Message, ProbeReply
+from .scratch import remove_scratch, sweep_orphans
 
-# Long enough to span the pauses of a program's start-up or an autotuner's timing runs.
-IDLE_SECONDS = 30.0
-_ORPHANED_AFTER = 86_400
+_STOP_SIGNALS = [signal.SIGTERM, signal.SIGHUP] if hasattr(signal, "sigtimedwait") else []
 
 
-def _run(job: Json, blobs: list[bytes], scratch: str) -> tuple[Json, list[bytes]]:
-    if job["op"] == "compile":
-        from ..compiling import compile_job
+def _wait_for_children() -> None:
+    try:
+        while True:
+            os.wait()
+    except ChildProcessError:
+        pass
 
-        return compile_job(job, scratch)
-    if job["op"] == "link":
+
+def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Mapping[str, object], list[bytes]]:
+    if message["op"] == "compile":
+        return compile_job(BACKENDS[message["backend"]], message, blobs[0], scratch)
+    if message["op"] == "link":
         from ..linking import link_job
 
-        return link_job(job, blobs, scratch)
-    from .. import probe
+        return link_job(BACKENDS[message["backend"]], message, blobs, scratch)
+    if message["op"] == "probe":
+        answer = BACKENDS[message["backend"]].probe(message["question"])
+        # A probe that has loaded a library has it at an address that no other worker will.
+        loaded = any("libraries" in tool for tool in answer["tools"])
+        return ProbeReply(outcome="probed", answer=answer, retire_worker=loaded), []
+    if message["op"] == "device":
+        from ..driver import first_device_arch
 
-    if job["op"] == "probe_device":
-        return probe.probe_device(), []
-    return (probe.probe_nvcc if job["op"] == "probe_nvcc" else probe.probe_nvrtc)(job), []
+        return DeviceReply(outcome="device", arch=first_device_arch(), retire_worker=True), []
+    _wait_for_children()
+    return {}, []
+
+
+def _answer(message: Message, blobs: list[bytes], scratch: str) -> tuple[Mapping[str, object], list[bytes]]:
+    try:
+        os.makedirs(f"{scratch}/job", exist_ok=True)
+        os.chdir(f"{scratch}/job")
+        os.ftruncate(2, 0)
+        return _run(message, blobs, scratch)
+    except Failed as error:
+        failure = Failure(outcome="refused", log=error.log, worth_second_try=error.worth_second_try)
+        failure["retire_worker"] = error.retire_worker
+        return failure, []
+    except OSError as error:
+        return Failure(outcome="broken", log=str(error)), []
 
 
 def _leave(scratch: str) -> NoReturn:
     """End this process and any compiler that it started."""
     os.chdir(os.path.dirname(scratch))
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_scratch(scratch)
     if os.name != "nt":
         os.killpg(0, signal.SIGKILL)
     os._exit(0)
 
 
-def _sweep_orphans(scratch: str) -> None:
-    """Remove the folders of workers that were killed along with their parents."""
-    folder, name = os.path.split(scratch)
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            try:
-                ours = entry.name.startswith(name[:16]) and os.path.exists(f"{entry.path}/output")
-                if ours and time.time() - entry.stat().st_mtime > _ORPHANED_AFTER:
-                    shutil.rmtree(entry.path, ignore_errors=True)
-            except OSError:
-                continue
+def _listen(requests: IO[bytes], jobs: queue.SimpleQueue[tuple[Envelope, list[bytes]]], scratch: str) -> None:
+    try:
+        while True:
+            jobs.put(wire.unpack(requests.read))
+    finally:
+        _leave(scratch)
 
 
-def serve(scratch: str) -> NoReturn:
+def _watch_parent(parent: int, scratch: str) -> None:
+    """Leave on SIGTERM, or with the parent. The pipe stays open if a child that the parent forked in C outlives it."""
+    try:
+        sweep_orphans(scratch)
+    except OSError:
+        pass
+    while os.getppid() == parent:
+        if not _STOP_SIGNALS:
+            time.sleep(1)
+        elif signal.sigtimedwait(_STOP_SIGNALS, 1):
+            break
+    _leave(scratch)
+
+
+def serve(scratch: str, idle_seconds: float) -> NoReturn:
     # Compilers print, so the pipes move off the standard descriptors.
-    requests, replies = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb", 0)
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.path[:] = [os.path.abspath(path) for path in sys.path if os.path.exists(path)]
-    parent = os.getppid()
-    jobs: queue.SimpleQueue[tuple[Json, list[bytes]]] = queue.SimpleQueue()
-
-    def listen() -> None:
-        try:
-            while True:
-                jobs.put(wire.unpack(requests.read))
-        finally:
-            _leave(scratch)
-
-    def watch_parent() -> None:
-        """The pipe stays open if a child that the parent forked in C outlives it."""
-        try:
-            _sweep_orphans(scratch)
-        except OSError:
-            pass
-        while os.getppid() == parent:
-            time.sleep(1)
-        _leave(scratch)
-
-    for watcher in (listen, watch_parent):
-        threading.Thread(target=watcher, daemon=True).start()
+    if _STOP_SIGNALS:  # a handler would not run until the compiler returned, so a thread waits for them
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    jobs: queue.SimpleQueue[tuple[Envelope, list[bytes]]] = queue.SimpleQueue()
+    # These two watch for as long as the process lives. They are not tasks, so they need no executor.
+    threading.Thread(target=_listen, args=(requests, jobs, scratch), daemon=True).start()
+    threading.Thread(target=_watch_parent, args=(os.getppid(), scratch), daemon=True).start()
     environment = None
     while True:
         try:
-            job, blobs = jobs.get(timeout=IDLE_SECONDS)
+            envelope, blobs = jobs.get(timeout=idle_seconds)
         except queue.Empty:
+            _wait_for_children()
             _leave(scratch)
         replies.write(TAKEN)
         replies.flush()
-        if job["environment"] != environment:
-            environment = job["environment"]
+        if envelope["environment"] != environment:
+            environment = envelope["environment"]
             os.environ.clear()
             os.environ.update(environment, TMPDIR=f"{scratch}/job")
-        try:
-            os.makedirs(f"{scratch}/job", exist_ok=True)
-            os.chdir(f"{scratch}/job")
-            os.ftruncate(2, 0)
-            reply = _run(job, blobs, scratch)
-        except Failed as failure:
-            reply = {"failed": failure.log, "spoiled": failure.spoiled}, []
-        except OSError as error:
-            reply = {"broken": str(error)}, []
-        replies.write(wire.pack(*reply))
+        replies.write(wire.pack(*_answer(envelope["message"], blobs, scratch)))
         replies.flush()
         os.chdir(scratch)
         shutil.rmtree(f"{scratch}/job", ignore_errors=True)

@@ -4,203 +4,148 @@ from __future__ import annotations
 
 import atexit
 import os
-import shutil
-import signal
-import subprocess
-import sys
-import tempfile
+import select
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import Any
 
 from ...base import wire
 from ...base.threads import check_cancelled, on_cancel, usable_cpus
 from ...errors import ToolchainError
-from ...request.compile import Json
-from ..commands import TAKEN
+from ..tools import Tool
+from .messages import Envelope, Failure, Message
+from .process import Worker, worker_environment
 
-SCRATCH_PREFIX = "ptxcache-worker-"
-# Imports the package from where this process has it, whatever else is on the path.
-_BOOT = (
-    "import sys; sys.path.insert(0, sys.argv[1]); import ptxcache; del sys.path[0];"
-    "sys.path += [path for path in sys.argv[3:] if path not in sys.path];"
-    "from ptxcache.toolchain.workers.main import serve; serve(sys.argv[2])"
-)
+# How long an exiting program waits for a precompiled header that is still being written.
+_LONGEST_WAIT_AT_EXIT = 5.0
 
 
-class Crashed(Exception):
-    """The worker died during a job. The text is how, with its last words."""
+def _packed(message: Message, blobs: Sequence[bytes] = ()) -> bytes:
+    return wire.pack(Envelope(message=message, environment=worker_environment()), blobs)
 
 
-@contextmanager
-def _no_sigpipe() -> Iterator[None]:
-    """A program may have set SIGPIPE back to killing it."""
-    if not hasattr(signal, "sigtimedwait"):
-        yield
-        return
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-    try:
-        yield
-    finally:
-        signal.sigtimedwait([signal.SIGPIPE], 0)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+def _libraries_of(tool: Tool | None) -> tuple[str, ...]:
+    return tuple(tool.fields.get("libraries", ())) if tool else ()
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self.toolchain: object = None  # the NVRTC and nvJitLink that it has loaded for good
-        package_parent = os.path.abspath(os.path.join(__file__, "..", "..", "..", ".."))
-        try:
-            self.scratch = os.path.realpath(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
-            with open(f"{self.scratch}/output", "ab") as output:
-                self.process = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-c",
-                        _BOOT,
-                        package_parent,
-                        self.scratch,
-                        *filter(os.path.isabs, sys.path),
-                    ],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=output,
-                    bufsize=0,
-                    start_new_session=True,  # Ctrl-C is the caller's to handle; one signal then stops all of it
-                )
-        except OSError as error:
-            raise ToolchainError(f"cannot start a compiler process: {error}. Is TMPDIR writable?") from None
-        assert self.process.stdin and self.process.stdout
-        self.send, self.receive = self.process.stdin, self.process.stdout
-
-    def kill(self) -> None:
-        try:
-            if os.name == "nt":
-                self.process.kill()
-            elif self.process.returncode is None:
-                os.killpg(self.process.pid, signal.SIGKILL)
-        except OSError:
-            pass
-
-    def close(self) -> str:
-        """Stop it and clean up. Returns how it ended."""
-        self.kill()
-        status = self.process.wait()
-        self.send.close()
-        self.receive.close()
-        try:
-            with open(f"{self.scratch}/output", errors="replace") as file:
-                last_words = file.read()[-2000:].strip()
-        except OSError:
-            last_words = ""
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        return (f"signal {-status}" if status < 0 else f"status {status}") + (f": {last_words}" if last_words else "")
-
-    def hand(self, message: bytes) -> bool:
-        """Whether it took the job. An idle worker may have just left."""
-        try:
-            with _no_sigpipe():
-                rest = memoryview(message)
-                while rest:
-                    rest = rest[self.send.write(rest) :]
-        except OSError:
-            return False
-        heard = b""  # a sitecustomize may have printed before the worker could move its stdout away
-        while heard != TAKEN:
-            if not (more := self.receive.read(1)):
-                return False
-            heard = (heard + more)[-len(TAKEN) :]
+def _suits(worker: Worker, tool: Tool | None) -> bool:
+    """A process cannot load another version of a library that it has loaded, not even from the same path."""
+    if tool is None:  # a probe, which has to find the libraries for itself
+        return not worker.libraries
+    if not _libraries_of(tool):
         return True
+    other_version = any(name == tool.name and version != tool.version for name, version in worker.versions)
+    return worker.libraries == _libraries_of(tool) and not other_version
 
 
-class _Pool:
+class Pool:
     def __init__(self) -> None:
-        self.slots = threading.Semaphore(usable_cpus())
+        self.size = usable_cpus()
+        self.slots = threading.Semaphore(self.size)
         self.lock = threading.Lock()
-        self.idle: list[_Worker] = []
-        self.workers: set[_Worker] = set()
+        self.idle: list[Worker] = []
+        self.workers: set[Worker] = set()
 
-    def take(self, toolchain: object) -> tuple[_Worker, bool]:
+    def _start(self, tool: Tool | None) -> Worker:
+        worker = Worker(_libraries_of(tool))
+        self.workers.add(worker)
+        return worker
+
+    def start_early(self, tool: Tool) -> None:
+        """Start the first worker now, so that it loads while the caller does other things."""
+        with self.lock:
+            if not self.workers:
+                self.idle.append(self._start(tool))
+
+    def _take(self, tool: Tool | None) -> tuple[Worker, bool]:
         """A worker, and whether it is new. The last one used is the likeliest to hold a useful PCH."""
         with self.lock:
-            while self.idle:
-                worker = self.idle.pop()
-                if toolchain is None or worker.toolchain in (None, toolchain):
+            for worker in reversed(self.idle):
+                if _suits(worker, tool):
+                    self.idle.remove(worker)
                     return worker, False
-                self.retire(worker)
-        worker = _Worker()
-        self.workers.add(worker)
-        return worker, True
+            if self.idle and len(self.workers) >= self.size:
+                self._retire(self.idle.pop(0))
+        return self._start(tool), True
 
-    def retire(self, worker: _Worker) -> str:
+    def _retire(self, worker: Worker) -> str:
         self.workers.discard(worker)
         return worker.close()
 
-    def call(self, message: bytes, toolchain: object) -> tuple[Json, list[bytes]]:
+    def _exchange(self, worker: Worker, message: bytes) -> tuple[bool, tuple[Any, list[bytes]] | None]:
+        """Whether the worker took the job, and its reply unless it died."""
+        taken = False
+        try:
+            with on_cancel(worker.kill):
+                taken = worker.hand(message)
+                return taken, wire.unpack(worker.receive.read) if taken else None
+        except EOFError:
+            return taken, None
+        except BaseException:
+            self._retire(worker)
+            raise
+
+    def call(self, message: bytes, tool: Tool | None) -> tuple[Any, list[bytes]]:
         while True:
-            worker, new = self.take(toolchain)
-            try:
-                with on_cancel(worker.kill):
-                    taken = worker.hand(message)
-                    reply = wire.unpack(worker.receive.read) if taken else None
-            except EOFError:
-                reply = None
-            except BaseException:
-                self.retire(worker)
-                raise
-            if reply is not None and reply[0].get("spoiled"):
-                self.retire(worker)
-                return reply
+            worker, is_new = self._take(tool)
+            taken, reply = self._exchange(worker, message)
             if reply is not None:
-                worker.toolchain = toolchain or worker.toolchain
-                with self.lock:
-                    self.idle.append(worker)
+                self._hand_back(worker, tool, reply[0])
                 return reply
-            ending = self.retire(worker)
+            ending = self._retire(worker)
             check_cancelled()
             if taken:
-                raise Crashed(ending)
-            if new:
+                return Failure(outcome="crashed", log=ending), []
+            if is_new:
                 raise ToolchainError(f"the compiler process did not start ({ending})")
 
+    def _hand_back(self, worker: Worker, tool: Tool | None, answer: Failure) -> None:
+        if answer.get("retire_worker"):
+            self._retire(worker)
+            return
+        worker.has_unfinished_work |= answer.get("unfinished_work", False)
+        if tool is not None:
+            worker.versions.add((tool.name, tool.version))
+        with self.lock:
+            self.idle.append(worker)
 
-_pool = _Pool()
+    def shutdown(self) -> None:
+        with self.lock:
+            idle, self.idle = self.idle, []
+        try:
+            for worker in idle:
+                if worker.has_unfinished_work and worker.hand(_packed({"op": "finish"})):
+                    select.select([worker.receive], [], [], _LONGEST_WAIT_AT_EXIT)
+        finally:
+            for worker in list(self.workers):
+                worker.kill()
+            for worker in list(self.workers):
+                self._retire(worker)
 
 
-def call(job: Json, blobs: Sequence[bytes] = (), toolchain: object = None) -> tuple[Json, list[bytes]]:
-    """Run a job in a worker. A job that loads libraries names them in `toolchain`."""
-    message = wire.pack(job | {"environment": dict(os.environ)}, blobs)
-    pool = _pool
+current = Pool()
+
+
+def call(message: Message, blobs: Sequence[bytes] = (), tool: Tool | None = None) -> tuple[Any, list[bytes]]:
+    """Run a job in a worker. The answer is the reply for that kind of message, or a `Failure`."""
+    pool = current
     with pool.slots:
         check_cancelled()
-        return pool.call(message, toolchain)
-
-
-def relabel(old: object, new: object) -> None:
-    """A probe learns only afterwards which libraries its worker has loaded."""
-    for worker in list(_pool.workers):
-        if worker.toolchain == old:
-            worker.toolchain = new
+        return pool.call(_packed(message, blobs), tool)
 
 
 @atexit.register
 def shutdown() -> None:
-    with _pool.lock:
-        _pool.idle.clear()
-    for worker in list(_pool.workers):
-        worker.kill()
-    for worker in list(_pool.workers):
-        _pool.retire(worker)
+    current.shutdown()
 
 
 def _forget_after_fork() -> None:
-    global _pool
-    for worker in _pool.workers:
+    global current
+    for worker in current.workers:
         worker.send.close()
         worker.receive.close()
         worker.process.returncode = 0  # it is not this process's child
-    _pool = _Pool()
+    current = Pool()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,9 +1,7 @@
-// The part of <assert.h> that device code can use, for NVRTC.
-#ifndef PTXCACHE_ASSERT_H
-#define PTXCACHE_ASSERT_H
-// assert is built in, and honours -DNDEBUG.
-#endif
-#ifdef NDEBUG
+// <assert.h> for NVRTC. Each #include sets `assert` anew, by whether NDEBUG is defined then.
 #undef assert
-#define assert(condition) ((void)0)
+#ifdef NDEBUG
+#define assert(e) (static_cast<void>(0))
+#else
+#define assert(e) ((e) ? static_cast<void>(0) : __assertfail(#e, __FILE__, __LINE__, __PRETTY_FUNCTION__, sizeof(char)))
 #endif

@@ -1,8 +1,8 @@
 // The part of <limits.h> that device code can use, for NVRTC.
 #ifndef PTXCACHE_LIMITS_H
 #define PTXCACHE_LIMITS_H
-// CCCL defines the same names under NVRTC, so where it is installed it goes first.
-#if __has_include(<cuda/std/climits>)
+// With NVRTC's own types, CCCL defines the same names, so where it is installed it goes first.
+#if defined(PTXCACHE_NVRTC_TYPES) && __has_include(<cuda/std/climits>)
 extern "C++" {
 #include <cuda/std/climits>
 }
@@ -20,10 +20,10 @@ extern "C++" {
 #define UCHAR_MAX 255
 #endif
 #ifndef CHAR_MAX
-#define CHAR_MAX ((char)-1 < 0 ? SCHAR_MAX : UCHAR_MAX)
+#define CHAR_MAX ('\xff' < 0 ? SCHAR_MAX : UCHAR_MAX)
 #endif
 #ifndef CHAR_MIN
-#define CHAR_MIN ((char)-1 < 0 ? SCHAR_MIN : 0)
+#define CHAR_MIN ('\xff' < 0 ? SCHAR_MIN : 0)
 #endif
 #ifndef SHRT_MAX
 #define SHRT_MAX 32767
@@ -44,7 +44,11 @@ extern "C++" {
 #define UINT_MAX 4294967295U
 #endif
 #ifndef LONG_MAX
-#define LONG_MAX ((long)(~0UL >> 1))
+#ifdef __LP64__
+#define LONG_MAX 9223372036854775807L
+#else
+#define LONG_MAX 2147483647L
+#endif
 #endif
 #ifndef LONG_MIN
 #define LONG_MIN (-LONG_MAX - 1L)

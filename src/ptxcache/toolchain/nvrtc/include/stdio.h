@@ -2,5 +2,5 @@
 #ifndef PTXCACHE_STDIO_H
 #define PTXCACHE_STDIO_H
 // printf is built in.
-#include <stddef.h>
+#include "stddef.h"
 #endif

@@ -2,5 +2,5 @@
 #ifndef PTXCACHE_STDLIB_H
 #define PTXCACHE_STDLIB_H
 // malloc, free and abs are built in.
-#include <stddef.h>
+#include "stddef.h"
 #endif

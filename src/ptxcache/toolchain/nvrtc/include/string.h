@@ -2,5 +2,5 @@
 #ifndef PTXCACHE_STRING_H
 #define PTXCACHE_STRING_H
 // memcpy and memset are built in.
-#include <stddef.h>
+#include "stddef.h"
 #endif

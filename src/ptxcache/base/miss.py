@@ -1,0 +1,55 @@
+"""Why a lookup missed, or why a result was not stored."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """The values are what `ptxcache stats` counts under."""
+
+    # No candidate has the key. These say what differs from the most similar request.
+    NEW = "new"
+    EVICTED = "evicted"
+    SOURCE = "source"
+    NAME = "name"
+    TARGET = "target"
+    OPTION = "option"
+    OUTPUT = "output"
+    EXPRESSION = "expression"
+    INPUT = "input"
+    # A candidate has the key, but will not do.
+    HEADER = "header"
+    TOOLKIT = "toolkit"
+    TOOLCHAIN = "toolchain"
+    BACKEND = "backend"
+    RECIPE = "recipe"
+    DRIVER = "driver"
+    UNKNOWN_FORMAT = "format"
+    DAMAGED = "damaged"
+    UNTRUSTED = "untrusted"
+    # The candidates could not be looked at.
+    UNREADABLE = "unreadable"
+    UNREACHABLE = "unreachable"
+    # A result was returned, but not stored.
+    VOLATILE = "volatile"
+    EMBEDS = "embeds"
+    CHANGED = "changed"
+    UNLISTED = "unlisted"
+    OVERSIZED = "oversized"
+    UNWRITABLE = "unwritable"
+    SUBSTITUTE = "substitute"
+
+
+class Miss:
+    """A reason to count, and a text for people.
+
+    A `tolerable` miss is about a candidate that is used after all if no better one is found.
+    """
+
+    __slots__ = ("reason", "text", "tolerable")
+
+    def __init__(self, reason: Reason, text: str, tolerable: bool = False) -> None:
+        self.reason = reason
+        self.text = text
+        self.tolerable = tolerable

@@ -1,0 +1,32 @@
+"""Making the entry for a job's result."""
+
+from __future__ import annotations
+
+import zlib
+from typing import TYPE_CHECKING
+
+from ..request.keys import digest
+from ..store.entry import Entry
+from .job import Job
+
+if TYPE_CHECKING:
+    from ..store.record import Record, Step
+    from ..toolchain.workers.messages import Reply
+
+
+def make_entry(job: Job, kind: str, reply: Reply, steps: list[Step], data: bytes, toolkit: bytes = b"") -> Entry:
+    request = job.describe()
+    record: Record = {
+        "key": job.key,
+        "kind": kind,
+        "arch": request["arch"],
+        "digest": digest(data),
+        "request": request,
+        "parts": steps,
+        "log": reply["log"],
+        "names": reply["names"],
+        "kernels": reply["kernels"],
+        "variables": reply["variables"],
+    }
+    packed_source = zlib.compress(job.source, 1) if job.source else b""
+    return Entry(record, data, toolkit, packed_source, reply["milliseconds"])

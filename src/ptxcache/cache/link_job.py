@@ -1,0 +1,123 @@
+"""Linking, and assembling a link's PTX inputs one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ..base.files import read_file
+from ..base.fingerprints import file_digest
+from ..base.miss import Miss
+from ..errors import LinkError
+from ..request.arch import compatible_targets, number
+from ..request.link import LinkInput, LinkRequest, find_library
+from ..store.entry import Entry
+from ..toolchain.registry import BACKEND_OF_TOOL
+from ..toolchain.tools import RECIPE, Tool
+from .entries import make_entry
+from .job import Context, Job
+from .steps import cannot_link, check_link
+
+if TYPE_CHECKING:
+    from ..request.keys import Description
+    from ..store.record import Step
+
+
+def input_of(entry: Entry) -> LinkInput:
+    """A compile's result, as an input of a link."""
+    record = entry.record
+    options: tuple[str, ...] = ()
+    if record["kind"] == "ltoir" and record["request"]["options"]:
+        from ..request.steps import carried_to_link
+
+        options = carried_to_link(record["request"]["options"], lto=True)
+    name = record["request"]["name"]
+    return LinkInput(entry.data, record["kind"], record["arch"], name, record.get("digest", ""), options)
+
+
+def merged_names(entries: Iterable[Entry]) -> dict[str, str]:
+    """The name expressions of a link's inputs, with their symbols."""
+    names: dict[str, str] = {}
+    for entry in entries:
+        for expression, symbol in entry.record["names"].items():
+            if names.setdefault(expression, symbol) != symbol:
+                raise LinkError(f"name expression {expression!r} means different things in two modules; rename one")
+    return names
+
+
+def _library_path(name: str, tool: Tool) -> str:
+    path = find_library(name, tool.library_dirs)
+    if path is None:
+        where = ", ".join(tool.library_dirs) or "no toolkit library directory was found"
+        raise LinkError(f"cannot find library `{name}` ({where}); give its path, or -L and its directory")
+    return path
+
+
+class LinkJob(Job):
+    def __init__(self, request: LinkRequest, detected: bool = False) -> None:
+        self.request = request
+        self.detected = detected
+        self.key = request.key()
+
+    def describe(self) -> Description:
+        return self.request.describe()
+
+    def check(self, entry: Entry, context: Context) -> Miss | None:
+        return check_link(entry.record["parts"][0], self.request.backend, context)
+
+    def substitutes(self, context: Context) -> Iterable[Job]:
+        request = self.request
+        needed = max((number(item.arch) for item in request.inputs if item.arch), default=0)
+        targets = compatible_targets(request.arch) if self.detected else []
+        others = [request.replace(arch=arch) for arch in targets if number(arch) >= needed]
+        if any(item.options for item in request.inputs):  # 0.1.0 left those out of the key
+            bare = [LinkInput(item.data, item.kind, item.arch, item.name, item.digest) for item in request.inputs]
+            others.append(request.replace(inputs=bare))
+        return [LinkJob(other) for other in others] if others and cannot_link(request.backend, context) else ()
+
+    def _assembled(self, tool: Tool, context: Context) -> dict[int, Entry]:
+        """The PTX inputs as relocatable cubins, by their places.
+
+        Nearly all of a link's time goes into assembling PTX. This does it in parallel, and once for each module.
+        """
+        from ..base.threads import run_all
+        from ..request.steps import for_assembly
+
+        request, backend = self.request, BACKEND_OF_TOOL[tool.name]
+        if len(request.inputs) < 2:
+            return {}
+
+        def assemble(index: int) -> Entry:
+            options = for_assembly(request.options)
+            alone = LinkRequest([request.inputs[index]], options, (), request.arch, backend.name, relocatable=True)
+            return context.fetch(LinkJob(alone))[0]
+
+        numbered = enumerate(request.inputs)
+        places = [index for index, item in numbered if item.kind == "ptx" and backend.can_assemble(tool, item.data)]
+        entries = zip(places, run_all(assemble, places), strict=True)
+        return {index: entry for index, entry in entries if backend.can_assemble(tool, entry.data)}
+
+    def run(self, context: Context) -> Entry:
+        from ..toolchain.link_dispatch import choose_linker, run_link
+
+        request = self.request
+        tool = choose_linker(request.backend, context.memo)
+        inputs = list(request.inputs)
+        assembled = self._assembled(tool, context)
+        for index, entry in assembled.items():
+            inputs[index] = LinkInput(entry.data, "cubin", request.arch, inputs[index].name)
+        libraries = {}
+        for name in request.libraries:
+            path = _library_path(name, tool)
+            libraries[name] = file_digest(path)
+            inputs.append(LinkInput(read_file(path), "library", None, f"lib{name}.a"))
+        reply, image = run_link(request.replace(inputs=inputs), tool)
+        logs = [*(entry.record["log"] for entry in assembled.values()), reply["log"]]
+        reply["log"] = "\n".join(filter(None, logs))
+        reply["milliseconds"] += sum(entry.milliseconds for entry in assembled.values())
+        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "libraries": libraries}
+        return make_entry(self, "cubin", reply, [step], image)
+
+    def repeat(self, entry: Entry, context: Context) -> Entry:
+        backend = BACKEND_OF_TOOL[entry.record["parts"][0]["tool"]]
+        return LinkJob(self.request.replace(backend=backend.name)).run(context)

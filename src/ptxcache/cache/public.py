@@ -1,0 +1,161 @@
+"""`ptxcache.Cache`, and what a call's `cache=` argument means."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from ..base import log
+from ..base.config import Settings, parse_size, settings
+from ..base.files import PathLike, absolute
+from ..store.disk import EmptyStore, Store
+from .lookup import Lookup, Mode
+
+if TYPE_CHECKING:
+    from ..store.shared.shared_cache import SharedCache
+    from .managing import EntryInfo, Removed, Stats, Verified
+
+
+def _listed(items: PathLike | Iterable[PathLike]) -> list[str]:
+    """A list, one path, or a string with commas between the items."""
+    if isinstance(items, str):
+        return [part.strip() for part in items.split(",") if part.strip()]
+    return [os.fspath(item) for item in ([items] if isinstance(items, os.PathLike) else items) if item]
+
+
+def _open_tiers(locations: list[str]) -> list[SharedCache]:
+    if not locations:
+        return []
+    from ..store.shared.shared_cache import open_shared
+
+    return [open_shared(location) for location in locations]
+
+
+def _public_keys(keys: str | Iterable[str] | None, what: str) -> list[bytes]:
+    if keys is None or keys == [] or keys == ():
+        return []
+    from ..store.signing import parse_public_keys
+
+    # A setting that holds only commas or spaces is a mistake, and must not turn the check off.
+    return parse_public_keys(_listed(keys) or [""], what)
+
+
+class Cache:
+    """A cache directory, and the shared tiers behind it. An argument left out comes from the environment."""
+
+    def __init__(
+        self,
+        directory: PathLike | None = None,
+        *,
+        max_size: int | str | None = None,
+        shared: PathLike | Iterable[PathLike] | None = None,
+        frozen: bool | None = None,
+        trusted_keys: str | Iterable[str] | None = None,
+    ) -> None:
+        now = settings()
+        self._directory = now.directory if directory is None else absolute(os.path.expanduser(directory))
+        limit = now.max_size if max_size is None else parse_size(max_size, "max_size")
+        places = _listed(now.shared if shared is None else shared)
+        locations = [place if "://" in place else absolute(os.path.expanduser(place)) for place in places]
+        is_frozen = now.frozen if frozen is None else bool(frozen)
+        if trusted_keys is None:
+            keys = _public_keys(now.trusted_keys, "PTXCACHE_TRUSTED_KEYS")
+        else:
+            keys = _public_keys(trusted_keys, "trusted_keys")
+        self._arguments = self._directory, limit, locations, is_frozen, keys
+        self._lookup = _make_lookup(*self._arguments)
+
+    @property
+    def directory(self) -> str | None:
+        """Where the cache is; None only for a user with no home and no PTXCACHE_DIR."""
+        return self._directory
+
+    def __repr__(self) -> str:
+        return f"ptxcache.Cache({self._directory!r})"
+
+    def __getstate__(self) -> tuple[object, ...]:
+        return self._arguments
+
+    def __setstate__(self, arguments: tuple[str | None, int, list[str], bool, list[bytes]]) -> None:
+        self._directory = arguments[0]
+        self._arguments = arguments
+        self._lookup = _make_lookup(*arguments)
+
+    def entries(self) -> list[EntryInfo]:
+        """Every whole entry, the most recently used first."""
+        from . import managing
+
+        return list(managing.entries(managing.shelf_of(self._lookup.store)))
+
+    def stats(self) -> Stats:
+        from . import managing
+
+        return managing.stats(self._lookup.store)
+
+    def clear(self, *, dry_run: bool = False) -> Removed:
+        """Remove all that ptxcache wrote here, the counters too, and nothing else."""
+        from . import managing
+
+        return managing.clear(self._lookup.store, dry_run)
+
+    def prune(
+        self,
+        *,
+        max_size: int | str | None = None,
+        older_than: float | None = None,
+        arch: str | None = None,
+        keys: Iterable[str] = (),
+        dry_run: bool = False,
+    ) -> Removed:
+        """Remove the entries that match all of `keys` (prefixes), `arch` and `older_than` (seconds unused).
+
+        Then remove the least recently used until the rest fit in `max_size`, by default the cache's limit.
+        """
+        from . import managing
+
+        store = self._lookup.store
+        limit = store.max_size if max_size is None else parse_size(max_size, "max_size")
+        return managing.prune(store, limit, older_than, arch, keys, dry_run)
+
+    def verify(self, *, repair: bool = False) -> Verified:
+        """Check every entry's checksum. `repair` removes the damaged ones, so that they are built again."""
+        from . import managing
+
+        return managing.verify(self._lookup.store, repair)
+
+
+def _make_lookup(directory: str | None, max_size: int, locations: list[str], frozen: bool, keys: list[bytes]) -> Lookup:
+    store = EmptyStore() if directory is None else Store(directory, max_size)
+    store.max_size = max_size
+    pch_directory = directory if settings().store_pch else None
+    mode = Mode.FROZEN if frozen else Mode.NORMAL
+    return Lookup(store, _open_tiers(locations), mode, keys, pch={"directory": pch_directory, "max_size": max_size})
+
+
+# For a call that bypasses the cache.
+NO_CACHE = Lookup(EmptyStore(), pch={"directory": None, "max_size": 0})
+
+
+@lru_cache(maxsize=1)
+def _default_lookup(now: Settings) -> Lookup:
+    return lookup_for(Cache(), now)
+
+
+def lookup_for(cache: Cache | bool | None, now: Settings) -> Lookup:
+    """The lookup that a call's `cache=` argument means."""
+    if cache is False or now.disabled:
+        return NO_CACHE
+    if cache is None or cache is True:
+        return _default_lookup(now)
+    if not isinstance(cache, Cache):
+        raise TypeError(f"cache must be a ptxcache.Cache, False or None, not {cache!r}; try Cache(directory)")
+    if cache.directory is None:
+        log.warn_once("no home", "there is no home directory to keep the cache in; set PTXCACHE_DIR")
+    return lookup_of(cache)
+
+
+def lookup_of(cache: Cache) -> Lookup:
+    """For the rest of ptxcache. It is no method, so that it is no part of the public class."""
+    return cache._lookup  # noqa: SLF001

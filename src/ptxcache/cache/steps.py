@@ -1,0 +1,143 @@
+"""Whether one step of an entry, a compile or a link, is what this machine would make."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..base.fingerprints import file_digest
+from ..base.miss import Miss, Reason
+from ..request.arch import number
+from ..request.compile import CompileRequest
+from ..request.link import find_library
+from ..toolchain.backend import NVCC_FIRST, Severity
+from ..toolchain.discovery import find_tool, installed_compilers, installed_linkers
+from ..toolchain.driver import driver_release
+from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, title_of
+from ..toolchain.tools import RECIPE, Tool, release_of
+from .job import Context
+
+if TYPE_CHECKING:
+    from ..store.record import Step
+
+
+def cannot_compile(choice: str, context: Context) -> bool:
+    return context.frozen or not installed_compilers(choice, context.memo)
+
+
+def cannot_link(choice: str, context: Context) -> bool:
+    return context.frozen or not installed_linkers(choice, context.memo)
+
+
+def _other_backend(step: Step, choice: str) -> Miss | None:
+    made_by = BACKEND_OF_TOOL[step["tool"]].name
+    if choice != made_by and choice in BACKENDS:
+        return Miss(Reason.BACKEND, f"backend {choice} was {made_by}")
+    return None
+
+
+def _other_version(step: Step, tool: Tool | None) -> Miss | None:
+    if tool is not None and tool.version != step["version"]:
+        return Miss(Reason.TOOLCHAIN, f"{title_of(tool.name)} {step['version']} became {tool.version}")
+    return None
+
+
+def _other_recipe(step: Step, tool: Tool | None, cannot_build: bool) -> Miss:
+    recipe = step.get("recipe", 1)
+    if recipe == 1:
+        text = "ptxcache 0.1.0 built it, and could build other code than nvcc does"
+    else:
+        text = f"{'a later' if recipe > RECIPE else 'an earlier'} release of ptxcache built it, in another way"
+    # What nvcc built may be beyond any other compiler.
+    irreplaceable = tool is None and not BACKEND_OF_TOOL[step["tool"]].imitates_nvcc
+    return Miss(Reason.RECIPE, text, tolerable=cannot_build or irreplaceable)
+
+
+def _too_new_for_driver(step: Step) -> str | None:
+    """A driver loads cubins from any CUDA of its own major release, or of an older one."""
+    driver = driver_release()
+    if driver is not None and release_of(step["version"])[0] > driver[0]:
+        return f"{title_of(step['tool'])} {step['version']} built it, and the driver is for CUDA {driver[0]}"
+    return None
+
+
+def _not_nvccs(step: Step, request: CompileRequest, context: Context, program: str | None) -> Miss | None:
+    """For a caller who has named no backend: where the step may differ from nvcc's, nvcc should build it."""
+    differences = step.get("differences", [])
+    for severity, text in differences:
+        if severity == Severity.LAYOUT:
+            return Miss(Reason.BACKEND, f"it was built with another data layout than nvcc's: {text}")
+    if request.backend == NVCC_FIRST and BACKEND_OF_TOOL[step["tool"]].imitates_nvcc:
+        text = f"{title_of(step['tool'])} built it, and PyCUDA would use nvcc"
+    elif differences and not step.get("nvcc_refused"):
+        text = f"{title_of(step['tool'])} built it, and {differences[0][1]}"
+    else:
+        return None
+    nvcc = None if context.frozen else find_tool("nvcc", context.memo, request.host_compiler, program)
+    return Miss(Reason.BACKEND, text, tolerable=nvcc is None or number(request.arch) not in nvcc.targets)
+
+
+def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Miss | None:
+    """For a step whose compiler is not here: whether the driver can load it, and the linkers can link it."""
+    if request.output in ("object", "fatbin"):
+        return None
+    if text := _too_new_for_driver(step):
+        return Miss(Reason.DRIVER, text, tolerable=cannot_compile(request.backend, context))
+    if request.relocatable and not cannot_compile(request.backend, context):
+        linkers = [tool.release[:2] for tool in installed_linkers(request.backend, context.memo)]
+        if linkers and release_of(step["version"])[:2] > max(linkers):
+            return Miss(Reason.TOOLCHAIN, f"{title_of(step['tool'])} {step['version']} is newer than the linker")
+    return None
+
+
+def _check_headers(
+    step: Step, toolkit: bytes, request: CompileRequest, tool: Tool | None, context: Context
+) -> Miss | None:
+    from ..headers.check import check_toolkit, check_user_headers
+
+    facts = step["reads"]
+    miss = check_user_headers(facts, toolkit, request.search, context.memo, has_toolkit=tool is not None)
+    return miss if miss or tool is None else check_toolkit(facts, toolkit, tool.include_roots, context.memo)
+
+
+def worst(misses: list[Miss | None]) -> Miss | None:
+    """The first miss that rules the candidate out; failing that, the first that is tolerable."""
+    found = [miss for miss in misses if miss is not None]
+    return min(found, key=lambda miss: miss.tolerable) if found else None
+
+
+def check_compile(
+    step: Step, toolkit: bytes, request: CompileRequest, context: Context, program: str | None = None
+) -> Miss | None:
+    if miss := _other_backend(step, request.backend):
+        return miss
+    tool = None if context.frozen else find_tool(step["tool"], context.memo, request.host_compiler, program)
+    if miss := _other_version(step, tool):
+        return miss
+    if step["reads"] and (miss := _check_headers(step, toolkit, request, tool, context)):
+        return miss
+    doubts: list[Miss | None] = []
+    if step.get("recipe") != RECIPE:
+        doubts.append(_other_recipe(step, tool, tool is None and cannot_compile(request.backend, context)))
+    if request.backend == NVCC_FIRST or ("differences" in step and request.backend not in BACKENDS):
+        doubts.append(_not_nvccs(step, request, context, program))
+    if tool is None:
+        doubts.append(_unusable_here(step, request, context))
+    return worst(doubts) if doubts else None
+
+
+def check_link(step: Step, choice: str, context: Context) -> Miss | None:
+    if miss := _other_backend(step, choice):
+        return miss
+    tool = None if context.frozen else find_tool(step["tool"], context.memo)
+    if miss := _other_version(step, tool):
+        return miss
+    for name, recorded in step["libraries"].items():
+        path = find_library(name, tool.library_dirs) if tool else None
+        if path is not None and file_digest(path) != recorded:
+            return Miss(Reason.INPUT, f"library `{name}` changed")
+    doubts: list[Miss | None] = []
+    if step.get("recipe") != RECIPE:
+        doubts.append(_other_recipe(step, tool, tool is None and cannot_link(choice, context)))
+    if tool is None and (text := _too_new_for_driver(step)):
+        doubts.append(Miss(Reason.DRIVER, text, tolerable=cannot_link(choice, context)))
+    return worst(doubts) if doubts else None

@@ -1,0 +1,38 @@
+"""PTXCACHE_VERIFY=1: build every hit again, and compare."""
+
+from __future__ import annotations
+
+from ..binary.compare import code_of
+from ..errors import VerificationError
+from ..request.link import LinkRequest
+from ..store.entry import Entry
+from ..toolchain.link_dispatch import choose_linker, run_link
+from ..toolchain.registry import BACKEND_OF_TOOL, title_of
+from .explain import title
+from .job import Context, Job
+from .link_job import input_of
+
+
+def _code(entry: Entry, context: Context) -> list[bytes]:
+    if entry.record["kind"] != "ltoir":
+        return code_of(entry.data)
+    # LTO-IR is opaque, and names the directory that it was made in. What it compiles to can be compared.
+    backend = BACKEND_OF_TOOL[entry.record["parts"][0]["tool"]].name
+    alone = LinkRequest([input_of(entry)], (), (), entry.record["arch"], backend, relocatable=True)
+    return code_of(run_link(alone, choose_linker(backend, context.memo))[1])
+
+
+def _tools(entry: Entry) -> str:
+    return ", ".join(dict.fromkeys(f"{title_of(step['tool'])} {step['version']}" for step in entry.record["parts"]))
+
+
+def verify_hit(job: Job, cached: Entry, context: Context) -> None:
+    """`context` is that of an empty cache, with no precompiled header."""
+    fresh = job.repeat(cached, context)
+    if fresh.data == cached.data or _code(fresh, context) == _code(cached, context):
+        return
+    tools = "" if _tools(cached) == _tools(fresh) else f" It was built with {_tools(cached)}, and now {_tools(fresh)}."
+    raise VerificationError(
+        f"PTXCACHE_VERIFY: the cached code of {title(job.describe())} differs from a new build.{tools} "
+        f"Look at it with `ptxcache show {job.key[:12]}`, and remove it with `ptxcache prune {job.key[:12]}`."
+    )

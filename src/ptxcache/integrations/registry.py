@@ -1,0 +1,35 @@
+"""The adapters that come with ptxcache. An adapter is a module with `install()` and `uninstall()`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# Other packages add theirs under this entry-point group.
+ENTRY_POINTS = "ptxcache.adapters"
+
+
+class Row(NamedTuple):
+    module: str  # the adapter, below ptxcache.integrations
+    framework: str  # `ptxcache run` installs the adapter once the program has imported this module
+    compiles_in: str = ""  # if that is too common an import to tell the user about, the one that shows a compile
+
+
+ADAPTERS = {
+    "pycuda": Row("pycuda.adapter", "pycuda.compiler"),
+    "tilelang": Row("tvm_family.tilelang", "tilelang"),
+    "tvm": Row("tvm_family.tvm", "tvm"),
+    "tirx": Row("tvm_family.tirx", "tvm_tirx"),
+}
+
+
+def other_adapters() -> list[str]:
+    from importlib.metadata import entry_points
+
+    return sorted(entry_points(group=ENTRY_POINTS).names)
+
+
+def check_name(name: str) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"an adapter's name must be a string like 'pycuda', not {name!r}")
+    if name not in ADAPTERS and name not in (others := other_adapters()):
+        raise ValueError(f"no adapter for {name!r}; there are {', '.join([*ADAPTERS, *others])}")

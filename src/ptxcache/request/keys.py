@@ -1,0 +1,39 @@
+"""Keys, and the readable description that is stored beside each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import NotRequired, TypedDict
+
+
+class Description(TypedDict):
+    """A key's fields in a form that people can read and compare."""
+
+    name: str
+    arch: str
+    output: str
+    source: str  # the start of the digest of the source, or of a link's inputs
+    options: list[str]
+    # For a compile:
+    kernels: NotRequired[list[str]]  # the names that the source's text declares; no part of the key
+    relocatable: NotRequired[bool]
+    headers: NotRequired[dict[str, str]]  # each in-memory header's name and digest
+    expressions: NotRequired[list[str]]
+    # For a link or a build: each input's name, kind and digest.
+    inputs: NotRequired[list[list[str]]]
+
+
+def digest(data: bytes) -> str:
+    return sha256(data).hexdigest()
+
+
+def tagged(**fields: Iterable[str]) -> bytes:
+    """Each value with its field's name and its length in front, so that no two requests run together."""
+    text = "".join([f"{tag}:{len(value)}:{value}" for tag, values in fields.items() for value in values])
+    return text.encode("utf-8", "surrogatepass")
+
+
+def key_of(**fields: Iterable[str]) -> str:
+    """An empty field leaves no trace, so a new field does not change the keys that do not use it."""
+    return sha256(tagged(**fields)).hexdigest()

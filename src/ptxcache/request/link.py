@@ -1,0 +1,158 @@
+"""A request to link, and what it is made of."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from ..binary.kinds import arch_of, kind_of
+from ..binary.ptx import name_in
+from ..errors import LinkError
+from . import arch as archs
+from .keys import Description, digest, key_of
+
+
+class LinkInput:
+    """PTX, a relocatable cubin, LTO-IR, a fatbin, an object or a library. The name is only for messages."""
+
+    __slots__ = ("arch", "data", "digest", "kind", "name", "options")
+
+    def __init__(
+        self,
+        data: bytes,
+        kind: str,
+        arch: str | None,
+        name: str,
+        known_digest: str = "",
+        options: tuple[str, ...] = (),
+    ) -> None:
+        self.data = data
+        self.kind = kind
+        self.arch = arch
+        self.name = name
+        self.digest = known_digest or digest(data)
+        # For LTO-IR, the options of its compile that the link needs. PTX carries its own in a comment.
+        self.options = options
+
+    @classmethod
+    def of(cls, data: bytes, name: str | None, index: int = 0) -> LinkInput:
+        """Find out what `data` is. `index` is its place in the caller's list, for messages."""
+        data = data.removeprefix(b"\xef\xbb\xbf")
+        kind = kind_of(data)
+        if kind == "ptx":
+            data = data.rstrip(b"\0")
+            name = name or name_in(data)
+        name = name or f"module {index}"
+        if kind is None or (kind == "ptx" and b"\0" in data):
+            raise ValueError(f"{name} is not PTX, a relocatable cubin or LTO-IR: {_what_it_is(data)}")
+        try:
+            arch = arch_of(data, kind)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if kind == "cubin":
+            from ..binary.elf import Cubin
+
+            if not Cubin(data).relocatable:  # nvJitLink would report success and drop its kernels
+                cure = "compile it with relocatable=True, or open it with load_module"
+                raise LinkError(f"{name} is a finished cubin, which cannot be linked; {cure}")
+        return cls(data, kind, arch, name)
+
+
+def _what_it_is(data: bytes) -> str:
+    if b"__global__" in data or b"__device__" in data:
+        return "compile CUDA source with compile_to_ptx first"
+    return f"it starts with {data[:24]!r}" if data else "it is empty"
+
+
+class LinkExtras:
+    """What a link takes besides its modules: options, library files, and the toolkit's libraries by name."""
+
+    def __init__(
+        self,
+        options: tuple[str, ...] = (),
+        files: Iterable[LinkInput] = (),
+        libraries: tuple[str, ...] = (),
+        arch: str | None = None,
+    ) -> None:
+        self.options = options
+        self.files = list(files)
+        self.libraries = libraries
+        self.arch = arch  # if the options name one
+
+
+class LinkRequest:
+    """Inputs to link or, with `relocatable`, one PTX to assemble.
+
+    `libraries` are the toolkit's, by name: a machine with no toolkit cannot know their contents.
+    """
+
+    def __init__(
+        self,
+        inputs: list[LinkInput],
+        options: tuple[str, ...],
+        libraries: tuple[str, ...],
+        arch: str,
+        backend: str = "auto",
+        relocatable: bool = False,
+    ) -> None:
+        self.inputs = inputs
+        self.options = options
+        self.libraries = libraries
+        self.arch = arch
+        self.backend = backend
+        self.relocatable = relocatable
+
+    def replace(self, **changes: Any) -> LinkRequest:
+        return LinkRequest(**(vars(self) | changes))
+
+    def key(self) -> str:
+        return key_of(
+            link1=(self.arch, str(self.relocatable)),
+            input=[item.digest for item in self.inputs],
+            option=self.options,
+            library=self.libraries,
+            input_option=[f"{item.digest} {option}" for item in self.inputs for option in item.options],
+        )
+
+    def labels(self) -> list[str]:
+        """The inputs' names, numbered where they would be alike."""
+        names = [item.name for item in self.inputs]
+        counts = Counter(names)
+        return [name if counts[name] == 1 else f"module {index} ({name})" for index, name in enumerate(names)]
+
+    def describe(self) -> Description:
+        labelled = zip(self.labels(), self.inputs, strict=True)
+        return {
+            "name": " + ".join(item.name for item in self.inputs),
+            "arch": self.arch,
+            "output": "assembly" if self.relocatable else "link",
+            "source": key_of(input=[item.digest for item in self.inputs])[:16],
+            "inputs": [[label, item.kind, item.digest[:16]] for label, item in labelled],
+            "options": [*self.options, *(f"-l{name}" for name in self.libraries)],
+        }
+
+
+def find_library(name: str, directories: Iterable[str]) -> str | None:
+    paths = [os.path.join(folder, file) for folder in directories for file in (f"lib{name}.a", f"{name}.lib")]
+    return next(filter(os.path.isfile, paths), None)
+
+
+def fit_target(arch: str | None, inputs: list[LinkInput], chosen: bool) -> str:
+    """The link's target. One that the caller has not `chosen` takes on its inputs' suffix."""
+    known = [item.arch for item in inputs if item.arch]
+    arch = arch or max(known, key=archs.number, default=archs.FALLBACK_ARCH)
+    for item_arch in dict.fromkeys(known):
+        if item_arch == arch:
+            continue
+        same_major = archs.number(item_arch) // 10 == archs.number(arch) // 10
+        if not chosen and same_major and archs.suffix(arch) != "a" and archs.suffix(item_arch):
+            arch = f"sm_{archs.number(arch)}{archs.suffix(item_arch)}"
+        too_new = archs.number(item_arch) > archs.number(arch)
+        if too_new or (archs.suffix(item_arch) == "a" and item_arch != arch):
+            name = next(item.name for item in inputs if item.arch == item_arch)
+            raise LinkError(
+                f"{name} is compiled for {item_arch} and cannot be linked for {arch}; compile and link for one target"
+            )
+    return arch

@@ -1,0 +1,61 @@
+"""The include path of a compile."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from ..base.files import PathLike, absolute
+from .options import Flags
+
+# The kinds of root. The letters are stored in entries and recordings.
+SOURCE_DIR = "q"  # the source's own directory, searched for quoted includes
+PRE_INCLUDE_DIR = "p"  # the directory of a file given to -include; not searched
+INCLUDE_DIR = "I"
+SYSTEM_DIR = "s"
+# In the place of a root's number: the name is absolute or, for a pre-include, is searched for.
+NO_ROOT = -1
+
+
+class Search:
+    """Where a compile looks for headers: absolute directories (roots) in order, and a letter for the kind of each.
+
+    Everything else refers to a root by its number, so that nothing stored says where a checkout is.
+    """
+
+    __slots__ = ("kinds", "pre_includes", "roots")
+
+    def __init__(self, kinds: str, roots: list[str], pre_includes: list[tuple[int, str]]) -> None:
+        self.kinds = kinds
+        self.roots = roots
+        self.pre_includes = pre_includes  # (root, name)
+
+    @classmethod
+    def of(cls, source_dir: str | None, include_dirs: Iterable[PathLike], flags: Flags) -> Search:
+        found = [] if source_dir is None else [(SOURCE_DIR, source_dir)]
+        pre_includes = []
+        for path in flags.pre_includes:
+            if os.path.isabs(path) or os.path.isfile(path):
+                directory, name = os.path.split(absolute(path))
+                pre_includes.append((len(found), name))
+                found.append((PRE_INCLUDE_DIR, directory))
+            else:
+                pre_includes.append((NO_ROOT, path))
+        found += [(INCLUDE_DIR, absolute(path)) for path in (*include_dirs, *flags.include_dirs)]
+        found += [(SYSTEM_DIR, absolute(path)) for path in flags.system_dirs]
+        return cls("".join([kind for kind, _ in found]), [root for _, root in found], pre_includes)
+
+    def directories(self, kinds: str) -> list[str]:
+        return [root for kind, root in zip(self.kinds, self.roots, strict=True) if kind in kinds]
+
+    def path(self, root: int, name: str) -> str:
+        return name if root == NO_ROOT else f"{self.roots[root]}/{name}"
+
+    def pre_include_paths(self) -> list[str]:
+        return [self.path(root, name) for root, name in self.pre_includes]
+
+    def moved(self, roots: list[str]) -> Search:
+        return Search(self.kinds, roots, self.pre_includes)
+
+
+NOWHERE = Search("", [], [])

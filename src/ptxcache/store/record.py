@@ -1,0 +1,42 @@
+"""The JSON in an entry: all that is known about a result. docs/cache.md describes the format."""
+
+from __future__ import annotations
+
+from typing import NotRequired, TypedDict
+
+from ..headers.facts import HeaderFacts
+from ..request.keys import Description
+
+
+class Step(TypedDict):
+    """One run of a compiler or a linker."""
+
+    tool: str
+    version: str
+    # The version of ptxcache's own way of running the tool. Absent in what 0.1.0 wrote, which is recipe 1.
+    recipe: NotRequired[int]
+    # For a compile:
+    reads: NotRequired[HeaderFacts]
+    differences: NotRequired[list[tuple[str, str]]]  # (severity, text): where the result may not be nvcc's
+    passed_over: NotRequired[str]  # why `auto` did not take its first choice of compiler
+    nvcc_refused: NotRequired[bool]  # the differences were accepted because nvcc cannot compile the source
+    stdout: NotRequired[str]  # of a launcher command
+    # For a compile within a build: which bytes of the entry's toolkit section are its own.
+    start: NotRequired[int]
+    end: NotRequired[int]
+    # For a link: the digest of each of the toolkit's libraries.
+    libraries: NotRequired[dict[str, str | None]]
+
+
+class Record(TypedDict):
+    key: str
+    kind: str  # of the result: ptx, cubin, ltoir, fatbin or object
+    arch: str
+    digest: NotRequired[str]  # of the result; absent in a module that was saved from a bare cubin
+    request: Description
+    parts: list[Step]  # one step; for a build, each compile and then the link
+    log: str
+    names: dict[str, str]  # name expression -> symbol
+    kernels: dict[str, str]  # symbol -> demangled name
+    variables: dict[str, str]
+    signature: NotRequired[str]  # only in a bundle or a shared tier; see signing.py

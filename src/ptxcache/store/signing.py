@@ -1,0 +1,116 @@
+"""Ed25519 signatures on the entries in bundles and shared tiers.
+
+A signature is a field of the entry's record. It signs the whole entry as it is encoded without that
+field, and so the key, the code, the source and the facts about headers. Keys and signatures are text
+that starts with the format's name and version.
+"""
+
+from __future__ import annotations
+
+import base64
+import os
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+from ..errors import Error
+from ..request.source import as_text, read_source
+from .entry import Entry
+
+_PUBLIC = "ptxcache-public-1:"
+_PRIVATE = "ptxcache-private-1:"
+_SIGNATURE = "ed25519-1:"
+# So that nothing else that is signed with the same key can pass for an entry.
+_PURPOSE = b"ptxcache entry, signature 1\0"
+_KEY_BYTES = 32
+
+
+def _ed25519() -> Any:
+    try:
+        from cryptography.hazmat.primitives.asymmetric import ed25519
+    except ImportError:
+        raise Error(
+            'signed entries need the cryptography package: pip install ".[signing]" in ptxcache\'s checkout'
+        ) from None
+    return ed25519
+
+
+def _encoded(prefix: str, data: bytes) -> str:
+    return prefix + base64.b64encode(data).decode()
+
+
+def _decoded(prefix: str, text: str) -> bytes:
+    """Nothing, if `text` is not of that kind."""
+    try:
+        return base64.b64decode(text.removeprefix(prefix), validate=True) if text.startswith(prefix) else b""
+    except ValueError:
+        return b""
+
+
+def _message(entry: Entry) -> bytes:
+    return _PURPOSE + sha256(entry.with_signature(None).encode()).digest()
+
+
+def parse_public_keys(keys: Iterable[str], what: str) -> list[bytes]:
+    """Raises if any is not a key, or if signatures cannot be checked here. No message quotes what it was given."""
+    parsed = []
+    for number, text in enumerate(keys, 1):
+        if text.startswith(_PRIVATE):
+            raise ValueError(f"key {number} in {what} is a private key; give the public one that `keygen` printed")
+        parsed.append(_decoded(_PUBLIC, text))
+        if len(parsed[-1]) != _KEY_BYTES:
+            raise ValueError(f"key {number} in {what} is not a public key; those start with {_PUBLIC}")
+    _ed25519()
+    return parsed
+
+
+def is_signed_by(entry: Entry, public_keys: Iterable[bytes]) -> bool:
+    ed25519 = _ed25519()
+    from cryptography.exceptions import InvalidSignature
+
+    signature = _decoded(_SIGNATURE, str(entry.record.get("signature")))
+    message = _message(entry)
+    for key in public_keys:
+        try:
+            ed25519.Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
+        except InvalidSignature:
+            continue
+        return True
+    return False
+
+
+class SigningKey:
+    def __init__(self, secret: bytes) -> None:
+        self._key = _ed25519().Ed25519PrivateKey.from_private_bytes(secret)
+        self.public: bytes = self._key.public_key().public_bytes_raw()
+
+    def sign(self, entry: Entry) -> Entry:
+        return entry.with_signature(_encoded(_SIGNATURE, self._key.sign(_message(entry))))
+
+
+def signing_key_from_environment() -> SigningKey | None:
+    """PTXCACHE_SIGNING_KEY holds a private key's text, or the path of its file. No message quotes it."""
+    text = os.environ.get("PTXCACHE_SIGNING_KEY", "").strip()
+    if not text:
+        return None
+    if not text.startswith((_PRIVATE, _PUBLIC)):
+        try:
+            text = as_text(read_source(os.path.expanduser(text))).strip()
+        except (OSError, ValueError):
+            raise ValueError("PTXCACHE_SIGNING_KEY is neither a private key nor a file that can be read") from None
+    secret = _decoded(_PRIVATE, text)
+    if len(secret) != _KEY_BYTES:
+        raise ValueError("PTXCACHE_SIGNING_KEY does not give a private key; make one with `ptxcache keygen FILE`")
+    return SigningKey(secret)
+
+
+def write_new_key(path: str) -> str:
+    """Write a private key that only this user can read. Returns its public key."""
+    secret = _ed25519().Ed25519PrivateKey.generate().private_bytes_raw()
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise ValueError(f"{path} exists, and may be a key that is in use; name a new file") from None
+    with open(descriptor, "w") as file:
+        file.write(_encoded(_PRIVATE, secret) + "\n")
+    return _encoded(_PUBLIC, SigningKey(secret).public)

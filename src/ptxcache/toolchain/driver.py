@@ -1,0 +1,42 @@
+"""Which CUDA the installed GPU driver can load code from."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+
+LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+
+
+def has_gpu_device() -> bool:
+    """False where it is certain that there is no GPU to ask about."""
+    return os.name == "nt" or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")))
+
+
+@cache
+def driver_release() -> tuple[int, int] | None:
+    """The newest CUDA that the driver knows, like (13, 0); None with no driver. This does not start CUDA."""
+    if not has_gpu_device():
+        return None
+    import ctypes
+
+    version = ctypes.c_int()
+    try:
+        failed = ctypes.CDLL(LIBRARY).cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    major, rest = divmod(version.value, 1000)
+    return None if failed or not major else (major, rest // 10)
+
+
+def first_device_arch() -> str | None:
+    """The first visible GPU's target, asked of the driver itself. This starts CUDA, so only a worker calls it."""
+    import ctypes
+
+    try:
+        driver = ctypes.CDLL(LIBRARY)
+    except OSError:
+        return None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
+    return None if failed else f"sm_{major.value}{minor.value}"

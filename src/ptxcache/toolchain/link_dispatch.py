@@ -1,0 +1,105 @@
+"""The caller's side of a link: check the inputs, choose a linker, run it in a worker, and explain a failure."""
+
+from __future__ import annotations
+
+import re
+
+from ..base.fingerprints import Memo
+from ..binary.fatbin import Member, device_code
+from ..errors import LinkError, ToolchainError
+from ..request.arch import number, runs_on, suffix
+from ..request.link import LinkRequest
+from .backend import NVCC_FIRST
+from .discovery import installation
+from .dispatch import INSTALL_HINT, checked, unsupported_target
+from .registry import BACKEND_OF_TOOL, backends_for, title_of
+from .tools import Tool
+from .workers import pool
+from .workers.messages import Failure, LinkMessage, Reply
+
+
+def choose_linker(choice: str, memo: Memo) -> Tool:
+    """The newest, since a linker refuses what a newer compiler made. With nvcc first, its own if it is there."""
+    tools = []
+    problems = []
+    for backend in backends_for(choice):
+        found = installation(backend, memo, fresh=True)
+        if backend.linker in found.tools:
+            tools.append(found.tools[backend.linker])
+        else:
+            problems.append(found.problem or f"{title_of(backend.linker)} is missing")
+    if not tools:
+        raise ToolchainError(f"no linker: {'; '.join(problems)}. {INSTALL_HINT}")
+    return tools[0] if choice == NVCC_FIRST else max(tools, key=lambda tool: tool.release[:2])
+
+
+def _why_unusable(members: list[Member], arch: str) -> str | None:
+    """Why a linker would take nothing from one compiled source."""
+
+    def fits(member: Member) -> bool:
+        if member.kind == "cubin" or suffix(member.arch):
+            return runs_on(member.arch, arch)
+        return number(member.arch) <= number(arch)
+
+    fitting = [member for member in members if fits(member)]
+    if not fitting:
+        targets = ", ".join(dict.fromkeys(member.arch for member in members))
+        return f"has no code for {arch}, only for {targets}; compile and link for one target"
+    if not all(member.relocatable for member in fitting):
+        return "was built without -rdc=true, so its device code cannot be linked; build it as relocatable code"
+    return None
+
+
+def _check_containers(request: LinkRequest) -> list[str]:
+    """Refuse a fatbin, object or archive that a linker would drop in silence. Returns warnings about parts of one."""
+    warnings = []
+    for item, label in zip(request.inputs, request.labels(), strict=True):
+        if item.kind not in ("fatbin", "object", "library"):
+            continue
+        try:
+            verdicts = [_why_unusable(members, request.arch) for members in device_code(item.data)]
+        except ValueError as error:
+            raise LinkError(f"{label} cannot be linked: {error}") from None
+        problems = [verdict for verdict in verdicts if verdict]
+        if problems and len(problems) == len(verdicts):
+            raise LinkError(f"{label} {problems[0]}")
+        if problems:
+            warnings.append(f"warning: a member of {label} is left out. It {problems[0]}.")
+    return warnings
+
+
+def _hint(log: str, tool: Tool) -> str:
+    if re.search(r"Undefined reference|Unresolved extern", log):
+        if re.search(r"cudaLaunchDevice|cudaGetParameterBuffer|__cudaCDP", log):
+            return '\nLaunching a kernel from a kernel needs libraries=["cudadevrt"].'
+        return "\nAdd the module that defines it."
+    if re.search(r"Unsupported \.version|newer than|[Ii]ncompatible.*version", log):
+        return f"\nThe input comes from a newer CUDA than {title_of(tool.name)} {tool.version}; upgrade the linker."
+    return ""
+
+
+def run_link(request: LinkRequest, tool: Tool) -> tuple[Reply, bytes]:
+    if error := unsupported_target(tool, request.arch):
+        raise error
+    warnings = _check_containers(request)
+    labelled = zip(request.inputs, request.labels(), strict=True)
+    message: LinkMessage = {
+        "op": "link",
+        "backend": BACKEND_OF_TOOL[tool.name].name,
+        "tool": tool.fields,
+        "inputs": [{"kind": item.kind, "name": label, "options": list(item.options)} for item, label in labelled],
+        "options": list(request.options),
+        "arch": request.arch,
+        "relocatable": request.relocatable,
+    }
+    reply: Reply | Failure
+    reply, blobs = pool.call(message, [item.data for item in request.inputs], tool)
+    if reply["outcome"] == "done":
+        reply["log"] = "\n".join([*warnings, reply["log"]]).strip()
+        return reply, blobs[0]
+    log = "\n".join([*warnings, checked(reply, tool)["log"]])
+    refuses_target = re.search(r"UNRECOGNIZED_(OPTION|ARCH)|Unsupported gpu arch|is not defined for option", log)
+    if refuses_target and not request.options:
+        version = f"{title_of(tool.name)} {tool.version}"
+        raise ToolchainError(f"{version} cannot link for {request.arch}; check the target:\n{log}")
+    raise LinkError(f"cannot link {', '.join(request.labels())} for {request.arch}:\n{log}{_hint(log, tool)}", log)

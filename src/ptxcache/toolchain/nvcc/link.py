@@ -1,0 +1,76 @@
+"""Linking with ptxas and nvlink."""
+
+from __future__ import annotations
+
+import glob
+import os
+
+from ...base.files import write_scratch
+from ...binary.kinds import arch_of
+from ...request.link import LinkRequest
+from ...request.steps import split_link_options
+from ..commands import read_output, run_or_fail
+from ..linking import link_in_two_steps, link_named, mixes_ltoir
+from ..programs import EXE
+from ..tools import Tool
+
+
+def nvvm_folder(tool: Tool, folder: str) -> str:
+    """nvlink wants nvvm/lib64/libnvvm.so, which a toolkit made of wheels has under another name."""
+    nvvm = tool.fields["nvvm"]
+    elsewhere = sorted(glob.glob(f"{glob.escape(nvvm)}/../lib*/libnvvm.so*"))
+    if os.path.exists(f"{nvvm}/lib64/libnvvm.so") or not elsewhere:
+        return nvvm
+    if not os.path.exists(f"{folder}/nvvm"):
+        os.makedirs(f"{folder}/nvvm/lib64")
+        os.symlink(elsewhere[-1], f"{folder}/nvvm/lib64/libnvvm.so")
+        os.symlink(f"{nvvm}/libdevice", f"{folder}/nvvm/libdevice")
+    return f"{folder}/nvvm"
+
+
+def _in_fatbin(file: str, request: LinkRequest, tool: Tool, folder: str) -> str:
+    """nvlink does not take the arithmetic options from LTO-IR. It takes them from a fatbin around it, as nvcc makes."""
+    steps = split_link_options(request.options)
+    optimiser = [word.replace("-prec-", "-prec_").replace("-fma=", "-fmad=") for word in steps.lto]
+    if "-lineinfo" in steps.ptxas:
+        optimiser.append("-generate-line-info")
+    target = arch_of(read_output(f"{folder}/{file}", ""), "ltoir") or request.arch
+    command = [_beside(tool, "fatbinary"), "-64", f"--create={file}.fatbin", "--device-c"]
+    command += [f"--cicc-cmdline={' '.join(optimiser)} ", f"--image3=kind=nvvm,sm={target[3:]},file={file}"]
+    run_or_fail(command, folder)
+    return f"{file}.fatbin"
+
+
+def _beside(tool: Tool, program: str) -> str:
+    return os.path.join(os.path.dirname(tool.path), program + EXE)
+
+
+def _command(request: LinkRequest, tool: Tool, folder: str) -> list[str]:
+    steps = split_link_options(request.options)
+    has_ltoir = request.inputs[0].kind == "ltoir"
+    if request.relocatable and not has_ltoir:
+        return [_beside(tool, "ptxas"), "-c", *steps.ptxas]
+    command = [tool.path, *steps.linker]
+    if steps.ptxas:
+        command.append(f"-Xptxas={' '.join(steps.ptxas)}")
+    if "-g" in steps.ptxas:
+        command.append("-g")
+    if has_ltoir:
+        command += ["-dlto", f"-nvvmpath={nvvm_folder(tool, folder)}"]
+        command += [word for word in steps.ptxas if word.startswith("-maxrregcount=")][-1:]
+        if request.relocatable:
+            command += ["-force-partial-lto", "-emit-ptx"]
+    return command
+
+
+def link_with_nvlink(request: LinkRequest, tool: Tool, folder: str) -> tuple[bytes, str]:
+    def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
+        for item, file in zip(request.inputs, files, strict=True):
+            write_scratch(f"{folder}/{file}", item.data)
+        if request.inputs[0].kind == "ltoir":
+            files = [_in_fatbin(file, request, tool, folder) for file in files]
+        log = run_or_fail([*_command(request, tool, folder), f"-arch={request.arch}", *files, "-o", "result"], folder)
+        return read_output(f"{folder}/result", log), log
+
+    # Given LTO-IR beside other inputs, nvlink drops all its code and reports success.
+    return link_in_two_steps(request, link_once) if mixes_ltoir(request) else link_named(request, link_once)

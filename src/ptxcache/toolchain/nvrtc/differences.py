@@ -1,0 +1,198 @@
+"""Finds what in the user's text means one thing to NVRTC and another to nvcc.
+
+What can be mended is, in include/. This finds the rest. It may see too much, never too little.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from ...headers.scan import Scan, without_comments
+from ...headers.walk import Walk
+from ...request.compile import CompileRequest
+from ..backend import Severity
+from ..results import Difference
+from .arguments import Dialect
+
+_IDENTIFIER = re.compile(rb"\b[A-Za-z_]\w*+")
+_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
+_CONDITION = re.compile(rb"^[ \t]*#[ \t]*(?:if|elif)(?:n?def)?\b(.*+)", re.MULTILINE)
+_DEFINITION = re.compile(rb"^[ \t]*#[ \t]*define[ \t]+(\w+)(.*+)", re.MULTILINE)
+# The macros of libstdc++ and of CCCL's configuration, which are too many to list.
+LIBRARY_PREFIXES = ("_GLIBCXX", "_CCCL_", "_LIBCUDACXX_", "_CUDA_STD", "_NV_", "__glibcxx", "_PSTL")
+# The front ends answer these each in their own way.
+_BUILT_IN = {"__PRETTY_FUNCTION__", "__BASE_FILE__", "__FILE_NAME__", "va_list", "underlying_type", "underlying_type_t"}
+_BUILT_IN |= {"__underlying_type", "__has_attribute", "__has_cpp_attribute", "__has_builtin", "__has_feature"}
+_BUILT_IN |= {"__has_extension", "__has_include_next", "may_alias", "__may_alias__", "abi_tag", "__abi_tag__"}
+# These say which release of the compiler it is, so they differ only if the two releases do.
+_VERSION = re.compile(r"__CUDA(CC|_API)_VER_\w+|(CUDA|CUB|THRUST|CCCL)_\w*VERSION\w*")
+# Our versions of these are CCCL's, whose types have other symbols.
+_FROM_CCCL = ("type_traits", "utility", "limits")
+_WIDE_INTEGER = re.compile(r"u?int(_least|_fast)?64_t|u?int(ptr|max|_fast16|_fast32)_t|U?INT(64|MAX)_C")
+_PATTERNS = (
+    (
+        re.compile(rb'\b(?:L|u8?|U)R?["\'](?:[^"\\\n\x80-\xff]|\\.)*+[\x80-\xff]|(?<!\\)(?:\\\\)*\\[uU][0-9a-fA-F]{4}'),
+        "NVRTC encodes a wide or Unicode literal differently",
+    ),
+    (re.compile(rb"(?<!\\)(?:\\\\)*\\[eE]"), "NVRTC does not know the escape \\e"),
+    (
+        re.compile(rb"(?:\b(?:sizeof|decltype)\s*\(|~)\s*(?:std)?(?:::)?(?:isnan|isinf|isfinite|signbit)\b"),
+        "`isnan` and its kin return int under NVRTC, and bool under nvcc",
+    ),
+)
+_ATTRIBUTE_WARNING = re.compile(r"^(.*): warning #(?:1097|1835|1866)-D: (.*)", re.MULTILINE)
+_MAY_SHAPE_DATA = re.compile(rb"__attribute|__align__|__builtin_align__|\[\[|pack\s*\(|\benum\b")
+
+
+class InText(NamedTuple):
+    found: list[Difference]
+    unknown_macros: list[str]
+
+
+@cache
+def _macro_table() -> dict[str, frozenset[str]]:
+    """The sections of macros.txt, which scripts/derive-macros writes."""
+    with open(os.path.join(os.path.dirname(__file__), "macros.txt")) as file:
+        sections = [section.split("]") for section in file.read().split("\n[")[1:]]
+    return {title: frozenset(names.split()) for title, names in sections}
+
+
+def _names_in(text: bytes) -> set[str]:
+    return {name.decode() for name in {match[0] for match in _IDENTIFIER.finditer(text)}}
+
+
+class _Words:
+    """The names in one file."""
+
+    def __init__(self, scan: Scan) -> None:
+        code = _STRING.sub(b'""', scan.code)
+        self.all = _names_in(code)
+        self.tested = _names_in(b" ".join(_CONDITION.findall(code)))
+        self.definitions: dict[str, list[bytes]] = {}
+        for name, body in _DEFINITION.findall(code):
+            self.definitions.setdefault(name.decode(), []).append(body)
+
+
+_words_of = lru_cache(maxsize=1024)(_Words)
+
+
+def _place(texts: dict[str, Scan], pattern: bytes) -> str:
+    """`file(line)` of the first match."""
+    for name, scan in texts.items():
+        code = without_comments(scan.data)
+        if match := re.search(pattern, code):
+            line = code.count(b"\n", 0, match.start()) + 1
+            return f"{name}({line})"
+    return next(iter(texts))
+
+
+def _place_of_name(texts: dict[str, Scan], name: str) -> str:
+    return _place(texts, rb"\b%s\b" % name.encode())
+
+
+def _tested_names(words: Iterable[_Words]) -> tuple[set[str], list[str]]:
+    """The names that #if depends on, through the user's macros too; and those macros that paste tokens."""
+    bodies: dict[str, list[bytes]] = {}
+    tested: set[str] = set()
+    for file in words:
+        tested |= file.tested
+        for name, found in file.definitions.items():
+            bodies.setdefault(name, []).extend(found)
+    pasting = []
+    pending = list(tested)
+    while pending:
+        name = pending.pop()
+        body = b" ".join(bodies.get(name, ()))
+        if b"##" in body:
+            pasting.append(name)
+        new = _names_in(body) - tested
+        tested |= new
+        pending += new
+    return tested, sorted(pasting)
+
+
+def _in_macros(texts: dict[str, Scan], names: set[str]) -> InText:
+    table = _macro_table()
+    tested, pasting = _tested_names(map(_words_of, texts.values()))
+    # Outside #if, a macro that only one compiler has is an error under the other, unless it is made a string.
+    reserved = {name for name in names if name.startswith("__")}
+    differing = (tested | reserved) & table["nvcc"] | tested & table["nvrtc"] | names & _BUILT_IN
+    differing |= {name for name in tested if name.startswith(LIBRARY_PREFIXES)}
+    versions = set(filter(_VERSION.fullmatch, names))
+    found: list[Difference] = []
+    for name in sorted(differing - versions)[:5]:
+        found.append((Severity.MEANING, f"{_place_of_name(texts, name)}: `{name}` differs between NVRTC and nvcc"))
+    for name in pasting[:1]:
+        text = f"#if uses `{name}`, which pastes names together, so it may test a macro that only nvcc has"
+        found.append((Severity.MEANING, f"{_place_of_name(texts, name)}: {text}"))
+    for name in sorted(versions)[:1]:
+        found.append(
+            (Severity.PREFERENCE, f"{_place_of_name(texts, name)}: `{name}` depends on the compiler's release")
+        )
+    return InText(found, sorted(tested - differing - table["both"] - {"defined"}))
+
+
+def _in_includes(texts: dict[str, Scan], walk: Walk) -> list[Difference]:
+    found: list[Difference] = []
+    for place, scan in texts.items():
+        for name, _ in scan.includes:
+            if name in _FROM_CCCL:
+                found.append((Severity.PREFERENCE, f"{place}: under NVRTC, <{name}> is CCCL's"))
+        for name, _ in scan.probes:
+            is_users = name not in walk.outside
+            if not is_users and not name.startswith(("cuda/", "cub/", "nv/")):
+                found.append((Severity.MEANING, f"{place}: __has_include may find `{name}` only under nvcc"))
+    return found
+
+
+def _in_dialect(texts: dict[str, Scan], names: set[str], dialect: Dialect) -> list[Difference]:
+    if dialect is Dialect.NVRTC:
+        text = "it clashes with what nvcc declares unasked, so NVRTC's own maths overloads and integer types apply"
+        return [(Severity.MEANING, text)]
+    if dialect is Dialect.NVRTC_TYPES:
+        for name in sorted(filter(_WIDE_INTEGER.fullmatch, names)):
+            return [(Severity.MEANING, f"{_place_of_name(texts, name)}: `{name}` is another type here than under nvcc")]
+    return []
+
+
+def in_text(request: CompileRequest, texts: dict[str, Scan], walk: Walk, dialect: Dialect) -> InText:
+    """The differences that show without compiling. `texts` are the source and the user's headers."""
+    names = {name for scan in texts.values() for name in _words_of(scan).all}
+    found, unknown = _in_macros(texts, names)
+    found += _in_includes(texts, walk) + _in_dialect(texts, names, dialect)
+    suspects = [
+        scan.code for scan in texts.values() if re.search(rb"[\\~\x80-\xff]|isnan|isinf|isfin|signb", scan.code)
+    ]
+    for pattern, text in _PATTERNS:
+        if any(map(pattern.search, suspects)):
+            found.append((Severity.MEANING, f"{_place(texts, pattern.pattern)}: {text}"))
+    for word in request.options:
+        if word.startswith("-environment="):
+            found.append((Severity.MEANING, f"only nvcc reads {word.split('=')[1]}"))
+    return InText(found, unknown)
+
+
+def in_layout(
+    texts: dict[str, Scan], preprocess: Callable[[], bytes], is_library_file: Callable[[str], bool]
+) -> list[Difference]:
+    """The differences in how data is laid out."""
+    if not any(_MAY_SHAPE_DATA.search(scan.code) for scan in texts.values()):
+        return []
+    from . import data_layout, tokens
+
+    # The plain text settles most sources. Macros and #if need the preprocessor, which is slow with large headers.
+    plain = [token for name, scan in texts.items() for token in tokens.of_source(scan.data, name)]
+    bodies = [body for scan in texts.values() for found in _words_of(scan).definitions.values() for body in found]
+    if not any(map(_MAY_SHAPE_DATA.search, bodies)) and not data_layout.differences(plain, is_preprocessed=False):
+        return []
+    expanded = tokens.of_preprocessed(preprocess(), is_library_file)
+    return data_layout.differences(expanded or plain, is_preprocessed=bool(expanded))
+
+
+def in_log(log: str) -> list[Difference]:
+    """The attributes that NVRTC says it ignored."""
+    return [(Severity.MEANING, f"{place}: NVRTC says: {text}") for place, text in _ATTRIBUTE_WARNING.findall(log)]

@@ -1,0 +1,84 @@
+"""Linking with nvJitLink."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any
+
+from ...base.files import read_or_empty
+from ...request.link import LinkRequest
+from ...request.steps import split_link_options
+from ..linking import link_in_two_steps, link_named, mixes_ltoir
+from ..programs import enable_site
+from ..results import Failed
+from ..tools import Tool
+from ..workers.scratch import captured_output
+
+# The start of a line that reports an error. The word alone may be part of a kernel's name.
+_ERROR_LINE = re.compile(r"^(?:\w+ +)?(?:error|fatal) *:|Multiple definition of", re.MULTILINE)
+
+
+def _options(request: LinkRequest) -> list[str]:
+    steps = split_link_options(request.options)
+    options = [f"-arch={request.arch}", "-no-cache", *steps.linker]
+    for word in steps.ptxas:
+        is_its_own = word in ("-g", "-lineinfo") or word.startswith("-maxrregcount=")
+        options.append(word if is_its_own else f"-Xptxas={word}")
+    if any(item.kind == "ltoir" for item in request.inputs):
+        options += ["-lto", *steps.lto]
+    if request.relocatable:
+        options.append("-r")
+    return options
+
+
+def _log(nvjitlink: Any, handle: int, kind: str) -> str:
+    text = bytearray(getattr(nvjitlink, f"get_{kind}_log_size")(handle))
+    getattr(nvjitlink, f"get_{kind}_log")(handle, text)
+    lines = text.rstrip(b"\0").decode(errors="replace").splitlines()
+    return "\n".join(line for line in lines if not line.startswith(("INFO: ", "ERROR ", "ERROR: 9"))).strip()
+
+
+def _run(request: LinkRequest, files: list[str], tool: Tool) -> tuple[bytes, str]:
+    enable_site()
+    from cuda.bindings import nvjitlink
+
+    options = _options(request)
+    try:
+        handle = nvjitlink.create(len(options), options)
+    except nvjitlink.nvJitLinkError as error:
+        raise Failed(f"nvJitLink {tool.version} refuses the target or an option in {options}: {error}") from None
+    try:
+        for item, file in zip(request.inputs, files, strict=True):
+            data = item.data + b"\0" if item.kind == "ptx" else item.data
+            nvjitlink.add_data(handle, getattr(nvjitlink.InputType, item.kind.upper()), data, len(data), file)
+        nvjitlink.complete(handle)
+        image = bytearray(nvjitlink.get_linked_cubin_size(handle))
+        nvjitlink.get_linked_cubin(handle, image)
+        return bytes(image), f"{_log(nvjitlink, handle, 'error')}\n{_log(nvjitlink, handle, 'info')}".strip()
+    except nvjitlink.nvJitLinkError as error:
+        raise Failed(_log(nvjitlink, handle, "error") or str(error)) from None
+    finally:
+        nvjitlink.destroy(handle)
+
+
+def link_with_nvjitlink(request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
+    def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
+        with captured_output(scratch) as path:
+            image, log = _run(request, files, tool)
+        # For a duplicate symbol that we could not see beforehand, it prints an error and reports success.
+        said = f"{log}\n{read_or_empty(path).decode(errors='replace')}".strip()
+        if _ERROR_LINE.search(said):
+            raise Failed(said)
+        return image, log
+
+    try:
+        return link_named(request, link_once)
+    except Failed as failure:
+        # It can drop the functions in LTO-IR that only the other inputs call, and then misses them.
+        if not mixes_ltoir(request) or "Undefined reference" not in failure.log:
+            raise
+        with contextlib.suppress(Failed):
+            return link_in_two_steps(request, link_once)
+        hint = "If LTO-IR defines it, compile every module the same way, or link with backend='nvcc'."
+        raise Failed(f"{failure.log}\n{hint}") from None

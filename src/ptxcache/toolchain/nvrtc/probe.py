@@ -1,0 +1,98 @@
+"""Finds NVRTC, nvJitLink and the toolkit's headers. Runs in a worker, because it loads the libraries."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+
+from ...base.fingerprints import read_regular
+from ..probing import answer, first_line, library_dirs, version_inside
+from ..programs import enable_site
+from ..tools import ProbeAnswer, Tool, ToolFields
+from .library import library_of
+
+# One header from each package that a toolkit is split into.
+_LANDMARKS = ("cuda_fp16.h", "crt/mma.h", "cub/cub.cuh", "nv/target", "curand_kernel.h")
+
+
+def _cuda_major(include_dir: str) -> int | None:
+    found = re.search(rb"#define CUDART_VERSION\s+(\d+)", read_regular(f"{include_dir}/cuda_runtime_api.h") or b"")
+    return int(found[1]) // 1000 if found else None
+
+
+def _header_dirs(library: str, release: tuple[int, int]) -> list[str]:
+    """The directories that between them hold the toolkit's headers, those nearest to NVRTC first."""
+    from cuda import pathfinder
+
+    home = os.path.dirname(os.path.dirname(library))
+    places = [f"{home}/include"]
+    # CUDA 12's wheels are siblings: nvidia/cuda_nvrtc, nvidia/cuda_runtime, ...
+    siblings = os.path.dirname(home)
+    places += [f"{siblings}/{name}/include" for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "curand")]
+    for package in ("cudart", "nvcc", "cccl", "curand"):
+        try:
+            places.append(pathfinder.find_nvidia_header_directory(package))
+        except Exception:  # an older pathfinder, or a package that it does not know
+            continue
+    places += [f"/usr/local/cuda-{release[0]}.{release[1]}/include", "/usr/local/cuda/include"]
+    chosen: list[str] = []
+    missing = set(_LANDMARKS)
+    for place in filter(None, places):
+        if _cuda_major(place.removesuffix("/cccl")) not in (None, release[0]):
+            continue
+        for directory in (place, f"{place}/cccl"):
+            if found := {name for name in missing if os.path.isfile(f"{directory}/{name}")}:
+                missing -= found
+                chosen.append(directory)
+    return chosen
+
+
+def _nvrtc(headers: str) -> ToolFields:
+    from cuda import pathfinder
+
+    path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    fields = ToolFields(name="nvrtc", version="", path=path)
+    library = library_of(Tool(fields))
+    major, minor = library.version()
+    # NVRTC opens this one by name. In some wheels it is found only if it is loaded already.
+    builtins = glob.glob(f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins.so.{major}.{minor}")
+    fields["libraries"] = [*builtins, path]
+    fields["version"] = version_inside(path, f"{major}.{minor}")
+    fields["include_roots"] = [headers, *_header_dirs(path, (major, minor))]
+    fields["targets"] = library.targets()
+    return fields
+
+
+def _nvjitlink(nvrtc: ToolFields | None) -> ToolFields:
+    from cuda import pathfinder
+    from cuda.bindings import nvjitlink
+
+    path = pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path
+    fields = ToolFields(name="nvjitlink", version=version_inside(path, "{}.{}".format(*nvjitlink.version())), path=path)
+    # With the same libraries, one worker serves both tools.
+    fields["libraries"] = nvrtc["libraries"] if nvrtc else []
+    fields["library_dirs"] = library_dirs(nvrtc["include_roots"][1:] if nvrtc else [])
+    return fields
+
+
+def probe_libraries(sites: list[str], headers: str) -> ProbeAnswer:
+    enable_site()
+    watched = ["/etc/ld.so.cache", "/usr/local/cuda", headers]
+    for site in sites:
+        watched += [f"{site}/cuda/bindings", f"{site}/cuda/pathfinder", f"{site}/nvidia"]
+        for folder in ("lib", "include"):
+            watched += sorted(glob.glob(f"{glob.escape(site)}/nvidia/cu*/{folder}"))
+    tools: list[ToolFields] = []
+    problems = []
+    try:
+        tools.append(_nvrtc(headers))
+    except Exception as error:
+        problems.append(f"NVRTC cannot be loaded ({first_line(error)})")
+    try:
+        tools.append(_nvjitlink(tools[0] if tools else None))
+    except Exception as error:
+        problems.append(f"nvJitLink cannot be loaded ({first_line(error)})")
+    for tool in tools:
+        watched += [tool["path"], *tool.get("include_roots", [])]
+    return answer(tools, problems, watched)

@@ -1,0 +1,71 @@
+"""An installed compiler or linker, as a probe found it."""
+
+from __future__ import annotations
+
+from typing import NotRequired, TypedDict
+
+from ..base.fingerprints import Signature, signature
+
+# The version of our own way of running the tools. Raise it whenever a release would build other
+# code from the same request: entries of another recipe are then built again.
+RECIPE = 2
+
+
+class ToolFields(TypedDict):
+    name: str
+    version: str
+    path: str
+    targets: NotRequired[list[int]]
+    include_roots: NotRequired[list[str]]  # where it finds the toolkit's and the system's headers
+    library_dirs: NotRequired[list[str]]
+    libraries: NotRequired[list[str]]  # the shared libraries that a worker loads for it, at its start
+    ccbin: NotRequired[str | None]  # nvcc's host compiler, if the caller named one
+    home: NotRequired[str]  # nvcc's toolkit
+    nvvm: NotRequired[str]  # where nvlink finds libnvvm
+
+
+class ProbeAnswer(TypedDict):
+    tools: list[ToolFields]
+    problem: str  # why a tool is missing
+    watched: list[tuple[str, Signature | None]]  # the answer holds while these files keep their signatures
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """(13, 0, 88) from `13.0.88 (gcc 12.2.0 x86_64)`."""
+    return tuple(int(part) for part in version.split()[0].split("."))
+
+
+class Tool:
+    """Entries name a tool by `name` and `version` alone."""
+
+    def __init__(self, fields: ToolFields) -> None:
+        self.fields = fields
+        self.name = fields["name"]
+        self.version = fields["version"]
+        self.path = fields["path"]
+        self.include_roots = fields.get("include_roots", [])
+        self.library_dirs = fields.get("library_dirs", [])
+        self.targets = fields.get("targets", [])
+
+    @property
+    def release(self) -> tuple[int, ...]:
+        return release_of(self.version)
+
+
+class Installation:
+    """What this machine has of one backend."""
+
+    def __init__(self, answer: ProbeAnswer) -> None:
+        self.answer = answer
+        self.tools = {fields["name"]: Tool(fields) for fields in answer["tools"]}
+        self.problem = answer["problem"]
+        self.may_be_installed = False  # it could not be looked for, so installing it would not help
+
+    @classmethod
+    def absent(cls, problem: str, may_be_installed: bool = False) -> Installation:
+        found = cls({"tools": [], "problem": problem, "watched": []})
+        found.may_be_installed = may_be_installed
+        return found
+
+    def is_current(self) -> bool:
+        return all(signature(path) == (sign and tuple(sign)) for path, sign in self.answer["watched"])

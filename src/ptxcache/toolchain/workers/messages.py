@@ -1,0 +1,113 @@
+"""What goes to a worker and what comes back. Each message is JSON, with byte strings beside it."""
+
+from __future__ import annotations
+
+from typing import Literal, NotRequired, TypedDict
+
+from ...headers.facts import HeaderFacts
+from ...request.compile import RequestFields
+from ..backend import Question
+from ..tools import ProbeAnswer, ToolFields
+
+# A worker's first answer to a job. Whatever comes before it was printed while Python started.
+TAKEN = b"\0ok\0"
+
+
+class PchPlan(TypedDict):
+    """Where precompiled headers may be kept."""
+
+    directory: str | None  # the cache; None to keep them only for the worker's life
+    max_size: int
+
+
+class CompileMessage(TypedDict):
+    """The source goes with it."""
+
+    op: Literal["compile"]
+    backend: str
+    tool: ToolFields
+    request: RequestFields
+    pch: PchPlan | None
+    last_resort: bool
+
+
+class InputFields(TypedDict):
+    kind: str
+    name: str
+    options: list[str]
+
+
+class LinkMessage(TypedDict):
+    """Each input's bytes go with it."""
+
+    op: Literal["link"]
+    backend: str
+    tool: ToolFields
+    inputs: list[InputFields]
+    options: list[str]
+    arch: str
+    relocatable: bool
+
+
+class ProbeMessage(TypedDict):
+    op: Literal["probe"]
+    backend: str
+    question: Question
+
+
+class PlainMessage(TypedDict):
+    """`device` asks for the first GPU's target. `finish` is answered once the worker's children have ended."""
+
+    op: Literal["device", "finish"]
+
+
+Message = CompileMessage | LinkMessage | ProbeMessage | PlainMessage
+
+
+class Envelope(TypedDict):
+    message: Message
+    environment: dict[str, str]
+
+
+class _Answer(TypedDict, total=False):
+    """What any answer may tell the pool."""
+
+    retire_worker: bool
+    unfinished_work: bool
+
+
+class Reply(_Answer):
+    """A tool's success. The result goes with it."""
+
+    outcome: Literal["done"]
+    log: str
+    names: dict[str, str]
+    kernels: dict[str, str]
+    variables: dict[str, str]
+    milliseconds: int
+
+
+class CompileReply(Reply):
+    """The toolkit list goes with it too. See `Compiled` for the fields."""
+
+    reads: HeaderFacts
+    not_stored: tuple[str, str] | None  # a `Reason` and its text
+    differences: list[tuple[str, str]]
+    unknown_macros: list[str]
+
+
+class Failure(_Answer):
+    # `refused` by the tool; `crashed` with it; or `broken`, because the worker cannot use its directory.
+    outcome: Literal["refused", "crashed", "broken"]
+    log: str
+    worth_second_try: NotRequired[bool]
+
+
+class ProbeReply(_Answer):
+    outcome: Literal["probed"]
+    answer: ProbeAnswer
+
+
+class DeviceReply(_Answer):
+    outcome: Literal["device"]
+    arch: str | None

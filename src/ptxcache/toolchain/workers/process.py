@@ -1,0 +1,129 @@
+"""One worker process, from its parent's side."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...base.files import read_or_empty
+from ...errors import ToolchainError
+from . import layout
+from .messages import TAKEN
+from .scratch import OUTPUT, PREFIX, remove_scratch
+
+# Long enough to span the pauses of a program's start-up or an autotuner's timing runs.
+IDLE_SECONDS = 30.0
+_BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
+
+
+def worker_environment() -> dict[str, str]:
+    """A compiler runs on sources that others wrote, so it is not given the private key."""
+    return {name: value for name, value in os.environ.items() if name != "PTXCACHE_SIGNING_KEY"}
+
+
+def _interpreter() -> str:
+    """A Python like this one. In a bundled or embedding application, `sys.executable` is the application."""
+    executable = sys.executable or ""
+    is_python = os.path.basename(executable).lower().startswith(("python", "pypy", "platform-python"))
+    name = "python{}.{}".format(*sys.version_info)
+    choices = [executable] if is_python and not getattr(sys, "frozen", False) else []
+    choices += [os.path.join(prefix, "bin", name) for prefix in (sys.exec_prefix, sys.base_exec_prefix)]
+    found = next((path for path in choices if os.access(path, os.X_OK)), None)
+    if found is None or not os.path.isfile(_BOOT):
+        raise ToolchainError(
+            f"ptxcache compiles in a Python subprocess, but this application ({executable or 'no sys.executable'}) "
+            f"has no {name} to run, or no ptxcache source files. Warm the cache elsewhere, and ship a bundle"
+        )
+    return found
+
+
+def _interpreter_flags() -> list[str]:
+    """No `site`, for a quick start; and isolated from the environment if this process is."""
+    flags = ["-S", "-P", "-X", f"utf8={sys.flags.utf8_mode}"]
+    inherited = {"-I": sys.flags.isolated, "-E": sys.flags.ignore_environment, "-s": sys.flags.no_user_site}
+    return flags + [flag for flag, is_set in inherited.items() if is_set]
+
+
+@contextmanager
+def _no_sigpipe() -> Iterator[None]:
+    """A program may have set SIGPIPE back to killing it."""
+    if not hasattr(signal, "sigtimedwait"):
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+    try:
+        yield
+    finally:
+        signal.sigtimedwait([signal.SIGPIPE], 0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class Worker:
+    def __init__(self, libraries: tuple[str, ...]) -> None:
+        self.libraries = libraries  # which it loads at its start, for good
+        self.versions: set[tuple[str, str]] = set()  # of the libraries that it has used
+        self.has_unfinished_work = False
+        command = [_interpreter(), *_interpreter_flags(), _BOOT]
+        was_randomised = layout.set_randomisation(False)
+        try:
+            self.scratch = os.path.realpath(tempfile.mkdtemp(prefix=PREFIX))
+            command += [self.scratch, str(IDLE_SECONDS), os.pathsep.join(libraries), *filter(os.path.isabs, sys.path)]
+            with open(f"{self.scratch}/{OUTPUT}", "ab") as output:
+                self.process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=output,
+                    bufsize=0,
+                    env=worker_environment(),
+                    start_new_session=True,  # Ctrl-C is the caller's to handle; one signal then stops all of it
+                )
+        except OSError as error:
+            raise ToolchainError(f"cannot start a compiler process: {error}. Is TMPDIR writable?") from None
+        finally:
+            layout.set_randomisation(was_randomised)
+        assert self.process.stdin and self.process.stdout
+        self.send = self.process.stdin
+        self.receive = self.process.stdout
+
+    def kill(self) -> None:
+        try:
+            if os.name == "nt":
+                self.process.kill()
+            elif self.process.returncode is None:
+                os.killpg(self.process.pid, signal.SIGKILL)
+        except OSError:
+            pass
+
+    def close(self) -> str:
+        """Stop it and clean up. Returns how it ended, with the last that it printed."""
+        self.kill()
+        status = self.process.wait()
+        self.send.close()
+        self.receive.close()
+        last_words = read_or_empty(f"{self.scratch}/{OUTPUT}")[-2000:].decode(errors="replace").strip()
+        remove_scratch(self.scratch)
+        ending = f"signal {-status}" if status < 0 else f"status {status}"
+        return f"{ending}: {last_words}" if last_words else ending
+
+    def hand(self, message: bytes) -> bool:
+        """Whether it took the job. An idle worker may have just left."""
+        try:
+            with _no_sigpipe():
+                rest = memoryview(message)
+                while rest:
+                    rest = rest[self.send.write(rest) :]
+        except OSError:
+            return False
+        heard = b""
+        while heard != TAKEN:
+            more = self.receive.read(1)
+            if not more:
+                return False
+            heard = (heard + more)[-len(TAKEN) :]
+        return True
