@@ -1,8 +1,10 @@
 """Running measurements in fresh processes."""
 
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -19,3 +21,14 @@ def run_python(*arguments, cwd=None, **variables):
     if done.returncode:
         raise RuntimeError(done.stderr.strip()[-1500:])
     return done.stdout.strip()
+
+
+def last_line(*arguments, **keywords):
+    """What a fresh interpreter prints last, as JSON."""
+    return json.loads(run_python(*arguments, **keywords).splitlines()[-1])
+
+
+def seconds(action, *arguments, **keywords):
+    started = time.perf_counter()
+    action(*arguments, **keywords)
+    return time.perf_counter() - started

@@ -1,4 +1,4 @@
-"""One contender on one workload, in this process: `contenders.py NAME WORKLOAD COUNT FOLDER [threads]`.
+"""One contender on one workload, in this process: `contenders.py NAME WORKLOAD COUNT FOLDER [FIRST [threads]]`.
 
 A contender sets up its context and returns (build, launch). The clock runs around `build`, from
 source text to a loaded function. Every function is then launched and its result checked.
@@ -149,12 +149,12 @@ def cuda_core(folder, threaded):
     return build, launch
 
 
-def main(name, workload, count, folder, threaded=False):
+def main(name, workload, count, folder, first=1, threaded=False):
     os.environ.update(
         PTXCACHE_DIR=folder, CUPY_CACHE_DIR=folder, XDG_CACHE_HOME=folder, CUDA_CACHE_PATH=f"{folder}/driver"
     )
     build, launch = globals()[name](folder, bool(threaded))
-    sources = {n: getattr(workloads, workload)(n) for n in range(1, int(count) + 1)}
+    sources = {n: getattr(workloads, workload)(n) for n in range(int(first), int(first) + int(count))}
     functions, times = [], []
     for n in [None] if threaded else sources:
         started = time.perf_counter()

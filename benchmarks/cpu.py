@@ -11,7 +11,8 @@ from common import HERE, run_python
 import ptxcache
 from ptxcache.base.files import read_file, touch
 from ptxcache.base.threads import usable_cpus
-from ptxcache.request.compile import digest
+from ptxcache.cache.public import lookup_of
+from ptxcache.request.keys import digest
 from ptxcache.store.entry import Entry
 
 ARCH = {"PTXCACHE_ARCH": "sm_90"}
@@ -45,7 +46,7 @@ _RELINK = """
 import json, os, time, workloads, ptxcache
 from ptxcache.toolchain.workers import pool
 def cpu():
-    stats = [open(f"/proc/{w.process.pid}/stat").read().rpartition(") ")[2].split() for w in pool._pool.workers]
+    stats = [open(f"/proc/{w.process.pid}/stat").read().rpartition(") ")[2].split() for w in pool.current.workers]
     return time.process_time() + sum(int(n) for fields in stats for n in fields[11:15]) / os.sysconf("SC_CLK_TCK")
 def cost(builds):
     before = cpu()
@@ -88,7 +89,7 @@ def scale(scratch):
     for size in (1000, 100_000):
         for count in range(count, size):  # noqa: B020
             key = digest(b"%d" % count)
-            cache._store.put(key, "0" * 16, Entry(model.meta | {"key": key}, model.data).encode())
+            lookup_of(cache).store.put(key, "0" * 16, Entry(model.record | {"key": key}, model.data).encode())
 
         def milliseconds(action, *arguments, **keywords):
             started = time.perf_counter()
@@ -97,6 +98,8 @@ def scale(scratch):
 
         results[size] = {
             "hit": median(milliseconds(ptxcache.build, s, arch=90, cache=cache) for s in sources * 20),
+            "list": milliseconds(run_python, "-m", "ptxcache", "list", PTXCACHE_DIR=scratch),
+            "list -n 20": milliseconds(run_python, "-m", "ptxcache", "list", "-n", 20, PTXCACHE_DIR=scratch),
             "stats": milliseconds(cache.stats),
             "prune": milliseconds(cache.prune, older_than=86_400),
         }
@@ -125,7 +128,7 @@ def tvm_ffi(scratch):
 def hit_profile(scratch):
     """Microseconds for each step of a plain hit, each in a loop of its own."""
     cache, (source,) = ptxcache.Cache(scratch), workloads.plain(1)
-    store, key = cache._store, ptxcache.build(source, arch=90, cache=cache).key
+    store, key = lookup_of(cache).store, ptxcache.build(source, arch=90, cache=cache).key
     path = store.path(key, store.names(key)[0])
     raw = read_file(path)
     steps = {

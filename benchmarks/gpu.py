@@ -12,7 +12,7 @@ RACES = {
     "cub": (5, ["ptxcache", "pycuda", "cupy", "floor"]),
     "link": (4, ["ptxcache", "ptxcache_calls", "pycuda", "cuda_core", "floor"]),
 }
-WARM_PROCESSES = 5
+WARM_PROCESSES = 3
 
 
 def contend(name, workload, count, folder, *extra):
@@ -43,16 +43,32 @@ def peers(scratch):
 
 
 def threads(scratch):
-    """32 CUB variants, asked for from 32 threads, cold."""
-    names = ("ptxcache", "pycuda", "cupy")
-    return {name: contend(name, "cub", 32, scratch / name, "threads")["times"][0] for name in names}
+    """32 CUB variants, asked for from 32 threads, after an earlier process has compiled one other."""
+    results = {}
+    for name in ("ptxcache", "pycuda"):
+        contend(name, "cub", 1, scratch / name, 100)
+        results[name] = contend(name, "cub", 32, scratch / name, 1, "threads")["times"][0]
+    return results
+
+
+def edits(scratch):
+    """A new process after an edit to the kernel's body: the median of three. For plain, the import counts too."""
+    results = {}
+    for workload, names in (("cub", ["pycuda", "cupy"]), ("plain", ["pycuda", "cupy", "cuda_core"])):
+        results[workload] = {}
+        for name in ("ptxcache", *names):
+            runs = [contend(name, workload, 1, scratch / f"{workload}-{name}", n) for n in range(1, 5)][1:]
+            results[workload][name] = median(run["times"][0] + run["import"] * (workload == "plain") for run in runs)
+    return results
 
 
 def gpuarray(scratch):
     """A stock PyCUDA program's first use of a dozen operations, as it is and under `ptxcache run`."""
     program, results = HERE.parent / "examples/gpuarray_program.py", {}
-    for name, prefix in (("pycuda", []), ("ptxcache", ["-m", "ptxcache", "run"])):
+    run = ["-m", "ptxcache", "run"]
+    for name, prefix in (("pycuda", []), ("ptxcache", run), ("nvrtc", run)):
         variables = {"XDG_CACHE_HOME": scratch / name, "CUDA_CACHE_PATH": scratch / name / "driver"}
+        variables |= {"PTXCACHE_BACKEND": "nvrtc"} if name == "nvrtc" else {}
         times = []
         for _ in range(1 + WARM_PROCESSES):
             times.append(float(re.search(r"([\d.]+) ms", run_python(*prefix, program, **variables))[1]))

@@ -15,14 +15,29 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import cpu
+import frameworks
 import gpu
+import misses
+import tiers
 
-from ptxcache.toolchain.discovery import BACKEND_OF, family
+from ptxcache.toolchain.discovery import find_tool
 
-SECTIONS = {name: getattr(cpu, name) for name in ("lookups", "relink", "warming", "scale", "hit_profile")}
+
+def sections(*functions):
+    return {function.__name__: function for function in functions}
+
+
+SECTIONS = sections(cpu.lookups, cpu.relink, cpu.warming, cpu.scale, cpu.hit_profile)
+SECTIONS |= sections(misses.beside_nvrtc, misses.launcher, tiers.big_bundle, tiers.latency)
+GPU_SECTIONS = sections(gpu.peers, gpu.edits, gpu.threads, gpu.gpuarray, gpu.footprint, gpu.kernels, frameworks.cupy)
 if find_spec("tvm_tirx"):
-    SECTIONS["tvm_ffi"] = cpu.tvm_ffi
-GPU_SECTIONS = {name: getattr(gpu, name) for name in ("peers", "threads", "gpuarray", "footprint", "kernels")}
+    SECTIONS |= sections(cpu.tvm_ffi, frameworks.tirx)
+if find_spec("tvm"):
+    SECTIONS |= sections(frameworks.tvm)
+if find_spec("tilelang"):
+    GPU_SECTIONS |= sections(frameworks.tilelang)
+if find_spec("kernel_tuner"):
+    GPU_SECTIONS |= sections(frameworks.kernel_tuner)
 
 
 def gpu_name():
@@ -31,8 +46,8 @@ def gpu_name():
 
 
 def machine(device):
-    tools = {name: tool.version for name, own in BACKEND_OF.items() if (tool := family(own, None).tools.get(name))}
-    names = ("pycuda", "cupy", "cuda-core")
+    tools = {name: tool.version for name in ("nvrtc", "nvcc") if (tool := find_tool(name))}
+    names = ("pycuda", "cupy", "cuda-core", "tilelang", "kernel-tuner", "apache-tvm")
     packages = {d.name: d.version for d in metadata.distributions() if d.name.replace("_", "-").startswith(names)}
     return {"gpu": device, "cpus": os.cpu_count(), "python": platform.python_version(), **tools, **packages}
 

@@ -6,6 +6,7 @@ import pytest
 sys.path.insert(0, os.path.dirname(__file__))
 pytest.register_assert_rewrite("support")
 
+from servers import nginx, no_remembered_servers, s3, seaweed, tls_nginx  # noqa: E402, F401
 from support import has_tool, why_no_gpu  # noqa: E402
 
 import ptxcache  # noqa: E402
@@ -16,7 +17,9 @@ from ptxcache.base import log  # noqa: E402
 def isolated(request, tmp_path, monkeypatch):
     """Each test has its own cache and working directory, and none of the user's settings."""
     for name in list(os.environ):
-        ours = name.startswith(("PTXCACHE_", "PYCUDA_", "NVCC_", "AWS_")) and not name.startswith("PTXCACHE_TEST_")
+        ours = name.startswith(("PTXCACHE_", "PYCUDA_", "NVCC_", "AWS_", "AZURE_", "GOOGLE_")) and not name.startswith(
+            "PTXCACHE_TEST_"
+        )
         if ours or name in ("CPATH", "CPLUS_INCLUDE_PATH") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PTXCACHE_DIR", str(tmp_path / "cache"))

@@ -10,6 +10,22 @@ from ptxcache.binary.elf import Cubin
 from ptxcache.toolchain.nvcc.link import nvvm_folder
 
 
+def _linked_with_lto(objects, options, folder):
+    """By nvlink itself, since nvcc neither finds a wheel's libnvvm nor hands the arithmetic options on."""
+    words = " ".join(options)
+    fast = "use_fast_math" in words
+    arithmetic = {"ftz": fast, "prec-div": not fast, "fmad": True}
+    arithmetic |= {name: value == "true" for name, value in re.findall(r"-(ftz|prec-div|fmad)=(\w+)", words)}
+    nvlink = tool("nvlink")
+    command = [nvlink.path, "-arch=sm_90", "-dlto", f"-nvvmpath={nvvm_folder(nvlink, folder)}", *objects]
+    command += [f"-Xnvvm=-{name.replace('fmad', 'fma')}={int(value)}" for name, value in arithmetic.items()]
+    command += [word for word in options if word.startswith("-Xptxas")]
+    command += [word for word in re.findall(r"-maxrregcount=\d+", words)[-1:] if word != "-maxrregcount=0"]
+    command += ["-Xptxas=--fmad=false"] * (not arithmetic["fmad"]) + ["-Xptxas=-lineinfo"] * ("-lineinfo" in options)
+    execute([*command, *(f"-L{path}" for path in nvlink.library_dirs), "-lcudadevrt", "-o", f"{folder}/out"])
+    return Path(folder, "out").read_bytes()
+
+
 def nvcc(source, *options, output="ptx", status=0):
     """What nvcc makes of a source, or of a list of sources that it links."""
     with tempfile.TemporaryDirectory() as folder:
@@ -19,11 +35,11 @@ def nvcc(source, *options, output="ptx", status=0):
             files[-1].write_bytes(text if isinstance(text, bytes) else text.encode())
         command = [tool("nvcc").path, *options, *([] if any("arch" in o for o in options) else ["-arch=sm_90"])]
         if "-dlto" in options:
-            # Objects first, as a build system would. A toolkit made of wheels has libnvvm in another place.
+            # Objects first, as a build system would.
             for index, file in enumerate(files):
                 execute([*command, "-dc", file, "-o", f"{file}.o"])
                 files[index] = f"{file}.o"
-            command += ["-Xnvlink", f"-nvvmpath={nvvm_folder(tool('nvlink'), folder)}"]
+            return _linked_with_lto(files, options, folder)
         command += ["-dlink", "-rdc=true", "-cudadevrt=none"] if isinstance(source, list) else []
         done = execute([*command, f"-{output}", *files, "-o", f"{folder}/out"], status=status)
         return None if done.returncode else Path(folder, "out").read_bytes()

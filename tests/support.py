@@ -95,6 +95,8 @@ def needs(*names):
 def why_no_gpu(package="pycuda"):
     scripts = {
         "pycuda": "import pycuda.driver as d; d.init(); assert d.Device.count()",
+        "cupy": "import cupy; assert cupy.cuda.runtime.getDeviceCount()",
+        "tvm": "import tvm; assert tvm.cuda().exist",
         "torch": "import torch; assert torch.cuda.is_available()",
     }
     if importlib.util.find_spec(package) is None:

@@ -1,5 +1,7 @@
 """A Relax model, fused by a dataflow pattern, whose kernels are warmed on a machine with no GPU."""
 
+import sys
+
 import tvm
 from tvm import relax
 from tvm.relax.dpl import is_op, wildcard
@@ -31,4 +33,7 @@ def build(arch="sm_90"):
 
 
 if __name__ == "__main__":
-    print(ptxcache.warm(build(), arch="sm_90"))
+    built = build()
+    print(ptxcache.warm(built, arch="sm_90"))
+    if sys.argv[1:]:
+        built.export_library(sys.argv[1])  # for tvm_launch.py

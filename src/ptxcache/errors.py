@@ -41,5 +41,11 @@ class ToolchainError(Error):
     """No installed compiler or linker can do the job."""
 
 
+class TargetTooNewError(ToolchainError):
+    """The target is newer than the toolkit, whose own newest is `newest`."""
+
+    newest = ""
+
+
 class DeviceError(Error):
     """There is no usable GPU, driver or PyCUDA, or the image is for another GPU."""

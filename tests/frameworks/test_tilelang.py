@@ -1,3 +1,4 @@
+import inspect
 import os
 
 import pytest
@@ -44,9 +45,119 @@ def test_a_header_edit_rebuilds_it():
     assert "#error edited" in python(f"from tilelang_gemm import *; {code}", cwd=EXAMPLES, status=1).stderr
 
 
-def test_uninstall_gives_it_back_its_own_cache():
-    code = "from tilelang_gemm import *; a = tilelang.is_cache_enabled(); ptxcache.uninstall(); print(a, tilelang.is_cache_enabled())"
-    assert python(code, cwd=EXAMPLES).stdout.split()[-2:] == ["False", "True"]
+def lowerings(code, **variables):
+    """What `code` prints, and how many kernels TileLang made anew for it."""
+    counting = (
+        "from tilelang_gemm import *; from tilelang.jit.kernel import JITKernel as K; made = []\n"
+        "make = K._compile_and_create_adapter\n"
+        "K._compile_and_create_adapter = lambda *a, **k: (made.append(1), make(*a, **k))[1]\n"
+    )
+    *printed, count = python(f"{counting}{code}\nprint(len(made))", cwd=EXAMPLES, **variables).stdout.split()
+    return printed[-1:], int(count)
+
+
+MARKED = """
+import tilelang.language as T
+
+def marked(size=32):
+    @T.prim_func
+    def main(A: T.Tensor((size,), "int32")):
+        with T.Kernel(1, threads=32, prelude='#include "mine.h"'):
+            A[T.get_thread_binding()] = T.call_extern("int32", "mark")
+    return main
+
+def has(kernel, value):
+    import glob, struct
+    files = glob.glob(kernel._tilelang_cache_path + "/*")
+    return any(struct.pack("<I", value) in open(file, "rb").read() for file in files)
+"""
+
+
+def mark(value):
+    return write("mine.h", f"__device__ inline int mark() {{ return {value}; }}")
+
+
+@pytest.fixture
+def marked(monkeypatch):
+    """The code that compiles a kernel whose machine code holds the number in `mine.h`."""
+    write("marked.py", MARKED)
+    monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+    mark(0x1234ABCD)
+    arguments = f"target={{'kind': 'cuda', 'arch': 'sm_90'}}, compile_flags=['-I{os.getcwd()}']"
+    return f"from marked import *; given = dict({arguments})\n"
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "tvm_ffi",
+        pytest.param("cython", marks=pytest.mark.gpu("torch")),
+        pytest.param("nvrtc", marks=pytest.mark.gpu("torch")),
+    ],
+)
+def test_its_own_cache_hits_until_a_header_changes(marked, backend):
+    code = marked + f"k = tilelang.compile(marked(), execution_backend={backend!r}, **given); print(has(k, 0x1234ABCD))"
+    assert [lowerings(code), lowerings(code)] == [(["True"], 1), (["True"], 0)]
+    mark(0x4321DCBA)
+    assert [lowerings(code), lowerings(code)] == [(["False"], 1), (["False"], 0)]
+
+
+def test_its_memory_cache_notices_an_edit(marked):
+    edit = f"open({str(mark(0x1234ABCD))!r}, 'w').write('__device__ inline int mark() {{ return 0x4321DCBA; }}')"
+    make = "tilelang.compile(marked(), **given)"
+    assert lowerings(f"{marked}a = {make}; assert {make} is a; {edit}; print(has({make}, 0x4321DCBA))") == (["True"], 2)
+
+
+def test_a_read_only_root_is_used_but_not_when_out_of_date(marked, tmp_path):
+    if not hasattr(pytest.importorskip("tilelang").env, "get_cache_read_dirs"):
+        pytest.skip("this TileLang has one cache directory")
+    code = marked + "print(has(tilelang.compile(marked(), **given), 0x1234ABCD))"
+    lowerings(code)
+    before = sorted((tmp_path / "tilelang").rglob("*"))
+    roots = f"{tmp_path / 'writable'}{os.pathsep}{tmp_path / 'tilelang'}"
+    assert lowerings(code, TILELANG_CACHE_DIR=roots) == (["True"], 0)
+    mark(0x4321DCBA)
+    assert lowerings(code, TILELANG_CACHE_DIR=roots) == (["False"], 1)
+    assert sorted((tmp_path / "tilelang").rglob("*")) == before
+
+
+def test_the_process_executor(marked):
+    if "executor" not in inspect.signature(pytest.importorskip("tilelang").par_compile).parameters:
+        pytest.skip("this TileLang has no process executor")
+    compile_two = "ks = tilelang.par_compile([marked(32), marked(64)], executor='process', **given)"
+    code = f"{marked}{compile_two}; print(all(has(k, 0x1234ABCD) for k in ks))"
+    assert [lowerings(code)[0], lowerings(code)[0]] == [["True"], ["True"]]
+    assert len(ptxcache.Cache().entries()) == 2
+    mark(0x4321DCBA)
+    assert lowerings(code)[0] == ["False"]
+
+
+@pytest.mark.gpu("torch")
+def test_an_autotune_result_is_kept_until_a_header_changes(marked):
+    code = marked + (
+        "from tilelang.autotuner import AutoTuner; import torch\n"
+        "tuner = AutoTuner.from_kernel(marked, [{'size': 32}, {'size': 64}])\n"
+        "flags = {tilelang.PassConfigKey.TL_DEVICE_COMPILE_FLAGS: given['compile_flags']}\n"
+        "best = tuner.set_compile_args(out_idx=[0], pass_configs=flags).set_profile_args(skip_check=True).run()\n"
+        "print(hex(int(best.kernel()[0])))"
+    )
+    assert [lowerings(code), lowerings(code)] == [(["0x1234abcd"], 2), (["0x1234abcd"], 0)]
+    mark(0x4321DCBA)
+    assert [lowerings(code), lowerings(code)] == [(["0x4321dcba"], 2), (["0x4321dcba"], 0)]
+
+
+def test_a_failure_is_tilelangs_own(marked):
+    write("mine.h", "#error no good")
+    errors = python(f"from tilelang_gemm import *; {marked}tilelang.compile(marked(), **given)", cwd=EXAMPLES, status=1)
+    assert "RuntimeError" in errors.stderr
+    assert "Compilation error" in errors.stderr
+    assert "no good" in errors.stderr
+
+
+def test_after_uninstall_it_compiles_by_itself():
+    python("from tilelang_gemm import *; ptxcache.uninstall(); gemm()", cwd=EXAMPLES)
+    assert not ptxcache.Cache().entries()
 
 
 @pytest.mark.gpu("torch")

@@ -1,5 +1,7 @@
+import sys
+
 import pytest
-from support import in_two_places, python, tool
+from support import REPOSITORY, execute, in_two_places, python, tool
 
 import ptxcache
 
@@ -29,8 +31,10 @@ def test_its_own_flags_are_kept():
     assert in_two_places("tvm_relax", LOAD, TVM_CUDA_NVRTC_EXTRA_OPTS="-DEXTRA")[0][:2] == (0, 1)
 
 
+@pytest.mark.quick
 def test_the_code_is_what_tvm_makes_alone():
     code = """
+        import ptxcache.binary.elf
         from tvm.support import nvcc
         source = 'extern "C" __global__ void k(float* x) { *x = x[1] / x[2] + sizeof(uint8_t); }'
         text = lambda: ptxcache.binary.elf.Cubin(bytes(nvcc.compile_cuda(source, arch="sm_90"))).section(".text.k")
@@ -38,3 +42,29 @@ def test_the_code_is_what_tvm_makes_alone():
         print(len(ours) > 0, ours == text(), len(ptxcache.Cache().entries()))
         """
     assert python(code, CUDA_PATH=tool("nvcc").fields["home"]).stdout.split() == ["True", "True", "1"]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
+def test_a_failure_is_tvms_own(compiler):
+    code = f"""
+        ptxcache.install("tvm")
+        from tvm.support import nvcc
+        import tvm
+        with tvm.target.Target({{"kind": "cuda", "arch": "sm_90"}}):
+            nvcc.compile_cuda("__global__ void k() {{ nonsense; }}", compiler={compiler!r})
+        """
+    errors = python(code, status=1).stderr
+    assert "\nRuntimeError" in errors and '"nonsense" is undefined' in errors and "CompileError" not in errors
+
+
+def test_its_request_for_nvrtc_is_never_built_by_nvcc():
+    in_two_places("tvm_relax", LOAD, PTXCACHE_BACKEND="nvcc")
+    assert ptxcache.Cache().entries()[0].toolchain.startswith("NVRTC")
+
+
+@pytest.mark.gpu("tvm")
+def test_the_fused_model_on_the_gpu():
+    execute([sys.executable, REPOSITORY / "examples/frameworks/tvm_relax.py", "model.so"])
+    launch = [sys.executable, REPOSITORY / "examples/frameworks/tvm_launch.py", "./model.so"]
+    assert "matches numpy" in execute(launch, PTXCACHE_FROZEN=1).stdout

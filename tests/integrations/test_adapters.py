@@ -88,8 +88,9 @@ def test_another_package_adds_an_adapter():
 
 
 @pytest.mark.parametrize(
-    ("name", "package"), [("tilelang", "tilelang"), ("tvm", "apache_tvm"), ("tirx", "apache_tvm_tirx")]
+    ("name", "package"), [("tilelang", "tilelang"), ("tvm", "tvm"), ("tirx", "tvm_tirx"), ("cupy", "cupy")]
 )
-def test_an_unknown_version_warns_and_is_left_alone(name, package):
-    done = python(f"print(ptxcache.install({name!r}))", PYTHONPATH=distribution(package, "99.0"))
-    assert done.stdout == "False\n" and "99.0 is left alone" in done.stderr
+def test_a_release_without_the_hooks_warns_and_is_left_alone(name, package):
+    write(f"site/{package}/__init__.py", "")
+    done = python(f"print(ptxcache.install({name!r}))", PYTHONPATH="site")
+    assert done.stdout == "False\n" and "is left alone: this release has no" in done.stderr

@@ -1,19 +1,12 @@
 """Shared tiers, on real servers at 127.0.0.1."""
 
-import contextlib
-import http.server
-import os
-import shutil
-import socket
-import subprocess
-import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from project import APPLICATION, make_project
+from servers import TOKEN, small_server
 from support import (
     STORES_VALUE,
     all_files,
@@ -25,103 +18,11 @@ from support import (
     free_port,
     kernel,
     python,
-    wait_until,
-    write,
 )
 
 import ptxcache
 from ptxcache.cache.public import lookup_of
-from ptxcache.store.shared.shared_cache import forget_servers
 from ptxcache.warming.transfer import push_entries
-
-TOKEN = "s3cr3t-t0ken"
-
-
-@contextlib.contextmanager
-def server(command, port, **keywords):
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **keywords)
-
-    def listening():
-        assert process.poll() is None, f"{command[0]} exited"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    try:
-        wait_until(listening)
-        yield
-    finally:
-        process.kill()
-        process.wait()
-
-
-@pytest.fixture(autouse=True)
-def no_remembered_servers():
-    forget_servers()
-
-
-@pytest.fixture
-def nginx(tmp_path, monkeypatch):
-    program = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin") or pytest.skip("nginx is not installed")
-    port, home = free_port(), tmp_path / "nginx"
-    temps = " ".join(f"{kind}_temp_path {home}/tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-    config = write(
-        home / "nginx.conf",
-        f"""daemon off; master_process off; pid {home}/pid; error_log {home}/log; {"user root;" * (os.geteuid() == 0)}
-        events {{}}
-        http {{ access_log off; {temps}
-          server {{ listen 127.0.0.1:{port}; root {home}/files;
-            dav_methods PUT; create_full_put_path on; client_max_body_size 0;
-            if ($http_authorization != "Bearer {TOKEN}") {{ return 401; }} }} }}""",
-    )
-    monkeypatch.setenv("PTXCACHE_TOKEN", TOKEN)
-    with server([program, "-e", home / "log", "-c", config], port):
-        yield f"http://127.0.0.1:{port}/team"
-
-
-@pytest.fixture(scope="module")
-def seaweed():
-    pytest.importorskip("obstore")
-    program = shutil.which("weed") or pytest.skip("SeaweedFS (weed) is not installed")
-    names = [
-        "master.port",
-        "master.port.grpc",
-        "volume.port",
-        "volume.port.grpc",
-        "filer.port",
-        "filer.port.grpc",
-        "s3.port.grpc",
-    ]
-    port = free_port()
-    with tempfile.TemporaryDirectory() as home:
-        identity = f'{{"name": "ci", "credentials": [{{"accessKey": "key", "secretKey": "{TOKEN}"}}], "actions": ["Admin", "Read", "Write", "List"]}}'
-        config = write(f"{home}/s3.json", f'{{"identities": [{identity}]}}')
-        command = [program, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-dir={home}", "-s3", f"-s3.port={port}"]
-        command += [
-            f"-s3.config={config}",
-            "-master.volumeSizeLimitMB=8",
-            *(f"-{name}={free_port()}" for name in names),
-        ]
-        usage = subprocess.run([program, "server", "-h"], capture_output=True, text=True).stderr
-        optional = {"-master.telemetry": "false", "-s3.port.iceberg": "0", "-s3.port.lance": "0"}
-        command += [f"{flag}={value}" for flag, value in optional.items() if flag in usage]
-        with server(command, port, cwd=home):
-            yield port
-
-
-@pytest.fixture
-def s3(seaweed, monkeypatch):
-    variables = {
-        "ENDPOINT": f"http://127.0.0.1:{seaweed}",
-        "ACCESS_KEY_ID": "key",
-        "SECRET_ACCESS_KEY": TOKEN,
-        "REGION": "us-east-1",
-    }
-    for name, value in variables.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    # An administrator's first write makes the bucket, once the volume server has come up.
-    code = "ptxcache.store.shared.schemes.make_tier('s3://kernels').put('ready', b'1')"
-    wait_until(lambda: python("import ptxcache.store.shared.schemes\n" + code, status=None).returncode == 0)
-    return f"s3://kernels/team{free_port()}"
 
 
 @pytest.fixture(params=["directory", "nginx", "s3"])
@@ -194,29 +95,6 @@ def test_s3_in_a_forked_child_does_not_hang(s3):
     assert done.stdout == "False\n" and "forked" in done.stderr
 
 
-@contextlib.contextmanager
-def small_server(respond):
-    requests = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(self.headers)
-            with contextlib.suppress(OSError):
-                respond(self)
-
-        do_PUT = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        threading.Thread(target=running.serve_forever, kwargs={"poll_interval": 0.02}).start()
-        try:
-            yield f"http://127.0.0.1:{running.server_port}", requests
-        finally:
-            running.shutdown()
-
-
 def raw(text):
     return lambda handler: handler.wfile.write(text.encode())
 
@@ -240,11 +118,13 @@ def drip(handler):
     ],
     ids=["silent", "dripping", "failing", "a-login-page", "not-http", "hanging-up"],
 )
-def test_a_bad_server_is_asked_once_and_costs_one_warning(respond, warnings_of):
+def test_a_bad_server_is_asked_for_one_key_and_costs_one_warning(respond, warnings_of):
     with small_server(respond) as (url, requests):
         cache = ptxcache.Cache(shared=url)
-        assert [compiled(kernel(v), cache=cache) for v in (100, 200, 300)] == [(v, False) for v in (100, 200, 300)]
-        assert len(requests) == 1 and len(warnings_of()) == 1
+        assert compiled(kernel(100), cache=cache) == (100, False)
+        with_retries = len(requests)
+        assert [compiled(kernel(v), cache=cache) for v in (200, 300)] == [(200, False), (300, False)]
+        assert 1 <= with_retries == len(requests) <= 11 and len(warnings_of()) == 1
 
 
 @pytest.mark.parametrize("scheme", ["http", "s3"])

@@ -63,7 +63,8 @@ def test_assembling_modules_apart_changes_nothing(program, arch, monkeypatch):
 @pytest.mark.parametrize("more", ["", 'printf("%f %% \\"\\n", *x);'])
 def test_cccls_unused_constants_are_left_out_and_the_users_are_kept(more):
     image = ptxcache.build(CUB % more, backend="nvrtc").image
-    assert "unused" in Cubin(image).variables() and len(Cubin(image).variables()) < 10
+    # With printf, taking them out would move the format string, and so change an instruction.
+    assert "unused" in Cubin(image).variables() and (more or len(Cubin(image).variables()) < 10)
     assert ptxcache.compile_to_ptx(CUB % more, backend="nvrtc").count(b"\n.global") < 10
     if not more and tool("nvcc") and tool("nvcc").release == tool("nvrtc").release:
         execute([tool("nvcc").path, "-cubin", "-arch=sm_90", write("k.cu", CUB % more)])

@@ -115,14 +115,16 @@ DIFFERENT = [
 ]
 
 
-def test_ordinary_sources_agree_with_nvcc_and_go_to_nvrtc():
+@pytest.mark.parametrize("packs", [False, True])  # a source with both packing and bit-fields goes to nvcc
+def test_ordinary_sources_agree_with_nvcc_and_go_to_nvrtc(packs):
+    probes = [probe for probe in ORDINARY if ("pack" in probe[0]) == packs]
     parts = []
-    for index, (preamble, expression) in enumerate(ORDINARY):
+    for index, (preamble, expression) in enumerate(probes):
         parts.append(f"namespace n{index} {{\n{preamble}\nconstexpr long long v = {expression};\n}}\n#undef V\n")
     source = asking("".join(parts), *(f"n{index}::v" for index in range(len(parts))))
     ours = ptxcache.compile_source(source, output="ptx")
-    assert list(zip(ORDINARY, answers_in(ours.data), strict=True)) == list(
-        zip(ORDINARY, answers_in(nvcc(source)), strict=True)
+    assert list(zip(probes, answers_in(ours.data), strict=True)) == list(
+        zip(probes, answers_in(nvcc(source)), strict=True)
     )
     assert built_by(ours) == "NVRTC", last_reason()
 

@@ -13,6 +13,7 @@ from ..cache.build_job import BuildJob
 from ..cache.compile_job import CompileJob, warnings_in
 from ..cache.link_job import LinkJob, merged_names
 from ..cache.public import Cache, lookup_for
+from ..errors import TargetTooNewError
 from ..request.arch import Arch
 from ..request.compile import DEFAULT_NAME
 from ..request.link import LinkExtras, LinkRequest, fit_target
@@ -28,7 +29,13 @@ _OUTPUTS = ("ptx", "cubin", "ltoir", "fatbin")
 
 def fetch(job: CompileJob | LinkJob | BuildJob, cache: Cache | bool | None, now: Settings) -> tuple[Entry, bool]:
     """Every call's way into the cache."""
-    entry, hit = lookup_for(cache, now).fetch(job)
+    lookup = lookup_for(cache, now)
+    try:
+        entry, hit = lookup.fetch(job)
+    except TargetTooNewError as error:
+        from ..cache.newer_gpu import fetch_as_ptx
+
+        return fetch_as_ptx(lookup, job, error)
     if entry.record["log"]:  # which a result that may differ from nvcc's always has
         for step in entry.record["parts"]:
             for warning in warnings_in(step):

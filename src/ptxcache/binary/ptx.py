@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 
 # PTX has no name of its own, and a link error has to say which module it means.
@@ -61,3 +62,9 @@ def options_in(data: bytes) -> tuple[str, ...]:
 def without_options(data: bytes) -> bytes:
     options = _comment(data, _OPTIONS_COMMENT)
     return data.replace(_OPTIONS_COMMENT + options + b"\n", b"") if options else data
+
+
+def needs_linking(ptx: bytes) -> bool:
+    """Whether it uses a symbol that neither it nor the driver defines."""
+    used = re.findall(rb"^\s*\.extern\s+\.(?:func|global|const)\s[^;]*;", ptx, re.MULTILINE)
+    return any(not re.search(rb"\b(?:vprintf|malloc|free|__assertfail)\b", declaration) for declaration in used)

@@ -61,7 +61,10 @@ def demangle_text(text: str) -> str:
 def _with_names(symbols: list[str]) -> dict[str, str]:
     """Each symbol with its demangled form. A symbol that comes again is kept as `symbol#2`, and so on."""
     named = {}
-    for symbol, count in sorted(Counter(symbols).items()):
+    present = set(symbols)
+    # nvJitLink renames the second of two `static` symbols to `symbol$2` or the like.
+    twins = {symbol: base for symbol in symbols if (base := re.sub(r"\$\d+$", "", symbol)) in present}
+    for symbol, count in sorted(Counter(twins.get(symbol, symbol) for symbol in symbols).items()):
         if not _NOT_THE_USERS.match(symbol):
             named[symbol] = demangle(symbol)
             for repeat in range(2, count + 1):

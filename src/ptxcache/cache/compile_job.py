@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ..base.miss import Miss, Reason
+from ..errors import CompileError
 from ..request.arch import compatible_targets
 from ..request.compile import CompileRequest
 from ..store.entry import Entry
@@ -19,6 +20,7 @@ from .steps import cannot_compile, check_compile
 if TYPE_CHECKING:
     from ..request.keys import Description
     from ..store.record import Step
+    from ..toolchain.dispatch import Built
 
 
 def warnings_in(step: Step) -> list[str]:
@@ -61,10 +63,20 @@ class CompileJob(Job):
 
         start_worker(self.request, context.memo, self.program)
 
-    def run(self, context: Context) -> Entry:
+    def _compile(self, context: Context) -> Built:
         from ..toolchain.dispatch import Compilation
 
-        built = Compilation(self.request, context.memo, context.pch, self.program).run()
+        try:
+            return Compilation(self.request, context.memo, context.pch, self.program).run()
+        except CompileError:
+            # nvcc refuses a Latin-1 byte inside a literal. Such a file is read as Latin-1 throughout.
+            transcoded = self.request.as_first_release_read_it()
+            if self.request.verbatim or transcoded.key() == self.key:
+                raise
+        return Compilation(transcoded, context.memo, context.pch, self.program).run()
+
+    def run(self, context: Context) -> Entry:
+        built = self._compile(context)
         reply = built.reply
         step: Step = {"tool": built.tool.name, "version": built.tool.version, "recipe": RECIPE, "reads": reply["reads"]}
         if reply["differences"]:

@@ -72,6 +72,18 @@ class Cache:
         """Where the cache is; None only for a user with no home and no PTXCACHE_DIR."""
         return self._directory
 
+    @property
+    def frozen(self) -> bool:
+        return self._arguments[3]
+
+    def note_uncached(self, name: str, reason: str) -> None:
+        """For adapters: count a compile that was left to the framework. A frozen cache also warns."""
+        from .history import remember_not_cached
+
+        remember_not_cached(self._lookup.store, name, "adapter", f"left to the framework: {reason}")
+        if self.frozen:
+            log.warn_once(reason, f"the cache is frozen, but {name} is compiled outside it: {reason}")
+
     def __repr__(self) -> str:
         return f"ptxcache.Cache({self._directory!r})"
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any
 
 from ..base import log
@@ -18,6 +23,16 @@ class Patches:
         self._undo.append((owner, name, vars(owner).get(name, _ABSENT)))
         setattr(owner, name, value)
 
+    def wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
+        """Replace a function or method by `around`, which gets the original as its first argument."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def wrapped(*arguments: Any, **keywords: Any) -> Any:
+            return around(original, *arguments, **keywords)
+
+        self.set(owner, name, wrapped)
+
     def undo(self) -> None:
         while self._undo:
             owner, name, value = self._undo.pop()
@@ -27,15 +42,30 @@ class Patches:
                 setattr(owner, name, value)
 
 
-def is_supported(distribution: str, *releases: str) -> bool:
-    """Whether the installed version is one of `releases`, or a patch of one. Warns if not."""
-    from importlib import metadata
-
+def import_framework(module: str) -> Any:
+    package = module.partition(".")[0]
     try:
-        version = metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        raise Error(f"{distribution} is not installed") from None
-    if any(version == release or version.startswith((f"{release}.", f"{release}+")) for release in releases):
-        return True
-    log.warn(f"{distribution} {version} is left alone: its adapter supports {', '.join(releases)}")
-    return False
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name == package:
+            raise Error(f"{package} is not installed") from None
+        if error.name and module.startswith(error.name):  # a release that has moved it; `has_hooks` says so
+            return importlib.import_module(package)
+        raise
+
+
+def _lacks(module: Any, name: str, parameters: tuple[str, ...]) -> str | None:
+    try:
+        hook = attrgetter(name)(module)
+    except AttributeError:
+        return name
+    missing = [parameter for parameter in parameters if parameter not in inspect.signature(hook).parameters]
+    return f"{name}({missing[0]}=)" if missing else None
+
+
+def has_hooks(module: Any, hooks: Mapping[str, tuple[str, ...]]) -> bool:
+    """Whether `module` has each of these functions, with at least these parameters. Warns if not."""
+    lacking = [found for name, parameters in hooks.items() if (found := _lacks(module, name, parameters))]
+    if lacking:
+        log.warn(f"{module.__name__} is left alone: this release has no {', '.join(lacking)}, which ptxcache needs")
+    return not lacking

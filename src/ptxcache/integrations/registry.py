@@ -16,6 +16,9 @@ class Row(NamedTuple):
 
 ADAPTERS = {
     "pycuda": Row("pycuda.adapter", "pycuda.compiler"),
+    "cupy": Row("cupy", "cupy"),
+    "kernel_tuner": Row("kernel_tuner", "kernel_tuner"),
+    "torch": Row("torch", "torch", compiles_in="torch.utils.cpp_extension"),
     "tilelang": Row("tvm_family.tilelang", "tilelang"),
     "tvm": Row("tvm_family.tvm", "tvm"),
     "tirx": Row("tvm_family.tirx", "tvm_tirx"),

@@ -17,6 +17,7 @@ class Artifact:
         self.log: str = record["log"]
         self.key: str = record["key"]
         self.names: dict[str, str] = dict(record["names"])  # name expression -> symbol
+        self.compiler: str = "{tool} {version}".format_map(record["parts"][0])  # like "nvrtc 13.0.88"
         self.hit = hit
 
     def __repr__(self) -> str:

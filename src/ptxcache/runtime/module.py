@@ -149,7 +149,8 @@ def open_module(data: bytes, what: str) -> Module:
         raise ValueError(f"cannot open {what}: {problem}") from None
     image = data if saved is None else saved.data
     kind = kind_of(image)
-    if kind != "cubin":
+    is_for_a_newer_gpu = kind == "ptx" and saved is not None and not saved.record["parts"]  # only `save` has no steps
+    if kind != "cubin" and not is_for_a_newer_gpu:
         cure = "link it with link_modules" if kind else f"it starts with {image[:16]!r}"
         raise ValueError(f"{what} is not a saved module or a cubin; {cure}")
     try:

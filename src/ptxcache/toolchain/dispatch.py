@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..base import log
 from ..base.fingerprints import Memo, memo_name
-from ..errors import CompileError, Error, ToolchainError
+from ..errors import CompileError, Error, TargetTooNewError, ToolchainError
 from ..request.arch import number
 from ..request.compile import CompileRequest
 from .backend import NVCC_FIRST, Backend, Severity
@@ -43,12 +43,16 @@ class _Refusal(NamedTuple):
 def unsupported_target(tool: Tool, arch: str) -> ToolchainError | None:
     if not tool.targets or number(arch) in tool.targets:
         return None
-    cure = "a newer CUDA" if number(arch) > max(tool.targets) else "CUDA 12 (the cu12 extra) for older GPUs"
+    is_too_new = number(arch) > max(tool.targets)
+    cure = "a newer CUDA" if is_too_new else "CUDA 12 (the cu12 extra) for older GPUs"
     known = ", ".join(f"sm_{target}" for target in sorted(tool.targets))
-    return ToolchainError(
-        f"{title_of(tool.name)} {tool.version} cannot build for {arch}. It knows {known}. "
-        f"Name one of those, or install {cure}."
-    )
+    text = f"{title_of(tool.name)} {tool.version} cannot build for {arch}. It knows {known}. "
+    text += f"Name one of those, or install {cure}."
+    if not is_too_new:
+        return ToolchainError(text)
+    error = TargetTooNewError(text)
+    error.newest = f"sm_{max(tool.targets)}"
+    return error
 
 
 def checked(failure: Failure, tool: Tool) -> Failure:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from functools import cache
 
 LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
@@ -27,6 +28,13 @@ def driver_release() -> tuple[int, int] | None:
         return None
     major, rest = divmod(version.value, 1000)
     return None if failed or not major else (major, rest // 10)
+
+
+def is_newer_than_driver(code: bytes) -> bool:
+    """Whether this is PTX from a later CUDA than the driver's, which the driver cannot compile."""
+    made_by = re.search(rb"^// Cuda compilation tools, release (\d+)\.(\d+)", code[:1000], re.MULTILINE)
+    driver = driver_release()
+    return made_by is not None and driver is not None and (int(made_by[1]), int(made_by[2])) > driver
 
 
 def first_device_arch() -> str | None:

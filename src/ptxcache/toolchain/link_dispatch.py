@@ -10,7 +10,7 @@ from ..errors import LinkError, ToolchainError
 from ..request.arch import number, runs_on, suffix
 from ..request.link import LinkRequest
 from .backend import NVCC_FIRST
-from .discovery import installation
+from .discovery import find_tool, installation
 from .dispatch import INSTALL_HINT, checked, unsupported_target
 from .registry import BACKEND_OF_TOOL, backends_for, title_of
 from .tools import Tool
@@ -100,6 +100,9 @@ def run_link(request: LinkRequest, tool: Tool) -> tuple[Reply, bytes]:
     log = "\n".join([*warnings, checked(reply, tool)["log"]])
     refuses_target = re.search(r"UNRECOGNIZED_(OPTION|ARCH)|Unsupported gpu arch|is not defined for option", log)
     if refuses_target and not request.options:
+        # nvJitLink lists no targets, but it comes with NVRTC, which does.
+        if (nvrtc := find_tool("nvrtc")) and (error := unsupported_target(nvrtc, request.arch)):
+            raise error
         version = f"{title_of(tool.name)} {tool.version}"
         raise ToolchainError(f"{version} cannot link for {request.arch}; check the target:\n{log}")
     raise LinkError(f"cannot link {', '.join(request.labels())} for {request.arch}:\n{log}{_hint(log, tool)}", log)

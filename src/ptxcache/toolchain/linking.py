@@ -73,20 +73,23 @@ def _with_users_named(log: str, request: LinkRequest, link_once: LinkOnce) -> st
     return _UNDEFINED.sub(blame, log)
 
 
-def link_named(request: LinkRequest, link_once: LinkOnce) -> tuple[bytes, str]:
-    """Link, and put the inputs' names and readable symbols into whatever the linker says."""
+def link_named(request: LinkRequest, link_once: LinkOnce, whole: LinkRequest | None = None) -> tuple[bytes, str]:
+    """Link, and put the inputs' names and readable symbols into whatever the linker says.
+
+    `whole` is the user's link, where this is only a step of it.
+    """
     files = [f"input{index}.{_EXTENSIONS.get(item.kind, item.kind)}" for index, item in enumerate(request.inputs)]
     names = {file: item.name for file, item in zip(files, request.inputs, strict=True)}
 
     def readable(log: str) -> str:
-        return demangle_text(re.sub(r"\b(input\d+\.\w+)(\.fatbin)?", lambda match: names.get(match[1], match[0]), log))
+        return demangle_text(re.sub(r"\binput\d+\.\w+", lambda match: names.get(match[0], match[0]), log))
 
     if len(request.inputs) > 1:
         _refuse_duplicates(request.inputs)
     try:
         image, log = link_once(request, files)
     except Failed as failure:
-        raise Failed(readable(_with_users_named(failure.log, request, link_once))) from None
+        raise Failed(readable(_with_users_named(failure.log, whole or request, link_once))) from None
     return image, readable(log)
 
 
@@ -102,7 +105,7 @@ def link_in_two_steps(request: LinkRequest, link_once: LinkOnce) -> tuple[bytes,
     optimised = LinkInput(data, kind_of(data) or "ptx", None, " + ".join(item.name for item in ltoirs))
     if optimised.kind == "cubin" and Cubin(data).has_constant_or_shared_data():
         raise Failed("the linker would misplace constant or shared data")
-    image, log = link_named(request.replace(inputs=[optimised, *others]), link_once)
+    image, log = link_named(request.replace(inputs=[optimised, *others]), link_once, whole=request)
     return image, f"{first_log}\n{log}".strip()
 
 
@@ -132,7 +135,8 @@ def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch
     started = time.monotonic()
     try:
         image, log = backend.link(request, Tool(message["tool"]), scratch)
-        kernels, variables = kernels_of(image, "cubin"), variables_of(image, "cubin")
+        kind = kind_of(image) or "cubin"  # of LTO-IR alone, nvlink makes PTX
+        kernels, variables = kernels_of(image, kind), variables_of(image, kind)
     except ValueError as error:
         raise Failed(str(error)) from None
     reply: Reply = {

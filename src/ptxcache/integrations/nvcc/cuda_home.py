@@ -7,8 +7,11 @@ import shlex
 import sys
 from pathlib import Path
 
+from ...base import log
+from ...base.config import settings
 from ...base.files import remove, temp_name, write_file
 from ...errors import ToolchainError
+from ...request.keys import digest
 from ...toolchain.discovery import installation
 from ...toolchain.nvcc import LAUNCHER_MARK
 from ...toolchain.registry import BACKENDS
@@ -22,6 +25,16 @@ def _link(link: Path, target: Path) -> None:
         os.replace(temp, link)
     finally:
         remove(temp)
+
+
+def _script_for(nvcc: str) -> bytes:
+    command = shlex.join([sys.executable, "-P", "-m", "ptxcache", "nvcc", nvcc])
+    return os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')
+
+
+def _write_script(path: Path, script: bytes) -> None:
+    write_file(str(path), script)
+    path.chmod(0o755)
 
 
 def make_cuda_home(directory: str) -> str:
@@ -41,7 +54,23 @@ def make_cuda_home(directory: str) -> str:
             _link(home / part.relative_to(real), part)
     if not (real / "lib64").exists():  # a toolkit made of wheels
         _link(home / "lib64", real / "lib")
-    command = shlex.join([sys.executable, "-P", "-m", "ptxcache", "nvcc", nvcc.path])
-    write_file(str(home / "bin" / "nvcc"), os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
-    (home / "bin" / "nvcc").chmod(0o755)
+    _write_script(home / "bin" / "nvcc", _script_for(nvcc.path))
     return str(home)
+
+
+def launcher_for(nvcc: str) -> str:
+    """The path of a program that does what `nvcc` does, through the cache. Else `nvcc` itself."""
+    script = _script_for(nvcc)
+    directory = settings().directory
+    if directory is None or os.name == "nt":
+        return nvcc
+    # The path is the same each time, or a build tool would take it for a new command.
+    path = Path(directory, "launchers", digest(script)[:16], "nvcc")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(path, os.X_OK):
+            _write_script(path, script)
+    except OSError as error:
+        log.warn_once("launcher", f"nvcc runs without the cache: {error}")
+        return nvcc
+    return str(path)

@@ -11,11 +11,15 @@ from typing import Any
 from ...api.functions import link
 from ...api.link_arguments import link_extras
 from ...base.config import settings
+from ...cache.link_job import LinkJob
+from ...cache.public import lookup_for
 from ...errors import LinkError, ToolchainError
 from ...request.arch import number, parse_arch
-from ...request.link import find_library
+from ...request.link import LinkInput, LinkRequest, find_library, fit_target
 from ...runtime.context import pycuda_driver
+from ...runtime.device import detect_arch
 from ...runtime.module import kernels_of_module
+from ...toolchain.driver import is_newer_than_driver
 from .compiler import cache_for, code_in, compile_with_defaults, default_flags, drop_in_backend
 
 _LINK_OPTIONS = {"MAX_REGISTERS": "-maxrregcount={}", "OPTIMIZATION_LEVEL": "-O{}"}
@@ -113,9 +117,18 @@ class _Linker:
         self.kernels = kernels_of_module(linked)
         return driver.module_from_buffer(linked.image)
 
+    def _assembled(self, ptx: bytes, name: str) -> bytes:
+        now = settings()
+        inputs = [LinkInput.of(ptx, name)]
+        arch = fit_target(detect_arch(), inputs, chosen=False)
+        request = LinkRequest(inputs, (), (), arch, drop_in_backend(now), relocatable=True)
+        return lookup_for(cache_for(self._cache_dir, now), now).fetch(LinkJob(request))[0].data
+
     def _link_in_driver(self, driver: Any) -> Any:
         linker = driver.Linker(self._handler, self._options or None, self._verbose)
         for data, input_type, name in self._inputs:
+            if is_newer_than_driver(data):  # the driver would refuse this PTX, but it takes the machine code
+                data, input_type = self._assembled(data, name), driver.jit_input_type.CUBIN
             linker.add_data(data, input_type, name)
         for name in self.libraries:
             linker.add_file(_toolkit_library(name), driver.jit_input_type.LIBRARY)

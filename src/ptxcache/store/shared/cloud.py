@@ -9,35 +9,18 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from ..entry import MAX_ENTRY
+from .cloud_credentials import credential_options
 from .tier import TIMEOUT, Unreachable
 
 Result = TypeVar("Result")
 
-# With none of these set, obstore would ask the cloud's metadata address, which hangs off that cloud.
-_CREDENTIALS = {
-    "s3": ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE"),
-    "gs": (
-        "GOOGLE_SERVICE_ACCOUNT",
-        "GOOGLE_SERVICE_ACCOUNT_PATH",
-        "GOOGLE_SERVICE_ACCOUNT_KEY",
-        "GOOGLE_APPLICATION_CREDENTIALS",
-    ),
-    "az": (
-        "AZURE_STORAGE_ACCOUNT_KEY",
-        "AZURE_STORAGE_ACCESS_KEY",
-        "AZURE_STORAGE_SAS_KEY",
-        "AZURE_STORAGE_SAS_TOKEN",
-        "AZURE_STORAGE_TOKEN",
-        "AZURE_CLIENT_SECRET",
-        "AZURE_FEDERATED_TOKEN_FILE",
-    ),
-}
+_BACKOFF = {"init_backoff": timedelta(milliseconds=10), "max_backoff": timedelta(milliseconds=300), "base": 2}
 _used_by: int | None = None
 
 
 class CloudTier:
     def __init__(self, location: str) -> None:
-        self.name = location
+        self._url = location
         self._stores: dict[bool, Any] = {}
 
     def _open(self, writing: bool) -> Any:
@@ -52,29 +35,30 @@ class CloudTier:
             raise Unreachable('it needs obstore: pip install ".[cloud]" in ptxcache\'s checkout') from None
         _used_by = os.getpid()
         if writing not in self._stores:
-            scheme = self.name.partition(":")[0]
-            has_credentials = any(map(os.environ.get, _CREDENTIALS.get(scheme, _CREDENTIALS["az"])))
-            anonymous = not has_credentials and os.environ.get("PTXCACHE_INSTANCE_CREDENTIALS") != "1"
             endpoints = [
                 value for name, value in os.environ.items() if "_ENDPOINT" in name and name.startswith(("AWS", "AZURE"))
             ]
             wait = timedelta(seconds=60 if writing else TIMEOUT)
             self._stores[writing] = obstore.store.from_url(
-                self.name,
+                self._url,
                 client_options={
                     "connect_timeout": timedelta(seconds=TIMEOUT),
                     "timeout": wait,
                     "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
                 },
-                retry_config={"max_retries": 2 if writing else 0},
-                **({"skip_signature": True} if anonymous else {}),
+                retry_config={"max_retries": 10, "retry_timeout": wait, "backoff": _BACKOFF},
+                **credential_options(self._url.partition(":")[0].lower()),
             )
         return self._stores[writing]
 
     def _with_store(self, writing: bool, action: Callable[[Any], Result]) -> Result:
         try:
             return action(self._open(writing))
-        except (FileNotFoundError, Unreachable):
+        except FileNotFoundError as error:
+            if re.search("NoSuchBucket|ContainerNotFound|FilesystemNotFound", str(error)):
+                raise Unreachable("there is no such bucket") from None
+            raise
+        except Unreachable:
             raise
         except Exception as error:
             # obstore's texts quote URLs and the server's answer, either of which can hold a credential.

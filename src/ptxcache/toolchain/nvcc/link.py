@@ -6,7 +6,6 @@ import glob
 import os
 
 from ...base.files import write_scratch
-from ...binary.kinds import arch_of
 from ...request.link import LinkRequest
 from ...request.steps import split_link_options
 from ..commands import read_output, run_or_fail
@@ -28,19 +27,6 @@ def nvvm_folder(tool: Tool, folder: str) -> str:
     return f"{folder}/nvvm"
 
 
-def _in_fatbin(file: str, request: LinkRequest, tool: Tool, folder: str) -> str:
-    """nvlink does not take the arithmetic options from LTO-IR. It takes them from a fatbin around it, as nvcc makes."""
-    steps = split_link_options(request.options)
-    optimiser = [word.replace("-prec-", "-prec_").replace("-fma=", "-fmad=") for word in steps.lto]
-    if "-lineinfo" in steps.ptxas:
-        optimiser.append("-generate-line-info")
-    target = arch_of(read_output(f"{folder}/{file}", ""), "ltoir") or request.arch
-    command = [_beside(tool, "fatbinary"), "-64", f"--create={file}.fatbin", "--device-c"]
-    command += [f"--cicc-cmdline={' '.join(optimiser)} ", f"--image3=kind=nvvm,sm={target[3:]},file={file}"]
-    run_or_fail(command, folder)
-    return f"{file}.fatbin"
-
-
 def _beside(tool: Tool, program: str) -> str:
     return os.path.join(os.path.dirname(tool.path), program + EXE)
 
@@ -57,6 +43,8 @@ def _command(request: LinkRequest, tool: Tool, folder: str) -> list[str]:
         command.append("-g")
     if has_ltoir:
         command += ["-dlto", f"-nvvmpath={nvvm_folder(tool, folder)}"]
+        # The square root's precision is fixed in the LTO-IR already, and nvlink refuses to be told it again.
+        command += [f"-Xnvvm={word}" for word in steps.lto if not word.startswith("-prec-sqrt")]
         command += [word for word in steps.ptxas if word.startswith("-maxrregcount=")][-1:]
         if request.relocatable:
             command += ["-force-partial-lto", "-emit-ptx"]
@@ -67,8 +55,6 @@ def link_with_nvlink(request: LinkRequest, tool: Tool, folder: str) -> tuple[byt
     def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
         for item, file in zip(request.inputs, files, strict=True):
             write_scratch(f"{folder}/{file}", item.data)
-        if request.inputs[0].kind == "ltoir":
-            files = [_in_fatbin(file, request, tool, folder) for file in files]
         log = run_or_fail([*_command(request, tool, folder), f"-arch={request.arch}", *files, "-o", "result"], folder)
         return read_output(f"{folder}/result", log), log
 

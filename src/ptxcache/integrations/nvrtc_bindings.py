@@ -1,0 +1,155 @@
+"""Serves compiles that a framework makes through `cuda.bindings.nvrtc`.
+
+TVM, TileLang and Kernel Tuner put their preamble and flags together in the same function that calls
+NVRTC, and offer no callback in between. So the one place where the exact compile can be seen is the
+call itself. Outside a function wrapped by `serving`, the bindings work as they always do.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from .. import Artifact, Cache
+from ..toolchain.discovery import find_tool
+from .host_compile import HostCompile, nvrtc_output
+
+Compile = Callable[[HostCompile, Callable[[], str | None]], Artifact | None]
+_serving: ContextVar[Compile | None] = ContextVar("serving", default=None)
+# Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
+NO_TOOLKIT = os.path.join(os.path.dirname(__file__), "no_toolkit")
+_real: dict[str, Any] = {}
+# Frameworks choose flags by NVRTC's version. This is the answer on a frozen machine that has none.
+_ASSUMED_VERSION = (13, 0)
+
+
+def _success() -> Any:
+    from cuda.bindings import nvrtc
+
+    return nvrtc.nvrtcResult.NVRTC_SUCCESS
+
+
+def _release() -> str:
+    return "{1}.{2}".format(*_real["nvrtcVersion"]())
+
+
+class _Program:
+    """Stands where NVRTC's program would. It gets a real one only if the compile is handed back."""
+
+    def __init__(self, source: bytes, name: bytes, compile_cached: Compile) -> None:
+        self.source = source
+        self.name = name
+        self.compile_cached = compile_cached
+        self.expressions: list[bytes] = []
+        self.artifact: Artifact | None = None
+        self.real: Any = None
+
+    def make_real(self) -> None:
+        _, self.real = _real["nvrtcCreateProgram"](self.source, self.name, 0, [], [])
+        for expression in self.expressions:
+            _real["nvrtcAddNameExpression"](self.real, expression)
+
+    def compile(self, count: int, options: list[bytes]) -> tuple[Any, ...]:
+        words = [option.decode() for option in options]
+        expressions = tuple(expression.decode() for expression in self.expressions)
+        call = HostCompile("nvrtc", self.source.decode(), words, nvrtc_output(words), self.name.decode(), expressions)
+        self.artifact = self.compile_cached(call, _release)
+        if self.artifact is not None:
+            return (_success(),)
+        self.make_real()
+        if any(NO_TOOLKIT in word for word in words) and (ours := find_tool("nvrtc")):
+            options = [*options, *(f"-I{folder}".encode() for folder in ours.include_roots[1:])]
+        return tuple(_real["nvrtcCompileProgram"](self.real, len(options), options))
+
+    def contents(self, what: str) -> bytes:
+        """NVRTC's texts end in a NUL."""
+        assert self.artifact is not None
+        if what == "ProgramLog":
+            return self.artifact.log.encode() + b"\0"
+        if what.lower() != self.artifact.kind:
+            raise NotImplementedError(f"ptxcache has the {self.artifact.kind} of {self.name.decode()}, not its {what}")
+        return self.artifact.data.rstrip(b"\0") + b"\0" if what == "PTX" else self.artifact.data
+
+    def answer(self, function: str, *arguments: Any) -> tuple[Any, ...]:
+        what = function.removeprefix("nvrtcGet")
+        if self.real is not None:
+            return tuple(_real[function](self.real, *arguments))
+        if function == "nvrtcCompileProgram":
+            return self.compile(*arguments)
+        if function == "nvrtcAddNameExpression":
+            self.expressions.append(arguments[0])
+        elif what == "LoweredName":
+            assert self.artifact is not None
+            return _success(), self.artifact.names[arguments[0].decode()].encode()
+        elif what.endswith("Size"):
+            return _success(), len(self.contents(what.removesuffix("Size")))
+        elif function != "nvrtcDestroyProgram":
+            _fill(arguments[0], self.contents(what))
+        return (_success(),)
+
+
+def _fill(buffer: bytes | bytearray, data: bytes) -> None:
+    """The bindings write into whatever they are given, even `bytes`, and callers count on it."""
+    if isinstance(buffer, bytes):
+        ctypes.memmove(ctypes.c_char_p(buffer), data, min(len(buffer), len(data)))
+    else:
+        buffer[: len(data)] = data
+
+
+def _create_program(source: bytes, name: bytes, header_count: int, *headers: Any) -> Any:
+    compile_cached = _serving.get()
+    if compile_cached is None or header_count:
+        return _real["nvrtcCreateProgram"](source, name, header_count, *headers)
+    return _success(), _Program(source, name, compile_cached)
+
+
+def _version() -> Any:
+    try:
+        return _real["nvrtcVersion"]()
+    except Exception:  # the bindings' versions raise different things for a missing library
+        if _serving.get() is None or not Cache().frozen:
+            raise
+        return _success(), *_ASSUMED_VERSION
+
+
+def _on_program(function: str) -> Callable[..., Any]:
+    def call(program: Any, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(program, _Program):
+            return program.answer(function, *arguments)
+        return _real[function](program, *arguments, **keywords)
+
+    return call
+
+
+@functools.cache
+def _hook_the_bindings() -> None:
+    try:
+        from cuda.bindings import nvrtc
+    except ImportError:  # the framework will say so itself
+        return
+    getters = [f"nvrtcGet{what}{size}" for what in ("CUBIN", "PTX", "LTOIR", "ProgramLog") for size in ("", "Size")]
+    others = ["nvrtcAddNameExpression", "nvrtcCompileProgram", "nvrtcGetLoweredName", "nvrtcDestroyProgram"]
+    hooks = {name: _on_program(name) for name in getters + others}
+    hooks |= {"nvrtcCreateProgram": _create_program, "nvrtcVersion": _version}
+    for name, hook in hooks.items():
+        _real.setdefault(name, getattr(nvrtc, name))
+        setattr(nvrtc, name, hook)
+
+
+def serving(function: Callable[..., Any], compile_cached: Compile) -> Callable[..., Any]:
+    """`function`, with the NVRTC programs that it makes compiled by `compile_cached`."""
+
+    @functools.wraps(function)
+    def served(*arguments: Any, **keywords: Any) -> Any:
+        _hook_the_bindings()
+        token = _serving.set(compile_cached)
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            _serving.reset(token)
+
+    return served

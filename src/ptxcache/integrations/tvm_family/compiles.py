@@ -1,0 +1,139 @@
+"""Lets TVM or a relative prepare its compile, and takes over where it would start the compiler.
+
+Their compile callbacks get the bare kernel. The preamble and the flags are added later, in the very
+function that starts nvcc or calls NVRTC, and they change with each release. A callback of ours would
+have to copy them, so we let that function run, and answer its `Popen` or its NVRTC calls.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from ... import Artifact, Cache, CacheMissError, compile_source
+from ...api.arguments import SharedArguments
+from ...base.config import settings
+from ...request.compile import CompileRequest
+from ...request.options import tokens, words_of
+from ..host_compile import HostCompile, cached
+from ..nvcc.release import release_if_other
+from ..nvrtc_bindings import NO_TOOLKIT, serving
+from ..patches import Patches, has_hooks
+
+_OUTPUTS = ("ptx", "cubin", "fatbin")
+# While this holds a list, a compile is put in it and not made.
+_asked: ContextVar[list[HostCompile] | None] = ContextVar("asked", default=None)
+
+
+def compile_cached(call: HostCompile, release: Callable[[], str | None]) -> Artifact | None:
+    if (asked := _asked.get()) is not None:
+        asked.append(call)
+        raise RuntimeError("ptxcache only wanted to see this compile")
+    try:
+        return cached(call, release)
+    except CacheMissError:
+        with contextlib.suppress(CacheMissError):  # ptxcache 0.1.0 stored these compiles without `verbatim`
+            return compile_source(
+                call.source, options=call.options, output=call.output, name=call.name, relocatable=False
+            )
+        raise
+
+
+def request_of(compile_one: Callable[[], object]) -> CompileRequest:
+    """The request that `compile_one` would make."""
+    asked: list[HostCompile] = []
+    token = _asked.set(asked)
+    try:
+        compile_one()
+    except RuntimeError:  # TVM's FFI keeps no class of ours
+        if not asked:
+            raise
+    finally:
+        _asked.reset(token)
+    if not asked:
+        raise ValueError("this module is compiled in a way that ptxcache cannot warm")
+    (call,) = asked
+    arguments = SharedArguments(settings(), call.options, backend=call.compiler, verbatim=True)
+    return arguments.request(call.source, call.name, call.output, None)
+
+
+def _parse_nvcc(command: list[str]) -> tuple[HostCompile, str] | None:
+    """The compile and its output file, if the command makes device code of one source and nothing else."""
+    options = list(tokens(command[1:]))
+    names = [name for name, _ in options]
+    sources = [name for name in names if name.endswith(".cu") and not name.startswith("-")]
+    outputs = [output for output in _OUTPUTS if f"-{output}" in names]
+    output_file = dict(options).get("-o")
+    if len(sources) != 1 or len(outputs) != 1 or "-keep" in names or "-c" in names or not output_file:
+        return None
+    words = words_of(token for token in options if token[0] not in ("-o", *sources))
+    source = Path(sources[0])
+    return HostCompile("nvcc", source.read_text(), words, outputs[0], source.name), output_file
+
+
+class _Finished:
+    """What `Popen` gives for a compile that the cache has served."""
+
+    returncode = 0
+
+    def __init__(self, log: str) -> None:
+        self.log = log
+
+    def communicate(self, timeout: float | None = None) -> tuple[bytes, None]:
+        return self.log.encode(), None
+
+
+class _Subprocess:
+    """The `subprocess` module, as the framework's nvcc module sees it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(subprocess, name)
+
+    def Popen(self, command: list[str], **keywords: Any) -> Any:
+        if os.path.basename(command[0]) == "nvcc" and "-o" in command:
+            parsed = _parse_nvcc(command)
+            if parsed is None:
+                Cache().note_uncached("nvcc", "the command keeps its files, or is part of a link")
+            elif artifact := compile_cached(parsed[0], lambda: release_if_other(command[0])):
+                Path(parsed[1]).write_bytes(artifact.data)
+                return _Finished(artifact.log)
+        return subprocess.Popen(command, **keywords)
+
+
+def _has_headers(home: str) -> bool:
+    """Not so where nvcc is a wrapper script outside the toolkit."""
+    return any(Path(home).glob("include/cuda_runtime.h")) or any(Path(home).glob("targets/*/include/cuda_runtime.h"))
+
+
+def hook_nvcc(patches: Patches, module: Any, needs_headers: bool = False) -> None:
+    find_cuda_path = module.find_cuda_path
+
+    def toolkit() -> str:
+        try:
+            home = str(find_cuda_path())
+        except (RuntimeError, OSError):
+            return NO_TOOLKIT
+        return NO_TOOLKIT if needs_headers and not _has_headers(home) else home
+
+    patches.set(module, "subprocess", _Subprocess())
+    patches.set(module, "find_cuda_path", toolkit)
+
+
+def hook_both_compilers(patches: Patches, module: Any) -> bool:
+    """For TVM's `support.nvcc`, and TIRx's. Their callback ends there, and so does a user's own."""
+    if not has_hooks(module, {"_compile_cuda_nvrtc": (), "subprocess.Popen": (), "find_cuda_path": ()}):
+        return False
+    hook_nvcc(patches, module, needs_headers=True)
+    patches.set(module, "_compile_cuda_nvrtc", serving(module._compile_cuda_nvrtc, compile_cached))  # noqa: SLF001
+    return True
+
+
+def cuda_modules(module: Any) -> list[Any]:
+    """The CUDA modules among a TVM module and all that it imports."""
+    found = [module] if module.kind == "cuda" else []
+    return found + [inner for imported in module.imports for inner in cuda_modules(imported)]

@@ -1,0 +1,101 @@
+"""Receipts keep TileLang's own caches honest.
+
+TileLang's keys leave out headers, the environment and much of the toolchain. So into each of its
+entries goes a receipt: the compiles that made the kernel, and a digest of their results. An entry is
+used only if those compiles, which are hits in our cache, still give those results. If they do not, the
+kernel gets a new key. No entry is ever changed or removed, so a read-only cache works too.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+from pathlib import Path
+
+from ... import Artifact, Error
+from ..host_compile import HostCompile
+
+_FILE = "ptxcache_receipt.json"
+_VERSION = 1
+_PACKAGE = "<tilelang>"  # stands for its directory, so that a receipt holds in another environment
+
+
+def _package_directory() -> str:
+    import tilelang
+
+    return str(os.path.dirname(tilelang.__file__))
+
+
+def _digest(data: bytes) -> str:
+    return sha256(data).hexdigest()
+
+
+class Receipt:
+    def __init__(self) -> None:
+        self.compiles: list[HostCompile] = []
+        self.files: list[str] = []  # read by a compile that TileLang made by itself
+        self.compile_digests: list[str] = []
+        self.file_digests: list[str] = []
+        self.has_gap = False
+
+    def add_compile(self, call: HostCompile, artifact: Artifact | None) -> None:
+        if artifact is None:
+            self.has_gap = True
+        else:
+            self.compiles.append(call)
+            self.compile_digests.append(_digest(artifact.data))
+
+    def add_files(self, paths: list[str]) -> None:
+        self.files += paths
+        self.file_digests += [_digest(Path(path).read_bytes()) for path in paths]
+
+    def what_changed(self) -> str | None:
+        """None if all is as it was. Else a text that is the same whenever the new state is."""
+        now = Receipt()
+        try:
+            for call in self.compiles:
+                now.add_compile(call, call.run())
+            now.add_files(self.files)
+        except (Error, ValueError, OSError):  # TileLang will compile it, and report what there is to report
+            return "unusable"
+        digests = now.compile_digests + now.file_digests
+        return None if digests == self.compile_digests + self.file_digests else " ".join(digests)
+
+    def save(self, entry: str) -> None:
+        fields = {
+            "version": _VERSION,
+            "compiles": self.compiles,
+            "files": self.files,
+            "compile_digests": self.compile_digests,
+            "file_digests": self.file_digests,
+        }
+        Path(entry, _FILE).write_text(json.dumps(fields).replace(_package_directory(), _PACKAGE))
+
+    @classmethod
+    def load(cls, entry: str) -> Receipt | None:
+        receipt = cls()
+        try:
+            fields = json.loads(Path(entry, _FILE).read_text().replace(_PACKAGE, _package_directory()))
+            receipt.compiles = [HostCompile(*call) for call in fields["compiles"]]
+            receipt.files = fields["files"]
+            receipt.compile_digests = fields["compile_digests"]
+            receipt.file_digests = fields["file_digests"]
+            return receipt if fields["version"] == _VERSION else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+
+def honest_key(key: str, places_of: Callable[[str], Iterable[str]], in_memory: Callable[[str], Receipt | None]) -> str:
+    """The first key, in a chain that starts from TileLang's, under which nothing out of date is stored."""
+    why: str | None = "ptxcache"  # so that we never share an entry with a TileLang that runs without us
+    while why is not None:
+        key = _digest(f"{key} {why}".encode())
+        stored = next(filter(os.path.lexists, places_of(key)), None)
+        receipt = in_memory(key) or (Receipt.load(stored) if stored else None)
+        if receipt is not None:
+            why = "incomplete" if receipt.has_gap else receipt.what_changed()
+        else:
+            why = "no receipt" if stored else None
+    return key

@@ -1,0 +1,163 @@
+"""Puts receipts into TileLang's kernel cache and its saved autotune results, and checks them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from ... import Cache
+from ..host_compile import observed
+from ..patches import Patches
+from .receipts import Receipt, honest_key
+
+# What we need of `tilelang`, as `has_hooks` takes it.
+HOOKS = {
+    "cache.kernel_cache.KernelCache._generate_key": (),
+    "cache.kernel_cache.KernelCache._get_namespace_root": (),
+    "cache.kernel_cache.KernelCache._load_kernel_from_disk": (),
+    "cache.kernel_cache.KernelCache._save_kernel_to_disk": ("key", "kernel"),
+    "cache.kernel_cache.KernelCache._save_kernel_source_code_to_disk": ("kernel", "cache_path"),
+    "autotuner.tuner.AutoTuner.generate_cache_key": (),
+    "autotuner.param.AutotuneResult.save_to_disk": (),
+    "autotuner.param.AutotuneResult._save_kernel_to_disk": ("cache_path", "kernel"),
+}
+_ATTRIBUTE = "_ptxcache_receipt"  # of a kernel
+_being_made: ContextVar[Receipt | None] = ContextVar("being_made", default=None)
+Theirs = Callable[..., Any]
+
+
+def _receipt_of(kernel: Any) -> Receipt | None:
+    return getattr(kernel, _ATTRIBUTE, None)
+
+
+def _can_be_checked(kernel: Any) -> bool:
+    receipt = _receipt_of(kernel)
+    return receipt is not None and not receipt.has_gap
+
+
+def _roots() -> list[str] | None:
+    """None for a release that has only one cache directory."""
+    from tilelang import env
+
+    return list(env.get_cache_read_dirs()) if hasattr(env, "get_cache_read_dirs") else None
+
+
+def _kernel_places(cache: Any, key: str) -> list[str]:
+    roots = _roots()
+    if roots is None:
+        return [cache._get_cache_path(key)]  # noqa: SLF001
+    return [os.path.join(cache._get_namespace_root(root), cache.cache_root_dir, key) for root in roots]  # noqa: SLF001
+
+
+def _tuning_places(tuner: Any, key: str) -> list[str]:
+    roots = _roots()
+    folders = [tuner.cache_dir] if roots is None else map(tuner._get_cache_dir, roots)  # noqa: SLF001
+    return [os.path.join(folder, key) for folder in folders]
+
+
+def _make_kernel(theirs: Theirs, kernel: Any, *arguments: Any, **keywords: Any) -> None:
+    receipt = Receipt()
+    token = _being_made.set(receipt)
+    try:
+        with observed(receipt.add_compile):
+            theirs(kernel, *arguments, **keywords)
+    finally:
+        _being_made.reset(token)
+    if not keywords.get("from_database"):
+        setattr(kernel, _ATTRIBUTE, receipt)
+
+
+def _kernel_key(theirs: Theirs, cache: Any, *arguments: Any, **keywords: Any) -> str:
+    memory = cache._memory_cache  # noqa: SLF001
+    key = theirs(cache, *arguments, **keywords)
+    return honest_key(key, functools.partial(_kernel_places, cache), lambda key: _receipt_of(memory.get(key)))
+
+
+def _tuning_key(theirs: Theirs, tuner: Any, *arguments: Any, **keywords: Any) -> str | None:
+    def in_memory(key: str) -> Receipt | None:
+        return _receipt_of(getattr(tuner._memory_cache.get(key), "kernel", None))  # noqa: SLF001
+
+    key = theirs(tuner, *arguments, **keywords)
+    return None if key is None else honest_key(key, functools.partial(_tuning_places, tuner), in_memory)
+
+
+def _load_kernel(theirs: Theirs, cache: Any, key: str, *arguments: Any, **keywords: Any) -> Any:
+    kernel = theirs(cache, key, *arguments, **keywords)
+    if kernel is not None:  # an autotune result that is made of it will need its receipt
+        setattr(kernel, _ATTRIBUTE, Receipt.load(next(filter(os.path.lexists, _kernel_places(cache, key)), "")))
+    return kernel
+
+
+def _save_kernel(theirs: Theirs, cache: Any, key: str, kernel: Any, *arguments: Any, **keywords: Any) -> None:
+    if _can_be_checked(kernel):
+        theirs(cache, key, kernel, *arguments, **keywords)
+
+
+def _save_tuning(theirs: Theirs, result: Any, *arguments: Any, **keywords: Any) -> None:
+    if _can_be_checked(result.kernel):
+        theirs(result, *arguments, **keywords)
+    else:
+        Cache().note_uncached("an autotune result", "ptxcache did not see its kernel being compiled")
+
+
+def _stage_kernel(theirs: Theirs, cache: Any, kernel: Any, cache_path: str, *arguments: Any, **keywords: Any) -> None:
+    theirs(cache, kernel, cache_path, *arguments, **keywords)
+    if (receipt := _receipt_of(kernel)) and not receipt.has_gap:
+        receipt.save(cache_path)
+
+
+def _stage_tuning(theirs: Theirs, result: Any, cache_path: Path, kernel: Any, *arguments: Any, **keywords: Any) -> None:
+    theirs(result, cache_path, kernel, *arguments, **keywords)
+    if receipt := _receipt_of(kernel):
+        receipt.save(str(cache_path))
+
+
+class _Subprocess:
+    """`subprocess`, for the `cython` execution backend.
+
+    That compiles and links host and device code in one nvcc command, which we do not cache. We only
+    have nvcc list the headers that it read.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(subprocess, name)
+
+    def run(self, command: list[str], **keywords: Any) -> Any:
+        receipt = _being_made.get()
+        if receipt is None or os.path.basename(command[0]) != "nvcc":
+            return subprocess.run(command, **keywords)
+        Cache().note_uncached("nvcc --shared", "TileLang's cython backend builds a host library")
+        with tempfile.TemporaryDirectory() as folder:
+            listing = Path(folder, "headers.d")
+            done = subprocess.run([*command, "-MMD", "-MF", str(listing), "-MT", "library"], **keywords)
+            if done.returncode == 0:
+                paths = shlex.split(listing.read_text().partition(":")[2].replace("\\\n", " "))
+                receipt.add_files(sorted({path for path in paths if path not in command}))
+        return done
+
+
+def hook_caches(patches: Patches) -> None:
+    from tilelang.autotuner.param import AutotuneResult
+    from tilelang.autotuner.tuner import AutoTuner
+    from tilelang.cache.kernel_cache import KernelCache
+    from tilelang.jit.adapter import libgen
+    from tilelang.jit.kernel import JITKernel
+
+    patches.wrap(JITKernel, "__init__", _make_kernel)
+    patches.wrap(KernelCache, "_generate_key", _kernel_key)
+    patches.wrap(KernelCache, "_load_kernel_from_disk", _load_kernel)
+    patches.wrap(KernelCache, "_save_kernel_to_disk", _save_kernel)
+    for owner in (KernelCache, *KernelCache.__subclasses__()):
+        if "_save_kernel_source_code_to_disk" in vars(owner):
+            patches.wrap(owner, "_save_kernel_source_code_to_disk", _stage_kernel)
+    patches.wrap(AutoTuner, "generate_cache_key", _tuning_key)
+    patches.wrap(AutotuneResult, "save_to_disk", _save_tuning)
+    patches.wrap(AutotuneResult, "_save_kernel_to_disk", _stage_tuning)
+    patches.set(libgen, "subprocess", _Subprocess())

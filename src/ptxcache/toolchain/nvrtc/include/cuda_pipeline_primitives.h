@@ -1,0 +1,7 @@
+// Under NVRTC its helpers would make uint64_t `long long`. Without the macro, they include <stdint.h>.
+#ifndef PTXCACHE_NVRTC_TYPES
+#undef __CUDACC_RTC__
+#include <cuda_pipeline_helpers.h>
+#define __CUDACC_RTC__ 1
+#endif
+#include_next <cuda_pipeline_primitives.h>

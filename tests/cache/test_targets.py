@@ -1,0 +1,57 @@
+"""Each GPU gets code that it can load."""
+
+import pytest
+from judge import nvcc
+from support import KERNELS, LIBRARY, kernel, needs
+
+import ptxcache
+from ptxcache.api import arguments
+from ptxcache.binary.kinds import arch_of
+
+
+@pytest.fixture
+def gpu_is(monkeypatch):
+    """Only the answer to "which GPU is this?" is made up. Nothing is loaded."""
+    monkeypatch.delenv("PTXCACHE_ARCH")
+    return lambda arch: monkeypatch.setattr(arguments, "detect_arch", lambda: arch)
+
+
+@pytest.mark.parametrize(
+    ("warmed", "gpu", "serves"),
+    [
+        ("sm_86", "sm_89", True),
+        ("sm_87", "sm_89", False),
+        ("sm_86", "sm_87", False),
+        ("sm_90a", "sm_90", True),
+        ("sm_100f", "sm_103", True),
+        ("sm_100a", "sm_103", False),
+        ("sm_100f", "sm_120", False),
+    ],
+)
+def test_which_warmed_target_serves_which_gpu(warmed, gpu, serves, gpu_is):
+    ptxcache.build(kernel(1), arch=warmed)
+    gpu_is(gpu)
+    if serves:
+        assert ptxcache.build(kernel(1), cache=ptxcache.Cache(frozen=True)).arch == warmed
+    else:
+        with pytest.raises(ptxcache.CacheMissError):
+            ptxcache.build(kernel(1), cache=ptxcache.Cache(frozen=True))
+
+
+@needs("nvcc")
+@pytest.mark.parametrize("arch", ["sm_100", "sm_100a", "sm_100f"])
+def test_a_cubins_suffix_is_read(arch):
+    assert arch_of(nvcc(kernel(1), f"-arch={arch}", output="cubin"), "cubin") == arch
+
+
+def test_a_gpu_newer_than_the_toolkit_gets_ptx(gpu_is, warnings_of):
+    gpu_is("sm_190")
+    for module in (ptxcache.build(kernel(7)), ptxcache.link_modules([ptxcache.compile_to_ptx(kernel(7))])):
+        assert b"\n.target sm_12" in module.image and module.kernels == ["k"]
+        module.save("saved")
+        assert ptxcache.load_module("saved").image == module.image
+    assert len(warnings_of()) == 1 and "newer than the CUDA toolkit" in warnings_of()[0]
+    with pytest.raises(ptxcache.ToolchainError, match="a newer CUDA"):
+        ptxcache.build([LIBRARY, KERNELS])
+    with pytest.raises(ptxcache.ToolchainError, match="a newer CUDA"):
+        ptxcache.build(kernel(7), arch="sm_190")

@@ -1,0 +1,66 @@
+"""`ptxcache run` with any command, misses that name the kernel, and looking into other places."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import cli, cli_json, environment, kernel, script, write
+
+import ptxcache
+
+
+def test_any_command_and_its_status():
+    assert cli("run", "sh", "-c", "echo hello; exit 7", status=7).stdout == "hello\n"
+    assert "no compile was intercepted" in cli("run", "--stats", "sh", "-c", "exit 3", status=3).stderr
+    assert "no-such-program" in cli("run", "no-such-program", status=None).stderr
+    assert "no adapter" in cli("run", "--with", "triton", "true", status=None).stderr
+
+
+def test_stats_cover_the_process_tree():
+    program = write("app.py", script("ptxcache.compile_to_ptx(kernel(1))"))
+    line = cli("run", "--stats", "sh", "-c", '"$0" "$1"; "$0" "$1"; "$0" "$1"', sys.executable, program).stderr
+    assert line.count("\n") == 1 and "2 hits" in line and "1 miss" in line
+
+
+@pytest.mark.parametrize("flags", [[], ["--stats"]])
+def test_a_signal_reaches_the_program(flags):
+    program = write("app.py", "import time; print('up', flush=True); time.sleep(60)")
+    command = [sys.executable, "-m", "ptxcache", "run", *flags, program]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert process.stdout.read() == b"" and process.wait() == -signal.SIGTERM
+
+
+def test_a_miss_names_the_kernel_and_says_changed_only_of_the_same_one():
+    ptxcache.build('#line 1 "/opt/a/x.py"\n__global__ void scale() {}')
+    frozen = ptxcache.Cache(frozen=True)
+    with pytest.raises(ptxcache.CacheMissError, match="shift") as new:
+        ptxcache.build("__global__ void shift() {}", cache=frozen)
+    assert "changed" not in str(new.value)
+    with pytest.raises(ptxcache.CacheMissError, match=r"(?s)scale.*changed.*/opt/b/x\.py"):
+        ptxcache.build('#line 1 "/opt/b/x.py"\n__global__ void scale() {}', cache=frozen)
+    assert "shift" in cli("explain").stdout
+
+
+@pytest.mark.parametrize(("command", "place"), [("export", "bundle.zip"), ("push", "tier")])
+def test_looking_into_a_bundle_or_a_tier(command, place):
+    key = ptxcache.build(kernel(1)).key
+    cli(command, place)
+    cli("clear", "--yes")
+    assert key in str(cli_json("list", "--from", place))
+    assert "sm_90" in cli("show", key[:12], "--from", place).stdout and not ptxcache.Cache().entries()
+
+
+def test_control_characters_are_never_printed_raw():
+    key = ptxcache.build(kernel(1), options=["-DX=\x1b[2J"]).key
+    ptxcache.Cache().note_uncached("\x1b[2J", "\x07")
+    for command in (["list"], ["show", key], ["explain"]):
+        assert not {"\x1b", "\x07"} & set(cli(*command).stdout)
+
+
+def test_a_recording_with_no_usable_call_is_an_error():
+    for text in ('{"ptxcache": 1, "call": "compile"}\n', '{"ptxcache": 1, "ca\n'):
+        done = cli("warm", write("calls.jsonl", text), status=None)
+        assert done.returncode and "ok" not in done.stdout.split()

@@ -1,0 +1,75 @@
+import os
+
+import pytest
+from support import needs, python, tool, write
+
+import ptxcache
+
+pytest.importorskip("torch")
+ON = "ptxcache.install('torch')\n"
+
+
+@pytest.mark.quick
+@needs("nvcc")
+def test_its_ninja_files_build_through_the_launcher():
+    """This works with a CPU build of PyTorch too, which only has to be told where CUDA is."""
+    code = """
+        import os, subprocess, sys
+        ptxcache.install("torch")
+        from torch.utils import cpp_extension as extensions
+        extensions.CUDA_HOME = os.environ["CUDA_HOME"]
+        extensions._write_ninja_file("build.ninja", [], [], [], ["-arch=sm_90"], [], [], [], [], ["k.cu"], ["k.o"], None, None, True, False)
+        subprocess.run(["ninja"], check=True)
+    """
+    for place in ("one", "two"):
+        write(f"{place}/k.cu", "__global__ void k() {}")
+        python(code, cwd=place, CUDA_HOME=tool("nvcc").fields["home"])
+        assert os.path.getsize(f"{place}/k.o")
+    assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)
+
+
+@pytest.mark.quick
+def test_its_nvrtc_compiles_are_cached():
+    code = """
+        import os, torch.utils.cpp_extension as extensions, torch.cuda._utils as utils
+        extensions.CUDA_HOME = extensions.CUDA_HOME or os.getcwd()
+        print(utils._nvrtc_compile("template <int N> __global__ void k() {}", "k<3>", "90")[1])
+    """
+    for frozen in (0, 1):
+        assert python(f"{' ' * 8}{ON}{code}", PTXCACHE_FROZEN=frozen).stdout == "_Z1kILi3EEvv\n"
+
+
+@pytest.mark.gpu("torch")
+def test_compile_kernel_on_the_gpu():
+    code = (
+        "import torch, torch.cuda._utils as utils\n"
+        "from ptxcache.binary.elf import Cubin\n"
+        "source = 'extern \"C\" __global__ void k(float* x) { x[threadIdx.x] = x[threadIdx.x] / 3 + 1; }'\n"
+        "x = torch.rand(32, device='cuda'); y = x.clone()\n"
+        "torch.cuda._compile_kernel(source, 'k')((1, 1, 1), (32, 1, 1), [y])\n"
+        "torch.testing.assert_close(y, x / 3 + 1)\n"
+        "print(Cubin(utils._nvrtc_compile(source, 'k')[0]).section('.text.k').hex())"
+    )
+    assert python(code).stdout == python(ON + code).stdout == python(ON + code, PTXCACHE_FROZEN=1).stdout
+    assert len(ptxcache.Cache().entries()) == 1
+
+
+@pytest.mark.gpu("torch")
+def test_load_inline_in_a_new_build_directory(tmp_path):
+    code = """
+        ptxcache.install("torch")
+        import torch
+        from torch.utils.cpp_extension import load_inline
+        cuda = '''#include <torch/library.h>
+        #include <ATen/core/Tensor.h>
+        __global__ void k(float* x) { x[threadIdx.x] *= 2; }
+        void twice(at::Tensor x) { k<<<1, x.numel()>>>(x.data_ptr<float>()); }
+        TORCH_LIBRARY(mine, m) { m.def("twice", twice); }'''
+        load_inline("mine", "", cuda, is_python_module=False, no_implicit_headers=True)
+        x = torch.rand(32, device="cuda"); y = x.clone()
+        torch.ops.mine.twice(y)
+        assert torch.equal(y, x * 2)
+    """
+    for frozen in (0, 1):
+        python(code, TORCH_EXTENSIONS_DIR=tmp_path / f"build{frozen}", PTXCACHE_FROZEN=frozen)
+    assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)

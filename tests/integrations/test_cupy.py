@@ -1,0 +1,127 @@
+"""The CuPy adapter, with the real CuPy. Stock CuPy is the judge."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import NO_NVCC, cli, cli_json, needs, python, write
+
+import ptxcache
+
+pytest.importorskip("cupy")
+# CuPy needs a GPU to choose a target and to load a kernel. These are its steps in between.
+STEPS = """
+import hashlib, io, cupy
+from cupy._core.core import assemble_cupy_compiler_options
+from cupy.cuda import compiler
+from ptxcache.binary.elf import Cubin
+
+def nvrtc(source, *options, arch="sm_90", names=None, log=None):
+    options = assemble_cupy_compiler_options(options) + ("-ftz=true", f"-arch={arch}", "--device-as-default-execution-space")
+    return compiler._NVRTCProgram(source, "kern.cu", name_expressions=names, method="cubin").compile(options, log)
+
+def code(image):
+    image += b"\\0"  # CuPy takes the last byte off a cubin
+    return hashlib.sha256(b"".join(Cubin(image).section(f".text.{name}") for name in Cubin(image).kernels())).hexdigest()
+
+SOURCE = '''#include <cupy/complex.cuh>
+template <class T> __global__ void k(complex<T>* x, T* y) { int unused; *x = exp(*x) * pow(*y, 3); }'''
+"""
+ON = "ptxcache.install('cupy')\n"
+
+
+def test_the_code_names_and_log_are_cupys():
+    code = STEPS + "log = io.StringIO(); image, names = nvrtc(SOURCE, names=['k<float>'], log=log)\n"
+    code += "print(code(image), names, 'unused' in log.getvalue())"
+    stock = python(code).stdout
+    assert python(ON + code).stdout == python(ON + code, PTXCACHE_FROZEN=1).stdout == stock
+    assert [entry.kernels for entry in ptxcache.Cache().entries()] == [["k<float>"]]
+
+
+@needs("nvcc")
+def test_its_nvcc_backend():
+    source = "__global__ void k(float* x) { *x = *x / x[1] + 2; }"
+    code = STEPS + f"print(code(compiler.compile_using_nvcc({source!r}, ('-ftz=true',), '90')))"
+    stock = python(code, NVCC=shutil.which("nvcc")).stdout
+    assert python(ON + code, NVCC=shutil.which("nvcc")).stdout == stock
+    assert python(ON + code, PTXCACHE_FROZEN=1, **NO_NVCC).stdout == stock
+
+
+def test_none_of_our_headers_are_added_and_the_error_is_cupys():
+    code = STEPS + "try: nvrtc('__global__ void k(uint8_t* x) {}')\nexcept compiler.CompileException as e: print(e)"
+    said = python(ON + code).stdout
+    assert '"uint8_t" is undefined' in said and said == python(code).stdout
+
+
+def test_a_header_edit_gives_the_new_kernel():
+    code = ON + STEPS + "print(code(nvrtc('#include <v.h>\\n__global__ void k(int* x) { *x = V; }', '-I.')[0]))"
+    results = []
+    for value in (1, 2, 1):
+        write("v.h", f"#define V {value}")
+        results.append(python(code).stdout)
+    assert results[0] == results[2] != results[1] and ptxcache.Cache().stats().hits == 1
+
+
+def test_a_recording_stores_each_header_once_and_warms_another_gpu():
+    compile_all = "for n in range({}): nvrtc(SOURCE + f'// {{n}}', names=['k<double>'], arch={!r})"
+    for count in (1, 6):
+        python(ON + STEPS + compile_all.format(count, "sm_90"), PTXCACHE_RECORD=f"{count}.jsonl")
+    assert Path("6.jsonl").stat().st_size < Path("1.jsonl").stat().st_size * 1.5
+    cli("warm", "6.jsonl", "--arch", "80", PTXCACHE_DIR="elsewhere")
+    python(ON + STEPS + compile_all.format(6, "sm_80"), PTXCACHE_DIR="elsewhere", PTXCACHE_FROZEN=1)
+
+
+def test_run_arms_it_or_says_how_to():
+    program = write("app.py", STEPS + "nvrtc('__global__ void k() {}')")
+    assert "--with cupy" in cli("run", program).stderr and not ptxcache.Cache().entries()
+    assert "1 miss" in cli("run", "--with", "all", "--stats", sys.executable, program).stderr
+    assert "1 hit" in cli("run", "--with", "cupy", "--stats", program).stderr
+
+
+FEATURES = """
+import io, cupy
+from cupyx import jit
+
+def run(kernel):
+    x = cupy.zeros(1, "int32")
+    kernel((1,), (1,), (x,))
+    return int(x[0])
+
+LINKED = '__device__ __noinline__ int f() { return 3; } extern "C" __global__ void k(int* x) { *x = f(); }'
+LAUNCHES = '__global__ void c(int* x) { *x = 4; } extern "C" __global__ void k(int* x) { c<<<1, 1>>>(x); }'
+found = [
+    run(cupy.RawKernel(source, "k", options, backend))
+    for backend in ("nvrtc", "nvcc")
+    for source, options in ((LINKED, ()), (LINKED, ("-dc",)), (LAUNCHES, ("-dc",)))
+]
+module = cupy.RawModule(code="template <int N> __global__ void t(int* x) { *x = N; }", name_expressions=["t<5>"])
+found.append(run(module.get_function("t<5>")))
+log = io.StringIO()
+cupy.RawKernel('extern "C" __global__ void k() { int unused; }', "k").compile(log_stream=log)
+found.append("unused" in log.getvalue())
+found.append(run(cupy.RawKernel('#include <v.h>\\nextern "C" __global__ void k(int* x) { *x = V; }', "k", ("-I.",))))
+print(found)
+"""
+
+
+@pytest.mark.gpu("cupy")
+def test_raw_kernels_on_the_gpu(tmp_path):
+    write("v.h", "#define V 6")
+    stock = python(FEATURES, CUPY_CACHE_DIR=tmp_path / "stock").stdout
+    assert stock.startswith("[3, 3, 4, 3, 3, 4, 5, True, 6]")
+    ours = {"CUPY_CACHE_DIR": tmp_path / "unused"}
+    assert python(ON + FEATURES, **ours).stdout == stock
+    no_nvrtc = "import sys; assert 'libnvrtc.so' not in open('/proc/self/maps').read()"
+    frozen = python(ON + FEATURES + no_nvrtc, PTXCACHE_FROZEN=1, **ours)
+    assert frozen.stdout == stock and not list((tmp_path / "unused").glob("*.cubin"))
+    write("v.h", "#define V 7")
+    assert python(ON + FEATURES, **ours).stdout == stock.replace("6]", "7]")
+
+
+@pytest.mark.gpu("cupy")
+def test_jitify_is_left_to_cupy_and_counted(tmp_path):
+    code = ON + "import cupy; cupy.RawKernel('extern \"C\" __global__ void k() {}', 'k', jitify=True)((1,), (1,), ())"
+    assert "Jitify" in python(code, PTXCACHE_FROZEN=1, CUPY_CACHE_DIR=tmp_path / "cupy").stderr
+    assert "Jitify" in json.dumps(cli_json("explain"))
