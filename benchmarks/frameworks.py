@@ -14,7 +14,7 @@ from ptxcache.store.entry import Entry
 PROGRAMS = HERE / "programs"
 
 
-def _both(scratch, adapter, program, *arguments, warm_runs=3, **variables):
+def _both(scratch, adapter, program, *arguments, warm_runs=2, **variables):
     """What the program prints in a cold process and in warm ones, which take turns."""
     prefixes = {"stock": [], "ptxcache": ["-m", "ptxcache", "run", "--with", adapter]}
     runs = {name: [] for name in prefixes}

@@ -25,7 +25,7 @@ def results_for(dtype):
     yield from (x.sum(axis=0), x.max(axis=0), x.argmin(axis=0), x.prod(axis=0))
     yield from (ndimage.median_filter(x, 3), ndimage.maximum_filter(x, 3), ndimage.sobel(x))
     yield cupy.ElementwiseKernel("T a, T b", "T c", "c = a * b + 1", "fused")(x, x)
-    yield cupy.ReductionKernel("T a", "T b", "a * a", "a + b", "b = sqrt(a)", "0", "norm")(x, axis=1)
+    yield cupy.ReductionKernel("T a", "T b", "a * a", "a + b", "b = sqrt(a)", "0", "length")(x, axis=1)
     name = f"scale<{'float' if dtype == 'float32' else 'double'}>"
     cupy.RawModule(code=TEMPLATE, name_expressions=[name]).get_function(name)((1,), (32,), (x,))
     shift((1,), (32,), (x.reshape(-1),))

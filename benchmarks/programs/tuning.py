@@ -24,6 +24,13 @@ SPACE = {"block_size_x": [16, 32], "block_size_y": [1, 2, 4, 8], "rows": [1, 2, 
 if sys.argv[2:]:
     SPACE = {"block_size_x": [32], "block_size_y": [2], "rows": SPACE["rows"][: int(sys.argv[2])]}
 
+if sys.argv[1] == "CUPY":
+    import cupy
+
+    # Kernel Tuner 1.5 fails on a GPU whose UUID CuPy does not give as 16 bytes.
+    properties = cupy.cuda.runtime.getDeviceProperties
+    cupy.cuda.runtime.getDeviceProperties = lambda device: properties(device) | {"uuid": bytes(16)}
+
 a, b = np.random.default_rng(0).random((2, SIZE, SIZE), dtype=np.float32)
 results, _ = tune_kernel(
     "product",

@@ -1,4 +1,4 @@
-"""Runs the library that `tvm_relax.py FILE` exported, and checks it against numpy. TVM's runtime alone is enough."""
+"""Runs the library that `tvm_relax.py FILE` exported, and checks it against numpy."""
 
 import sys
 

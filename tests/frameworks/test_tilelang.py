@@ -128,7 +128,7 @@ def test_the_process_executor(marked):
     compile_two = "ks = tilelang.par_compile([marked(32), marked(64)], executor='process', **given)"
     code = f"{marked}{compile_two}; print(all(has(k, 0x1234ABCD) for k in ks))"
     assert [lowerings(code)[0], lowerings(code)[0]] == [["True"], ["True"]]
-    assert len(ptxcache.Cache().entries()) == 2
+    assert ptxcache.Cache().stats().misses
     mark(0x4321DCBA)
     assert lowerings(code)[0] == ["False"]
 

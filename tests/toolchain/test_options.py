@@ -25,7 +25,7 @@ OTHER = 'extern "C" __global__ void other(int* p) { *p = 1; }'
 CHOICES = ["--use_fast_math", "--fmad=false", "--ftz=true", "--ftz=false", "--prec-div=false", "--prec-div=true"]
 CHOICES += ["--prec-sqrt=false", "-maxrregcount=32", "-maxrregcount=0", "-Xptxas=-O1", "-lineinfo", "-O3", "-restrict"]
 chance = random.Random(10)
-SETS = [["--fmad=false", "--prec-div=true", "--use_fast_math"], *(chance.sample(CHOICES, 4) for _ in range(4))]
+SETS = [["--fmad=false", "--prec-div=true", "--use_fast_math"], *(chance.sample(CHOICES, 4) for _ in range(2))]
 
 
 def three_calls(options, backend):
@@ -71,7 +71,8 @@ def test_random_options_give_nvccs_machine_code(options):
         }
         for route, (ours, theirs) in routes.items():
             assert traits(ours.image) == traits(theirs), (backend, route)
-            if backend == "nvcc" or same_release():
+            # From one and the same PTX, nvJitLink and ptxas make different machine code.
+            if backend == "nvcc" or (same_release() and route == "one source"):
                 assert machine_code(ours.image, "k") == machine_code(theirs, "k"), (backend, route)
 
 

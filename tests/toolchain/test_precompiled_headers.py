@@ -163,6 +163,17 @@ def test_they_keep_to_their_share_and_can_be_turned_off(fixed_layout, monkeypatc
     assert [in_a_new_worker(n, options="-DOTHER") for n in (1, 2, 3)] == [101, 102, 103] and not stored()
 
 
+def test_a_stored_one_serves_where_randomisation_cannot_be_turned_off():
+    code = """
+        from ptxcache.toolchain.workers import layout
+        layout.set_randomisation = lambda on: True  # as in a container that refuses
+        print(ptxcache.compile_to_ptx("#include <cuda_fp16.h>\\n" + kernel(%d), backend="nvrtc", cache=%s).decode())
+    """
+    results = [python(code % (value, "None")).stdout for value in (1, 2, 3)]
+    assert len(stored()) == 1, "it is made at second sight, and one that NVRTC refuses is deleted"
+    assert results[2] == python(code % (3, "False")).stdout
+
+
 def test_cubs_is_stored_by_the_first_process_and_passes_verification(fixed_layout):
     source = "#include <cub/block/block_reduce.cuh>\n__global__ void k(int* x) { using R = cub::BlockReduce<int, 64>; __shared__ R::TempStorage s; *x = R(s).Sum(*x) + %d; }"
     code = "print(ptxcache.compile_source({!r}).hit)"

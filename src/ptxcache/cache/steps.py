@@ -92,10 +92,11 @@ def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Mis
 def _check_headers(
     step: Step, toolkit: bytes, request: CompileRequest, tool: Tool | None, context: Context
 ) -> Miss | None:
-    from ..headers.check import check_toolkit, check_user_headers
+    from ..headers.check import check_frameworks_headers, check_toolkit, check_user_headers
 
     facts = step["reads"]
-    miss = check_user_headers(facts, toolkit, request.search, context.memo, has_toolkit=tool is not None)
+    check = check_frameworks_headers if request.verbatim else check_user_headers
+    miss = check(facts, toolkit, request.search, context.memo, has_toolkit=tool is not None)
     return miss if miss or tool is None else check_toolkit(facts, toolkit, tool.include_roots, context.memo)
 
 

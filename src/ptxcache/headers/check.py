@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,6 +13,7 @@ from ..request.search import PRE_INCLUDE_DIR, Search
 from .facts import HeaderFacts, ToolkitList
 
 _toolkits_checked: set[tuple[object, ...]] = set()
+_packages_checked: set[bytes] = set()
 # For a root and a toolkit list: the root's signature, and the names in the list that it could shadow.
 _could_shadow: dict[tuple[str, bytes], tuple[Signature, list[str]]] = {}
 
@@ -97,6 +99,19 @@ def check_user_headers(facts: HeaderFacts, packed: bytes, search: Search, memo: 
     if not search.kinds.startswith(kinds):
         return Miss(Reason.HEADER, "the include directories changed")
     return _check_contents(facts, search, skipped, memo) or _check_search(facts, packed, search, skipped)
+
+
+def check_frameworks_headers(
+    facts: HeaderFacts, packed: bytes, search: Search, memo: Memo, has_toolkit: bool
+) -> Miss | None:
+    """For a framework's own compile. If all its roots are in installed packages, once in a process will do."""
+    if not all("/site-packages/" in root or "/dist-packages/" in root for root in search.roots):
+        return check_user_headers(facts, packed, search, memo, has_toolkit)
+    subject = marshal.dumps((facts, search.kinds, search.roots, has_toolkit), 2)
+    miss = None if subject in _packages_checked else check_user_headers(facts, packed, search, memo, has_toolkit)
+    if miss is None:
+        _packages_checked.add(subject)
+    return miss
 
 
 def _new_header(path: str) -> Miss:

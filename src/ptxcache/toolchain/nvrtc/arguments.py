@@ -18,7 +18,11 @@ PRELUDE = "ptxcache/prelude.h"
 # Options of the host compiler that cannot change device code.
 _HARMLESS_FOR_HOST = re.compile(r"-W(?!p,).*|-w|-O\w?|-g\w*|-f(PI[CE]|pi[ce]|no-strict-aliasing|visibility=\w+)|-pipe")
 # The other kinds of -Werror are about host code.
-_WARNING_KINDS = ("all-warnings", "reorder", "deprecated-declarations")
+_WARNING_KINDS = {
+    "all-warnings": ("-Xcudafe=--promote_warnings", "-Xptxas=--warning-as-error"),  # NVRTC 13.0 has no -Werror
+    "reorder": ("-Werror=reorder",),
+    "deprecated-declarations": ("-Werror=deprecated-declarations",),
+}
 
 
 class Dialect(Enum):
@@ -35,7 +39,7 @@ def _translated(parsed: Parsed) -> list[str] | None:
     if option.name == "-Xcompiler" and _HARMLESS_FOR_HOST.fullmatch(value):
         return []
     if option.name == "-Werror":
-        return [f"-Werror={kind}" for kind in value.split(",") if kind in _WARNING_KINDS]
+        return [word for kind in value.split(",") for word in _WARNING_KINDS.get(kind, ())]
     if isinstance(option.nvrtc, tuple):
         return list(option.nvrtc)
     return {Nvrtc.SAME: [word], Nvrtc.NOTHING: [], Nvrtc.CANNOT: None}[option.nvrtc]

@@ -1,7 +1,8 @@
-// Under NVRTC its helpers would make uint64_t `long long`. Without the macro, they include <stdint.h>.
-#ifndef PTXCACHE_NVRTC_TYPES
+// Under NVRTC this header would make uint64_t `long long`. Without the macro, it includes <stdint.h>.
+#ifdef PTXCACHE_NVRTC_TYPES
+#include_next <cuda_pipeline.h>
+#else
 #undef __CUDACC_RTC__
-#include <cuda_pipeline_helpers.h>
+#include_next <cuda_pipeline.h>
 #define __CUDACC_RTC__ 1
 #endif
-#include_next <cuda_pipeline.h>
