@@ -94,4 +94,5 @@ def headers_in(opened: list[str], tool: Tool) -> list[str]:
 
 def is_library_root(root: str) -> bool:
     """Whether an include directory is NVIDIA's. Its headers are written for both compilers."""
-    return any(os.path.exists(f"{root}/{name}") for name in ("cuda_runtime.h", "cuda/std/version", "cub/config.cuh"))
+    landmarks = ("cuda_runtime.h", "cuda/std/version", "cub/config.cuh", "thrust/version.h")
+    return any(os.path.exists(f"{root}/{name}") for name in landmarks)
