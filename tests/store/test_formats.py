@@ -44,3 +44,10 @@ def test_what_warming_reads(file):
 def test_a_saved_module():
     module = ptxcache.load_module("saved.module")
     assert (module.kernels, module.arch, module._names) == (["fill<int>"], "sm_90", {"fill<int>": "_Z4fillIiEvPT_"})
+
+
+def test_a_signed_bundle():
+    pytest.importorskip("cryptography")
+    if not Path("public.key").exists():
+        pytest.skip("this release signed nothing")
+    assert_serves_the_application(shared="bundle.zip", trusted_keys=Path("public.key").read_text().strip())
