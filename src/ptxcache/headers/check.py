@@ -107,7 +107,7 @@ def check_frameworks_headers(
     """For a framework's own compile. If all its roots are in installed packages, once in a process will do."""
     if not all("/site-packages/" in root or "/dist-packages/" in root for root in search.roots):
         return check_user_headers(facts, packed, search, memo, has_toolkit)
-    subject = marshal.dumps((facts, search.kinds, search.roots, has_toolkit), 2)
+    subject = marshal.dumps((facts, search.kinds, search.roots, has_toolkit), 2)  # type: ignore[arg-type]
     miss = None if subject in _packages_checked else check_user_headers(facts, packed, search, memo, has_toolkit)
     if miss is None:
         _packages_checked.add(subject)

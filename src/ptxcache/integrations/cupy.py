@@ -10,7 +10,10 @@ import inspect
 from contextvars import ContextVar
 from typing import Any
 
-from .. import Artifact, Cache, LinkError, ToolchainError, link_modules
+from ..api.functions import link_modules
+from ..cache.public import Cache
+from ..errors import LinkError, ToolchainError
+from ..runtime.artifact import Artifact
 from .host_compile import HostCompile, cached, nvrtc_output
 from .nvcc.release import release_if_other
 from .patches import Patches, has_hooks, import_framework

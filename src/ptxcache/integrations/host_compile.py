@@ -11,7 +11,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from .. import Artifact, Cache, CompileError, ToolchainError, compile_source
+from ..api.functions import compile_source
+from ..cache.public import Cache
+from ..errors import CompileError, ToolchainError
+from ..runtime.artifact import Artifact
 
 
 class HostCompile(NamedTuple):

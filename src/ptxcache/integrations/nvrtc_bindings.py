@@ -14,7 +14,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from .. import Artifact, Cache
+from ..cache.public import Cache
+from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
 from .host_compile import HostCompile, nvrtc_output
 

@@ -1,7 +1,6 @@
 """A request to compile one source."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
 import os
 from collections.abc import Mapping
 from functools import lru_cache
@@ -84,7 +83,7 @@ class CompileRequest:
         # The compiler is run as a framework would run it, with nothing of ours added.
         self.verbatim = verbatim
 
-    def replace(self, **changes: Any) -> CompileRequest:
+    def replace(self, **changes: Any) -> "CompileRequest":
         return CompileRequest(**(vars(self) | changes))
 
     def key(self) -> str:
@@ -135,7 +134,7 @@ class CompileRequest:
         }
 
     @classmethod
-    def from_fields(cls, fields: RequestFields, source: bytes) -> CompileRequest:
+    def from_fields(cls, fields: RequestFields, source: bytes) -> "CompileRequest":
         kinds, roots, pre_includes = fields["search"]
         return cls(
             source,
@@ -152,7 +151,7 @@ class CompileRequest:
             fields.get("verbatim", False),
         )
 
-    def as_first_release_read_it(self) -> CompileRequest:
+    def as_first_release_read_it(self) -> "CompileRequest":
         """The request under whose key 0.1.0 stored this compile. It took any file that is not UTF-8 for Latin-1."""
 
         def transcoded(data: bytes) -> bytes:

@@ -1,7 +1,6 @@
 """Keys, and the readable description that is stored beside each."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
 from collections.abc import Iterable
 from hashlib import sha256
 from typing import NotRequired, TypedDict

@@ -1,7 +1,6 @@
 """An installed compiler or linker, as a probe found it."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
 from typing import NotRequired, TypedDict
 
 from ..base.fingerprints import Signature, signature
@@ -62,7 +61,7 @@ class Installation:
         self.may_be_installed = False  # it could not be looked for, so installing it would not help
 
     @classmethod
-    def absent(cls, problem: str, may_be_installed: bool = False) -> Installation:
+    def absent(cls, problem: str, may_be_installed: bool = False) -> "Installation":
         found = cls({"tools": [], "problem": problem, "watched": []})
         found.may_be_installed = may_be_installed
         return found

@@ -15,11 +15,14 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from ... import Artifact, Cache, CacheMissError, compile_source
 from ...api.arguments import SharedArguments
+from ...api.functions import compile_source
 from ...base.config import settings
+from ...cache.public import Cache
+from ...errors import CacheMissError
 from ...request.compile import CompileRequest
 from ...request.options import tokens, words_of
+from ...runtime.artifact import Artifact
 from ..host_compile import HostCompile, cached
 from ..nvcc.release import release_if_other
 from ..nvrtc_bindings import NO_TOOLKIT, serving

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable
 from hashlib import sha256
 from pathlib import Path
 
-from ... import Artifact, Error
+from ...errors import Error
+from ...runtime.artifact import Artifact
 from ..host_compile import HostCompile
 
 _FILE = "ptxcache_receipt.json"

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from ... import Cache
+from ...cache.public import Cache
 from ..host_compile import observed
 from ..patches import Patches
 from .receipts import Receipt, honest_key
