@@ -8,23 +8,7 @@ from common import HERE
 
 NAMES = {"pycuda": "PyCUDA", "cupy": "CuPy", "cuda_core": "cuda.core"}
 DOCS = HERE.parent / "docs"
-# (workload, case, ours, the speed-up over the best peer that we aim for)
-ROWS = [
-    ("plain", "warm first", "ptxcache", 5),
-    ("plain", "warm later", "ptxcache", 1),
-    ("cub", "warm first", "ptxcache", 5),
-    ("cub", "warm later", "ptxcache", 15),
-    ("link", "warm first", "ptxcache", 5),
-    ("link", "warm later", "ptxcache", 3),
-    ("link", "warm later", "ptxcache_calls", 1.5),
-    ("plain", "cold first", "ptxcache", None),
-    ("plain", "cold later", "ptxcache", 1 / 1.1),
-    ("cub", "cold first", "ptxcache", None),
-    ("cub", "cold later", "ptxcache", 5),
-    ("link", "cold first", "ptxcache", None),
-    ("link", "cold later", "ptxcache", 4),
-    ("link", "cold later", "ptxcache_calls", None),
-]
+CASES = ("warm first", "warm later", "cold first", "cold later")
 
 
 def number(value):
@@ -36,94 +20,79 @@ def table(*rows):
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
-def verdict(ratio, goal):
-    missed = goal is not None and ratio < goal
-    return (
-        f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.0f}x",
-        "" if goal is None else f"{goal:.2g}x" + " **missed**" * missed,
-    )
+def ratio(theirs, ours):
+    return f"{theirs / ours:.2f}x" if theirs < 10 * ours else f"{theirs / ours:.0f}x"
 
 
 def peers(results):
-    def row(label, times, ours, goal, others=NAMES):
-        best = min(times[name] for name in others if name in times)
-        return [
-            label,
-            number(times[ours]),
-            *(number(times.get(n)) for n in (*NAMES, "floor")),
-            *verdict(best / times[ours], goal),
-        ]
+    def row(label, times, ours="ptxcache"):
+        best = min(times[name] for name in NAMES if name in times)
+        others = [number(times.get(name)) for name in (*NAMES, "floor")]
+        return [label, number(times[ours]), *others, ratio(best, times[ours])]
 
     rows = []
-    for workload, case, ours, goal in ROWS:
-        times = {name: cases[case] for name, cases in results["peers"][workload].items()}
-        times |= {"floor": None} if "cold" in case else {}
-        rows.append(row(f"{workload}, {case}" + ", three calls" * (ours != "ptxcache"), times, ours, goal))
-        if (workload, case) == ("plain", "warm later"):
-            rows.append(
-                row("the same, PyCUDA given `cache_dir=`", times | {"pycuda": times["pycuda_cache_dir"]}, ours, goal)
-            )
-    rows.append(row("32 cub variants from threads, cold", results["threads"], "ptxcache", 10))
-    for case, goal in (("warm", 50), ("cold", 4)):
-        rows.append(
-            row(f"gpuarray start-up, {case}", {n: t[case] for n, t in results["gpuarray"].items()}, "ptxcache", goal)
-        )
+    for case in CASES:
+        for workload, contenders in results["peers"].items():
+            times = {name: cases[case] for name, cases in contenders.items()}
+            times |= {"floor": None} if "cold" in case else {}
+            rows.append(row(f"{workload}, {case}", times))
+            if "ptxcache_calls" in times:
+                rows.append(row("the same, three calls", times, "ptxcache_calls"))
+            if (workload, case) == ("plain", "warm later"):
+                rows.append(row("the same, PyCUDA given `cache_dir=`", times | {"pycuda": times["pycuda_cache_dir"]}))
+    rows += [row(f"{workload}, a new process after an edit", times) for workload, times in results["edits"].items()]
+    rows.append(row("32 cub variants from threads, header stored", results["threads"]))
+    for case in ("warm", "cold"):
+        times = {name: cases[case] for name, cases in results["gpuarray"].items()}
+        rows.append(row(f"gpuarray start-up, {case}", times))
+    rows.append(row("the same, `PTXCACHE_BACKEND=nvrtc`", times, "nvrtc"))
     imports = {name: cases["import"] for name, cases in results["peers"]["plain"].items() if name != "floor"}
-    rows.append(row("import", imports, "ptxcache", None))
-    return table(["Case", "ptxcache", *NAMES.values(), "Floor", "Best peer / ours", "Goal"], *rows)
+    rows.append(row("import", imports))
+    return table(["Case", "ptxcache", *NAMES.values(), "Floor", "Best peer / ours"], *rows)
 
 
-def kernels(results):
-    builds = list(results["kernels"]["call"])
-    return table(
-        ["Program", *builds], *([name, *(number(t[b]) for b in builds)] for name, t in results["kernels"].items())
-    )
+def beside_nvrtc(results):
+    rows = []
+    for run in results["runs"]:
+        for case, ours in run.get("beside_nvrtc", {}).get("ptxcache", {}).items():
+            bare = run["beside_nvrtc"]["nvrtc"][case]
+            rows.append([case, run["machine"]["nvrtc"], number(ours), number(bare), ratio(bare, ours)])
+    return table(["Case", "NVRTC", "ptxcache", "NVRTC alone", "Theirs / ours"], *sorted(rows))
+
+
+def frameworks(results):
+    def row(label, stock, ours):
+        return [label, number(ours), number(stock), ratio(stock, ours)]
+
+    cupy = results["cupy"]
+    both = {"CuPy script": cupy, "TVM's compile step": results["tvm"], "TIRx's compile step": results["tirx"]}
+    both |= {f"TileLang {job}": times for job, times in results["tilelang"].items()}
+    rows = [
+        row(f"{name}, {case}", times["stock"][case], times["ptxcache"][case])
+        for name, times in both.items()
+        for case in ("cold", "warm")
+    ]
+    rows.append(row("CuPy script, frozen on a bundle, against cold", cupy["stock"]["cold"], cupy["bundle"]))
+    rows.append(row("Replaying it on 16 cores, against cold", cupy["stock"]["cold"], cupy["replay"]))
+    rows.append(row("tvm-ffi in a new directory", results["tvm_ffi"]["cold"], results["tvm_ffi"]["new directory"]))
+    return table(["Case", "ptxcache", "Stock", "Stock / ours"], *rows)
 
 
 def others(results):
-    relink, warming, footprint, ffi = (results[name] for name in ("relink", "warming", "footprint", "tvm_ffi"))
-    one, small, large = warming["-j 1"], results["scale"]["1000"], results["scale"]["100000"]
-    return table(
-        ["Section", "What", "Result", "Goal"],
-        [
-            "`footprint`",
-            "`import ptxcache` and a first hit, after `pycuda.autoinit`",
-            f"{number(footprint['ms'])} ms, {number(footprint['MB'])} MB",
-            "15 ms" + " **missed**" * (footprint["ms"] > 15) + ", 10 MB",
-        ],
-        [
-            "`relink`",
-            "CPU time of the link workload after an edit to one module, against the full build",
-            f"{number(relink['one edit'])} of {number(relink['full'])} ms: {relink['one edit'] / relink['full']:.0%}",
-            "25%",
-        ],
-        [
-            "`warming`",
-            f"200 kernels on {warming['cpus']} cores, against `-j 1`",
-            f"{number(warming['all'])} s against {number(one)} s: {one / warming['all']:.1f}x",
-            "8x",
-        ],
-        ["`warming`", "The same again", f"{number(warming['again'])} s: {warming['again'] / one:.1%} of `-j 1`", "2%"],
-        [
-            "`tvm_ffi`",
-            "An exported TIRx kernel in a new directory, against cold",
-            f"{number(ffi['new directory'])} s against {number(ffi['cold'])} s: {ffi['cold'] / ffi['new directory']:.0f}x",
-            "20x",
-        ],
-        *(
-            [
-                "`scale`",
-                f"{name} with 1,000 and 100,000 entries",
-                f"{number(small[key])} and {number(large[key])} ms",
-                goal,
-            ]
-            for key, name, goal in (
-                ("hit", "A hit, not loaded,", "flat"),
-                ("stats", "`stats`", "linear"),
-                ("prune", "`prune`", "linear"),
-            )
-        ),
-    )
+    labels = {
+        "footprint": "`import ptxcache` and a first hit, after `pycuda.autoinit`",
+        "relink": "CPU ms for the link workload, workers included",
+        "launcher": "ms for a whole process that hits",
+        "big_bundle": "A frozen miss on a bundle of 1 GB",
+        "latency": "200 kernels from a server with 30 ms of latency; times in s",
+    }
+    parts = [(name, label, results[name]) for name, label in labels.items()]
+    parts += [("scale", f"ms with {int(size):,} entries", times) for size, times in results["scale"].items()]
+    rows = [
+        [f"`{name}`", label, "; ".join(f"{key}: {number(value)}" for key, value in values.items())]
+        for name, label, values in parts
+    ]
+    return table(["Section", "What", "Result"], *rows)
 
 
 def hit_profile(results):
@@ -176,7 +145,7 @@ def main():
     runs = [json.loads(path.read_text()) for path in sorted(HERE.glob("results/*.json"))]
     results = {name: section for run in runs for name, section in run.items()} | {"runs": runs}
     page = (DOCS / "performance.md").read_text()
-    for part in (machines, peers, kernels, others, hit_profile):
+    for part in (machines, peers, beside_nvrtc, frameworks, others, hit_profile):
         start, end = f"<!-- {part.__name__} -->\n", "<!-- end -->"
         page = re.sub(f"(?s){start}.*?{end}", f"{start}{part(results)}\n{end}", page)
     (DOCS / "performance.md").write_text(page)

@@ -1,7 +1,23 @@
 """Entries of other releases, and PTXCACHE_VERIFY."""
 
+import os
+import tarfile
+
 import pytest
-from support import KERNELS, LIBRARY, bare_python, compiled, entry_files, kernel, last_reason, python, write
+from support import (
+    KERNELS,
+    LIBRARY,
+    REPOSITORY,
+    bare_python,
+    cli,
+    compiled,
+    entry_files,
+    execute,
+    kernel,
+    last_reason,
+    python,
+    write,
+)
 
 import ptxcache
 from ptxcache.store.entry import Entry
@@ -76,3 +92,25 @@ def test_verify_raises_on_other_code(monkeypatch):
     monkeypatch.setenv("PTXCACHE_VERIFY", "1")
     with pytest.raises(ptxcache.Error, match=r"k in kernel\.cu .* differs from a new build"):
         compiled(kernel(100))
+
+
+def test_the_first_release_shares_a_cache_and_a_tier_with_this_one(tmp_path):
+    pytest.importorskip("cryptography")
+    archive = tmp_path / "first.tar"
+    if execute(["git", "-C", REPOSITORY, "archive", "-o", archive, "0c717d4", "src"], status=None).returncode:
+        pytest.skip("needs the git history, to run 0.1.0")
+    with tarfile.open(archive) as tar:
+        tar.extractall("first", filter="data")
+    first = {"PYTHONPATH": os.path.abspath("first/src")}
+    ptxcache.compile_to_ptx(kernel(100))
+    cli("keygen", "team.key")
+    cli("push", "tier", PTXCACHE_SIGNING_KEY="team.key")
+    ours = entry_files() + entry_files("tier")
+    code = "print(ptxcache.__version__); [ptxcache.compile_to_ptx(kernel(v)) for v in (100, 200)]"
+    for directory in (os.environ["PTXCACHE_DIR"], "other"):
+        done = python(code, PTXCACHE_DIR=directory, PTXCACHE_SHARED="tier", **first)
+        assert (done.stdout, done.stderr) == ("0.1.0\n", "")
+    for command in (["verify", "--repair"], ["prune"], ["push", "tier"]):
+        cli(*command, **first)
+    assert len(ours) == 2 and all(path.exists() for path in ours)
+    assert compiled(kernel(200), cache=ptxcache.Cache("third", shared="tier", frozen=True)) == (200, True)

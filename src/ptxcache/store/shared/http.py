@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 import time
@@ -26,6 +27,10 @@ _CONNECTIONS = 16
 # The pauses are 0, 20, 40, ... and at most 300 ms: under 2 s in all, for a server that always fails.
 _RETRIES = 10
 _LONGEST_RETRY_AFTER = 5.0
+_THREAD_NAME = "ptxcache-http"
+
+# urllib3 warns of each retry, and quotes the URL's query, which can hold a credential.
+logging.getLogger("urllib3.connectionpool").addFilter(lambda record: record.threadName != _THREAD_NAME)
 
 
 class _Transfer:
@@ -190,7 +195,7 @@ class HttpTier:
             except Exception as error:
                 transfer.result.set_exception(Unreachable(_why(error)))
 
-        threading.Thread(target=exchange, name="ptxcache-http", daemon=True).start()
+        threading.Thread(target=exchange, name=_THREAD_NAME, daemon=True).start()
         while transfer.has_time():
             try:
                 return transfer.result.result(min(0.5, transfer.deadline - time.monotonic()))
