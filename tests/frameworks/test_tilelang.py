@@ -62,7 +62,7 @@ import tilelang.language as T
 def marked(size=32):
     @T.prim_func
     def main(A: T.Tensor((size,), "int32")):
-        with T.Kernel(1, threads=32, prelude='#include "mine.h"'):
+        with T.Kernel(1, threads=32, prelude='#include "mine.h"\\n'):
             A[T.get_thread_binding()] = T.call_extern("int32", "mark")
     return main
 
