@@ -55,3 +55,11 @@ def test_a_gpu_newer_than_the_toolkit_gets_ptx(gpu_is, warnings_of):
         ptxcache.build([LIBRARY, KERNELS])
     with pytest.raises(ptxcache.ToolchainError, match="a newer CUDA"):
         ptxcache.build(kernel(7), arch="sm_190")
+
+
+@pytest.mark.parametrize("output", ["ptx", "ltoir", "cubin"])
+def test_a_link_adopts_its_inputs_family_target(output, gpu_is):
+    source = '__global__ void k() { asm volatile("tcgen05.fence::before_thread_sync;"); }'
+    made = ptxcache.compile_source(source, arch="sm_100f", output=output, relocatable=True)
+    gpu_is("sm_100")
+    assert ptxcache.link_modules([made]).arch == "sm_100f"
