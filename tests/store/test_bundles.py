@@ -125,3 +125,13 @@ def test_a_damaged_bundle_read_in_place_costs_one_warning(bundle, warnings_of):
 
 def test_a_bundle_that_does_not_fit(bundle):
     assert "do not fit" in cli("import", bundle, PTXCACHE_MAX_SIZE="10K", status=1).stderr
+
+
+def test_a_bundle_serves_all_of_a_keys_candidates():
+    source, values = '#include "v.h"\n' + STORES_VALUE, range(100, 166)
+    for value in values:
+        compiled(source, include_dirs=[define(f"{value}/v.h", value).parent])
+    cli("export", "b.zip")
+    cache = ptxcache.Cache("elsewhere", shared="b.zip", frozen=True)
+    for value in (values[0], values[-1]):
+        assert compiled(source, include_dirs=[str(value)], cache=cache) == (value, True)

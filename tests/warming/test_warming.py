@@ -274,3 +274,20 @@ def test_a_dask_cluster_that_loses_a_worker():
         report = cli_json("warm", make_project(), "--scheduler", cluster.scheduler_address, **NO_NVCC)
     assert (report["built"], ptxcache.Cache().stats().misses) == (BUILDS, 0)
     assert frozen_run() == ["True", "sm_90"]
+
+
+def test_dask_with_no_workers_says_so_and_builds_here():
+    distributed = pytest.importorskip("distributed")
+    write("k.cu", kernel(100))
+    write("m.toml", '[[kernel]]\nsources = ["k.cu"]\n')
+    loopback = {"protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=0, processes=False, **loopback) as cluster:
+        code = f"""
+            import runpy, sys
+            from ptxcache.warming import remote
+            remote.WAIT_FOR_WORKERS = 1
+            sys.argv = ["ptxcache", "warm", "m.toml", "--scheduler", {cluster.scheduler_address!r}]
+            runpy.run_module("ptxcache", run_name="__main__")
+        """
+        assert "has no workers" in python(code).stderr
+    assert ptxcache.warm("m.toml", check=True).ok
