@@ -425,3 +425,20 @@ def test_random_changes_always_match_an_uncached_build(backend):
         assert value == compiled(root / "src/k.cu", cache=False, **keywords)[0], f"step {step}"
         hits += hit
     assert hits >= 5
+
+
+@pytest.mark.parametrize("other_files", [0, 1500])
+def test_one_of_many_absent_headers_turns_up(other_files):
+    """Many names are ruled out by listing the folder, unless it is crowded."""
+    for number in range(other_files):
+        write(f"include/other{number}", "")
+    names = [*(f"absent{number}.h" for number in range(30)), "Mixed/Case.h", "größe.h"]
+    source = "".join(f'#if __has_include("{name}")\n#include "{name}"\n#endif\n' for name in names)
+    source += "#ifndef VALUE\n#define VALUE 100\n#endif\n" + STORES_VALUE
+    os.makedirs("include", exist_ok=True)
+    assert compiled(source, include_dirs=["include"]) == (100, False)
+    for value, name in enumerate(names[-3:], 101):
+        assert compiled(source, include_dirs=["include"]) == (100, True)
+        header = define(f"include/{name}", value)
+        assert compiled(source, include_dirs=["include"]) == (value, False)
+        header.unlink()

@@ -64,6 +64,14 @@ def test_a_header_edit_gives_the_new_kernel():
     assert results[0] == results[2] != results[1] and ptxcache.Cache().stats().hits == 1
 
 
+def test_a_header_named_by_its_path_is_checked_at_every_compile():
+    """CuPy's own headers are compared once in a process. This one is the user's, though no -I names its folder."""
+    header = write("v.h", "#define V 1")
+    source = f'#include "{header}"\n__global__ void k(int* x) {{ *x = V; }}'
+    edits = f"for n in (1, 1, 2):\n open('v.h', 'w').write(f'#define V {{n}}'); print(code(nvrtc({source!r})[0]))"
+    assert python(ON + STEPS + edits).stdout == python(STEPS + edits).stdout
+
+
 def test_a_recording_stores_each_header_once_and_warms_another_gpu():
     compile_all = "for n in range({}): nvrtc(SOURCE + f'// {{n}}', names=['k<double>'], arch={!r})"
     for count in (1, 6):

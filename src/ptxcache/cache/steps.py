@@ -92,7 +92,8 @@ def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Mis
 def _check_headers(
     step: Step, toolkit: bytes, request: CompileRequest, tool: Tool | None, context: Context
 ) -> Miss | None:
-    from ..headers.check import check_frameworks_headers, check_toolkit, check_user_headers
+    from ..headers.check import check_toolkit, check_user_headers
+    from ..headers.installed import check_frameworks_headers
 
     facts = step["reads"]
     check = check_frameworks_headers if request.verbatim else check_user_headers

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 import os
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,9 +10,9 @@ from ..base.fingerprints import Memo, Signature, combine, file_digest, settled, 
 from ..base.miss import Miss, Reason
 from ..request.search import PRE_INCLUDE_DIR, Search
 from .facts import HeaderFacts, ToolkitList
+from .listing import could_be_in
 
 _toolkits_checked: set[tuple[object, ...]] = set()
-_packages_checked: set[bytes] = set()
 # For a root and a toolkit list: the root's signature, and the names in the list that it could shadow.
 _could_shadow: dict[tuple[str, bytes], tuple[Signature, list[str]]] = {}
 
@@ -51,7 +50,8 @@ def _toolkit_names_near(root: str, packed: bytes) -> list[str]:
         return known[1]
     root_settled = settled(sign)
     groups = _toolkit_list(packed).by_first_part()
-    names = [name for part, group in groups.items() if os.path.lexists(f"{root}/{part}") for name in group]
+    parts = [part for part in could_be_in(root, groups) if os.path.lexists(f"{root}/{part}")]
+    names = [name for part in parts for name in groups[part]]
     if root_settled:
         _could_shadow[root, packed] = sign, names
     return names
@@ -69,21 +69,25 @@ def _check_contents(facts: HeaderFacts, search: Search, skipped: Sequence[int], 
     return Miss(Reason.HEADER, "a header is being changed")
 
 
+def _is_file(path: str) -> bool:
+    # Nearly all are absent. `access` says so without the cost of an exception.
+    return os.access(path, os.F_OK) and os.path.isfile(path)
+
+
 def _check_search(facts: HeaderFacts, packed: bytes, search: Search, skipped: Sequence[int]) -> Miss | None:
     """Look for files that have come or gone, so that an #include would now find another."""
     for root, name, existed in facts.get("exists", ()):
         path = search.path(root, name)
-        if root not in skipped and os.path.isfile(path) != existed:
+        if root not in skipped and _is_file(path) != existed:
             return Miss(Reason.HEADER, f"`{name}` is gone") if existed else _new_header(path)
     already_there = facts.get("excused", ())
     for root, directory in enumerate(search.roots):
         if root in skipped or search.kinds[root] == PRE_INCLUDE_DIR:
             continue
         toolkit_names = _toolkit_names_near(directory, packed) if "toolkit" in facts else []
-        for name in (*facts.get("outside", ()), *toolkit_names):
+        for name in (*could_be_in(directory, facts.get("outside", ())), *toolkit_names):
             path = f"{directory}/{name}"
-            # Nearly all are absent. `access` says so without the cost of an exception.
-            if os.access(path, os.F_OK) and [root, name] not in already_there and os.path.isfile(path):
+            if _is_file(path) and [root, name] not in already_there:
                 return _new_header(path)
     return None
 
@@ -99,19 +103,6 @@ def check_user_headers(facts: HeaderFacts, packed: bytes, search: Search, memo: 
     if not search.kinds.startswith(kinds):
         return Miss(Reason.HEADER, "the include directories changed")
     return _check_contents(facts, search, skipped, memo) or _check_search(facts, packed, search, skipped)
-
-
-def check_frameworks_headers(
-    facts: HeaderFacts, packed: bytes, search: Search, memo: Memo, has_toolkit: bool
-) -> Miss | None:
-    """For a framework's own compile. If all its roots are in installed packages, once in a process will do."""
-    if not all("/site-packages/" in root or "/dist-packages/" in root for root in search.roots):
-        return check_user_headers(facts, packed, search, memo, has_toolkit)
-    subject = marshal.dumps((facts, search.kinds, search.roots, has_toolkit), 2)  # type: ignore[arg-type]
-    miss = None if subject in _packages_checked else check_user_headers(facts, packed, search, memo, has_toolkit)
-    if miss is None:
-        _packages_checked.add(subject)
-    return miss
 
 
 def _new_header(path: str) -> Miss:

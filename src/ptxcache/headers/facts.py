@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from ..base.fingerprints import combine
+from .listing import could_be_in
 
 _LONGEST_LIST = 64 << 20
 
@@ -54,8 +55,10 @@ class ToolkitList:
         return [f"{root}/{name}" for root, names in zip(roots, self.read, strict=False) for name in names]
 
     def probe_digest(self, roots: Sequence[str]) -> str:
-        found = [name for name in self.probed if any(os.path.exists(f"{root}/{name}") for root in roots)]
-        return combine(found)[:8]
+        found: set[str] = set()
+        for root in roots:
+            found.update(name for name in could_be_in(root, self.probed) if os.path.exists(f"{root}/{name}"))
+        return combine([name for name in self.probed if name in found])[:8]
 
     def by_first_part(self) -> dict[str, list[str]]:
         """The names by their first path component. One stat then shows that a root has none of `cub/...`."""

@@ -104,7 +104,7 @@ class Scan:
             return match[0] if match[1] == b"include_next" else b""
 
         rest = _INCLUDE.sub(unless_plain, self._text)
-        return {_named(match[1], match[2]) for match in _LIKE_A_HEADER.finditer(rest)}
+        return {_named(quoted, angled) for quoted, angled in set(_LIKE_A_HEADER.findall(rest))}
 
 
 _scans: dict[str, tuple[Signature, Scan]] = {}
