@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from support import needs, python, tool, write
+from support import cli, needs, python, tool, write
 
 import ptxcache
 
@@ -26,6 +26,22 @@ def test_its_ninja_files_build_through_the_launcher():
         python(code, cwd=place, CUDA_HOME=tool("nvcc").fields["home"])
         assert os.path.getsize(f"{place}/k.o")
     assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)
+
+
+@pytest.mark.quick
+def test_another_nvcc_gets_another_launcher():
+    """Or ccache, which PyTorch puts in front, would go on serving the old compiler's objects."""
+    code = """
+        ptxcache.install("torch")
+        import os, torch.utils.cpp_extension as extensions
+        extensions.CUDA_HOME = os.getcwd()
+        for text in ("old", None, "newer"):
+            text and open("bin/nvcc", "w").write(text)
+            print(extensions._join_cuda_home("bin", "nvcc"))
+    """
+    os.mkdir("bin")
+    first, again, upgraded = python(code).stdout.split()
+    assert first == again != upgraded
 
 
 @pytest.mark.quick
@@ -73,3 +89,37 @@ def test_load_inline_in_a_new_build_directory(tmp_path):
     for frozen in (0, 1):
         python(code, TORCH_EXTENSIONS_DIR=tmp_path / f"build{frozen}", PTXCACHE_FROZEN=frozen)
     assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)
+
+
+SETUP = """
+    from setuptools import setup
+    from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+    setup(
+        name="mine",
+        ext_modules=[CUDAExtension("mine", ["twice.cu"])],
+        cmdclass={"build_ext": BuildExtension.with_options(use_ninja=USE_NINJA, no_python_abi_suffix=True)},
+    )
+"""
+TWICE = """
+    __global__ void k(float* x) { x[threadIdx.x] *= 2; }
+    extern "C" void twice(float* x, int count) { k<<<1, count>>>(x); }
+"""
+
+
+@pytest.mark.gpu("torch")
+@pytest.mark.parametrize("use_ninja", [True, False])
+def test_build_extension_in_a_new_checkout(use_ninja, monkeypatch):
+    monkeypatch.setenv("CCACHE_DISABLE", "1")  # PyTorch would put it in front
+    for frozen, place in enumerate(("one", "two")):
+        write(f"{place}/setup.py", SETUP.replace("USE_NINJA", str(use_ninja)))
+        write(f"{place}/twice.cu", TWICE)
+        cli("run", "--with", "torch", "setup.py", "build_ext", "--inplace", cwd=place, PTXCACHE_FROZEN=frozen)
+    assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)
+    launch = """
+        import ctypes, torch
+        x = torch.rand(32, device="cuda")
+        y = x.clone()
+        ctypes.CDLL("./two/mine.so").twice(ctypes.c_void_p(y.data_ptr()), 32)
+        print(torch.equal(y, x * 2))
+    """
+    assert python(launch).stdout == "True\n"

@@ -114,8 +114,9 @@ def test_a_cuda_home_whose_nvcc_is_ours():
     assert "not empty" in cli("cuda-home", "a", status=2).stderr
 
 
-@pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("ninja")), reason="needs cmake and ninja")
-def test_a_cmake_project():
+@pytest.mark.skipif(not all(map(shutil.which, ("cmake", "ninja", "make"))), reason="needs cmake, ninja and make")
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_cmake_project(generator):
     lists = """
         cmake_minimum_required(VERSION 3.20)
         project(demo CUDA)
@@ -127,11 +128,11 @@ def test_a_cmake_project():
         write(f"{root}/src/main.cu", '#include "v.h"\nint main() { return VALUE; }')
         options = [f"-DCMAKE_CUDA_COMPILER_LAUNCHER={sys.executable};-m;ptxcache;nvcc", "-DCMAKE_CUDA_ARCHITECTURES=90"]
         options.append(f"-DCMAKE_CUDA_COMPILER={tool('nvcc').path}")
-        execute(["cmake", "-G", "Ninja", "-S", root, "-B", f"{root}/build", *options])
+        execute(["cmake", "-G", generator, "-S", root, "-B", f"{root}/build", *options])
         execute(["cmake", "--build", f"{root}/build"])
         execute([f"{root}/build/demo"], status=100)
     assert counts() == (2, 2)
-    define("b/my inc/v.h", 101)  # ninja knows of this header only from the restored dependency file
+    define("b/my inc/v.h", 101)  # the build knows of this header only from the restored dependency file
     execute(["cmake", "--build", "b/build"])
     execute(["b/build/demo"], status=101)
 

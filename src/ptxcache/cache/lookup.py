@@ -151,6 +151,7 @@ class Lookup:
         for shared in self.tiers if entry is None else ():
             if entry := self._find_in(shared, job, verdicts):
                 shared.note_saving(entry.milliseconds)
+                log.trace(f"found {job.key[:12]} in {shared.name}")
                 if not self.check_only:
                     self.keep(entry)
                 break

@@ -10,8 +10,8 @@ from pathlib import Path
 from ...base import log
 from ...base.config import settings
 from ...base.files import remove, temp_name, write_file
+from ...base.fingerprints import memo_name, signature
 from ...errors import ToolchainError
-from ...request.keys import digest
 from ...toolchain.discovery import installation
 from ...toolchain.nvcc import LAUNCHER_MARK
 from ...toolchain.registry import BACKENDS
@@ -65,7 +65,9 @@ def launcher_for(nvcc: str) -> str:
     if directory is None or os.name == "nt":
         return nvcc
     # The path is the same each time, or a build tool would take it for a new command.
-    path = Path(directory, "launchers", digest(script)[:16], "nvcc")
+    # It changes with nvcc, though: PyTorch puts ccache in front, which takes this file for the compiler.
+    size_and_time = (signature(nvcc) or ())[2:4]
+    path = Path(directory, "launchers", memo_name(script, size_and_time)[:16], "nvcc")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(path, os.X_OK):
