@@ -66,7 +66,7 @@ def kernel_tuner(scratch):
     """Needs a GPU. Milliseconds of compiling, as Kernel Tuner reports them, for 32 configurations."""
     return {
         backend: _summary(_both(scratch / backend, "kernel_tuner", "tuning.py", backend, warm_runs=1), "compile ms")
-        for backend in ("NVCUDA", "CUPY")
+        for backend in ("NVCUDA", "CUPY", "PYCUDA")
     }
 
 

@@ -67,6 +67,10 @@ def frameworks(results):
     cupy = results["cupy"]
     both = {"CuPy script": cupy, "TVM's compile step": results["tvm"], "TIRx's compile step": results["tirx"]}
     both |= {f"TileLang {job}": times for job, times in results["tilelang"].items()}
+    for backend, milliseconds in results["kernel_tuner"].items():
+        both[f"Kernel Tuner, {backend}"] = {
+            name: {case: value / 1000 for case, value in cases.items()} for name, cases in milliseconds.items()
+        }
     rows = [
         row(f"{name}, {case}", times["stock"][case], times["ptxcache"][case])
         for name, times in both.items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Iterator
 
 from ...base.fingerprints import read_regular
 from ..probing import answer, first_line, library_dirs, version_inside
@@ -21,30 +22,38 @@ def _cuda_major(include_dir: str) -> int | None:
     return int(found[1]) // 1000 if found else None
 
 
-def _header_dirs(library: str, release: tuple[int, int]) -> list[str]:
-    """The directories that between them hold the toolkit's headers, those nearest to NVRTC first."""
+def _places_for_headers(library: str, release: tuple[int, int]) -> Iterator[str | None]:
+    """Those nearest to NVRTC come first. Asking pathfinder can start a process, so it is asked only if need be."""
     from cuda import pathfinder
 
     home = os.path.dirname(os.path.dirname(library))
-    places = [f"{home}/include"]
+    yield f"{home}/include"
     # CUDA 12's wheels are siblings: nvidia/cuda_nvrtc, nvidia/cuda_runtime, ...
     siblings = os.path.dirname(home)
-    places += [f"{siblings}/{name}/include" for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "curand")]
+    for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "curand"):
+        yield f"{siblings}/{name}/include"
     for package in ("cudart", "nvcc", "cccl", "curand"):
         try:
-            places.append(pathfinder.find_nvidia_header_directory(package))
+            yield pathfinder.find_nvidia_header_directory(package)
         except Exception:  # an older pathfinder, or a package that it does not know
             continue
-    places += [f"/usr/local/cuda-{release[0]}.{release[1]}/include", "/usr/local/cuda/include"]
+    yield f"/usr/local/cuda-{release[0]}.{release[1]}/include"
+    yield "/usr/local/cuda/include"
+
+
+def _header_dirs(library: str, release: tuple[int, int]) -> list[str]:
+    """The directories that between them hold the toolkit's headers."""
     chosen: list[str] = []
     missing = set(_LANDMARKS)
-    for place in filter(None, places):
+    for place in filter(None, _places_for_headers(library, release)):
         if _cuda_major(place.removesuffix("/cccl")) not in (None, release[0]):
             continue
         for directory in (place, f"{place}/cccl"):
             if found := {name for name in missing if os.path.isfile(f"{directory}/{name}")}:
                 missing -= found
                 chosen.append(directory)
+        if not missing:
+            break
     return chosen
 
 
