@@ -51,6 +51,11 @@ ORDINARY = [
     shape("struct S { char a; __int128 b; __uint128_t c; };"),
     shape("struct S { char3 a; double2 b; dim3 c; };"),
     ("__device__ void f() { if (1) {} __align__(16) __shared__ char s[16]; (void)s; }", "1"),
+    shape("typedef float real; struct V { real x; }; struct __attribute__((packed)) S { char a; V v; uint2 u; };"),
+    shape("struct __align__(4) S { int a = 2 * 3; };"),
+    ("", "sizeof(remquo(1.f, 2, (int*)0)) + 10 * sizeof(u_int16_t)"),
+    ("__device__ bool f(float x, int* p) { if (isnan(x) || !isinf(x)) *p += signbit(x); return isfinite(x); }", "1"),
+    ("#define SAY(text, ...) printf(text, ##__VA_ARGS__)\n// \\ \n//", "1"),
     ("", "sizeof(NULL)"),
     ("", "sizeof(wchar_t) + ((wchar_t)-1 < 0) + 8 * ((char)-1 < 0)"),
     ("", "'ab'"),
@@ -90,6 +95,21 @@ DIFFERENT = [
     shape("#pragma pack(1)\nstruct S { char a; int b __align__(8); };\n#pragma pack()"),
     ("enum E { A, B, C, D }; struct S { E e : 2; }; constexpr S s{D};", "s.e"),
     ("enum E { A };", "(__underlying_type(E))-1 < 0"),
+    ("enum E { A, B, C, D }; typedef E T; struct S { T e : (2); }; constexpr S s{D};", "s.e"),
+    shape("struct V { float x; __device__ V() {} }; struct __attribute__((packed)) S { char a; V v; };"),
+    shape("struct B { int a; char b; B(const B&) = delete; }; struct S : B { char c; };"),
+    shape("#define N 1\n#pragma pack(push, N)\nstruct S { char a; int b; };\n#pragma pack(pop)"),
+    shape("struct alignas(16) alignas(4) S { float a; };"),
+    shape("struct __align__(4) S { virtual __device__ void f() {} int a; };"),
+    shape("struct __align__(4) S { float& r; int a; };"),
+    shape("typedef double half; struct __align__(4) S { half a; };"),
+    ('#define X 1\n#pragma push_macro("X")\n#undef X\n#define X 2\n#pragma pop_macro("X")', "X"),
+    ("enum { A, // in C:\\ \nB,\nC };", "C"),
+    ("#define N(z, a, n, ...) n\n#define M(z, ...) N(z, ##__VA_ARGS__, 1, 0)", "M(0, )"),
+    ("namespace n { __device__ constexpr int f() { return sizeof(__func__); } }", "n::f()"),
+    ("template <class T> __device__ T same(T);", "sizeof(same(isinf(1.f)))"),
+    ("#define S(x) #x\n#define X(x) S(x)", "sizeof(X(pow)) + sizeof(pow(1.f, 2))"),
+    ("#include <type_traits>", "sizeof(std::aligned_storage<5>::type)"),
     ("", "'\\e'"),
     ("", 'sizeof(L"é")'),
     ("", 'sizeof(u8"é")'),
@@ -339,6 +359,17 @@ def test_a_kernel_or_an_overload_of_the_users_keeps_the_name_pow(backend):
     assert ptxcache.build("__global__ void pow(int* p) { *p = 1; }").kernels == ["pow"]
     own = "struct C {}; __device__ C pow(C a, int) { return a; }"
     assert b"_Z3pow1Ci" in ptxcache.compile_to_ptx(own)
+    assert b"_Z3powR1Ci" in ptxcache.compile_to_ptx(own.replace("C pow(C a", "C& pow(C& a"))
+    pasted = "#define A(a) a##_k\n#define B(a) A(a)\n__global__ void B(OP)(float* x) { *x = OP(*x, x[1]); }"
+    assert ptxcache.build(pasted, options="-DOP=pow").kernels == ["pow_k"]
+
+
+def test_the_standard_headers_replace_a_constant_of_the_users():
+    source = asking("", "sizeof(M_PI)", "sizeof(INFINITY)")
+    options = ["-DM_PI=3.14f", "-DINFINITY=1e30"]
+    assert answers_in(ptxcache.compile_to_ptx(source, options=options, backend="nvrtc")) == answers_in(
+        nvcc(source, *options)
+    )
 
 
 def test_advice_does_not_say_to_install_what_is_installed():

@@ -145,6 +145,29 @@ def test_a_variable_that_steers_nvcc_is_in_the_key(variable, value, monkeypatch)
     assert steered.key != clean.key and machine_code(steered.data) == machine_code(nvcc(source, output="cubin"))
 
 
+def test_the_host_compilers_options_come_before_nvccs_own(monkeypatch):
+    for value, folder in enumerate(("plain", "host", "variable"), 1):
+        write(f"{folder}/first.h", f"#define FIRST {value}")
+    for value, folder in enumerate(("plain", "variable"), 1):
+        write(f"{folder}/second.h", f"#define SECOND {value}")
+    monkeypatch.setenv("INCLUDES", "-Ivariable -DC=2")
+    options = ["-Iplain", "-DA=1", "-DB=1", "-DC=1", "-Xcompiler", "-DA=2,-UB,-Ihost"]
+    source = asking("#include <first.h>\n#include <second.h>", "FIRST", "SECOND", "A", "B", "C")
+    assert answers_in(nvcc(source, *options)) == [2, 1, 1, 1, 1]
+    for backend in ("nvcc", "nvrtc"):
+        assert answers_in(ptxcache.compile_to_ptx(source, options=options, backend=backend)) == [2, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "options", ["-maxrregcount=32 -Xptxas -maxrregcount=64", "-Xptxas -maxrregcount=64 -Xptxas --maxrregcount,32"]
+)
+def test_one_of_several_register_limits_wins(options):
+    source = SOURCE.partition("\n")[2].replace("__half", "double")
+    assert Cubin(nvcc(source, *options.split(), output="cubin")).resources()["k"][0] <= 32
+    for sources in (source, [source, OTHER]):
+        assert Cubin(ptxcache.build(sources, options=options).image).resources()["k"][0] <= 32
+
+
 def test_a_stray_byte_changes_no_literal(backend):
     source = b"// \xa9 1999\n" + asking("", 'sizeof("µ")').encode()
     assert answers_in(ptxcache.compile_to_ptx(write("k.cu", source))) == answers_in(nvcc(source)) == [3]

@@ -82,6 +82,16 @@ def test_random_openings_give_the_plain_compiles_code_and_log(fixed_layout):
     assert [case for case, a, b in zip(cases, through_pch, plain, strict=True) if a != b] == []
 
 
+@pytest.mark.parametrize("in_options", [False, True])
+def test_a_pragma_that_a_header_gets_from_a_macro(fixed_layout, in_options):
+    write("inc/begin.h", "BEGIN_PACKED")
+    opening = "" if in_options else '#define BEGIN_PACKED _Pragma("pack(1)")\n'
+    options = [r"-DBEGIN_PACKED=_Pragma(\"pack(1)\")"] * in_options
+    for n in (100, 200, 300):
+        source = opening + '#include "begin.h"\nstruct S { char c; int i; };\n' + kernel(f"{n} + sizeof(S)")
+        assert compiled(source, options=options, include_dirs=["inc"], backend="nvrtc")[0] == n + 5
+
+
 def variant(n):
     return '#include <cuda_fp16.h>\n#include "v.h"\n' + kernel(f"VALUE + {n}")
 

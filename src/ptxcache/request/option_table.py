@@ -119,6 +119,8 @@ OPTIONS = (
     Option("-Xnvvm", takes_value=True, repeats=True, launcher=False),
     # Not an option of any tool: NAME=VALUE of a variable that only nvcc reads, and that it is run with.
     Option("-environment", takes_value=True, repeats=True, nvrtc=_NOTHING, nvcc=False),
+    # Nor is this: the value of INCLUDES. It is like -Xcompiler, but its directories come after those of -I.
+    Option("-includes-variable", takes_value=True, repeats=True, nvrtc=_NOTHING, nvcc=False),
     # Host code, and nvcc's driver.
     Option("-O", ("optimize",), takes_value=True, nvrtc=_NOTHING),
     Option("-g", ("debug",), nvrtc=_NOTHING),

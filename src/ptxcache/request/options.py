@@ -109,6 +109,10 @@ def _macros(value: str) -> list[str]:
     return [re.sub(r"\\([\\$`])", r"\1", part) for part in unescaped]
 
 
+def _name_of(macro: str) -> str:
+    return macro.partition("=")[0].partition("(")[0]
+
+
 def as_define(macro: str) -> str:
     """The option that defines exactly `macro`, whatever commas, quotes and backslashes it has."""
     return "-D" + macro.replace("\\", "\\" * 4).replace(",", "\\,").replace('"', '\\"')
@@ -141,8 +145,14 @@ class Flags:
         self.codes: list[str] = []  # the -gencode and -code options, which only a fatbin can honour in full
         self._literal_macros = literal_macros
         self._kept: list[str] = []
+        self._own_macros: dict[str, str] = {}  # for each name, the last of nvcc's own -D and -U options so far
+        # nvcc puts what is behind -Xcompiler ahead of its own options, so these paths come first.
+        self._host_paths: dict[str, list[str]] = {"-I": [], "-isystem": [], "-include": []}
         for name, value in tokens(words):
             self._take(name, value)
+        self.include_dirs[:0] = self._host_paths["-I"]
+        self.system_dirs[:0] = self._host_paths["-isystem"]
+        self.pre_includes[:0] = self._host_paths["-include"]
         self.named_arch = self.arch  # what -arch said; `arch` also goes by -gencode and -code
         self.one_code = self._single_target()
         self.arch = self.one_code or self.arch
@@ -176,7 +186,9 @@ class Flags:
         if name in path_lists:
             path_lists[name] += _paths(value)
         elif name in ("-D", "-U"):
-            self._take_macros(name, [value] if self._literal_macros else _macros(value))
+            macros = [value] if self._literal_macros else _macros(value)
+            self._own_macros |= {_name_of(macro): name + macro for macro in macros}
+            self._take_macros(name, macros)
         elif name == "-ccbin":
             self.host_compiler = value
         elif name == "-rdc":
@@ -187,8 +199,8 @@ class Flags:
             self.arch = None if value == "native" else parse_arch(value, "option -arch")
         elif name in ("-gencode", "-code", "-arch"):
             self.codes.append(spell(name, value))
-        elif name == "-Xcompiler":
-            self._take_host_options(value)
+        elif name in ("-Xcompiler", "-includes-variable"):
+            self._take_host_options(value, paths_come_first=name == "-Xcompiler")
         elif name == "-Xptxas":
             self._kept += [spell(name, part) for part in value.replace(",", " ").split()]
         else:
@@ -200,8 +212,8 @@ class Flags:
                 raise ValueError(f"option {name} needs a macro on one line, not {macro!r}")
             self._kept.append(name + macro)
 
-    def _take_host_options(self, value: str) -> None:
-        """Macros and include directories mean the same behind -Xcompiler as in front of it."""
+    def _take_host_options(self, value: str, paths_come_first: bool) -> None:
+        """Macros and include directories work behind -Xcompiler too. For one macro, nvcc's own option wins."""
         spaced = re.sub(r"(?<!\\),", " ", value).replace("\\,", ",")
         rest = iter(split(spaced, "option -Xcompiler"))
         for word in rest:
@@ -211,7 +223,10 @@ class Flags:
                 continue
             argument = word[len(name) :] or next(rest, "")
             if name in ("-D", "-U"):
-                self._take_macros(name, [argument])
+                if self._own_macros.get(_name_of(argument)) in (None, name + argument):
+                    self._take_macros(name, [argument])
+            elif paths_come_first:
+                self._host_paths[name] += _paths(argument)
             else:
                 self._take_value(name, argument)
 
@@ -246,7 +261,7 @@ def environment_words(now: Settings, empty_entry: str = "") -> tuple[list[str], 
     for variable in ("INCLUDES", "SYSTEM_INCLUDES"):
         # Other programs use these names too. nvcc would fail on a value that is not options.
         if values.get(variable, "").lstrip(' "').startswith("-"):
-            after += ["-Xcompiler", values[variable].replace(",", "\\,")]
+            after += ["-includes-variable", values[variable].replace(",", "\\,")]
     for variable, option in (("CPATH", "-I"), ("CPLUS_INCLUDE_PATH", "-isystem")):
         directories = values[variable].split(os.pathsep) if variable in values else []
         for directory in directories:

@@ -28,7 +28,25 @@ def effective(options: Iterable[str]) -> list[Parsed]:
     if "-maxrregcount" in found and not found["-maxrregcount"].value.strip("0"):
         del found["-maxrregcount"]  # 0 is no limit
     # An explicit arithmetic option beats -use_fast_math in either order. To NVRTC the later one wins.
-    return sorted(found.values(), key=lambda parsed: parsed.word != "-use_fast_math")
+    return sorted(_one_register_limit(list(found.values())), key=lambda parsed: parsed.word != "-use_fast_math")
+
+
+def _one_register_limit(options: list[Parsed]) -> list[Parsed]:
+    """nvcc's own limit beats one behind -Xptxas, and of those the last wins. nvJitLink refuses more than one."""
+    others = []
+    own = behind_xptxas = None
+    rest = iter(options)
+    for parsed in rest:
+        name, _, value = parsed.value.lstrip("-").partition("=")
+        if parsed.option.name == "-maxrregcount":
+            own = parsed
+        elif parsed.option.name == "-Xptxas" and name == "maxrregcount":
+            value = value or next(rest, parsed).value  # it can be the next word
+            behind_xptxas = Parsed(f"-Xptxas=-maxrregcount={value}", parsed.option, f"-maxrregcount={value}")
+        else:
+            others.append(parsed)
+    limit = own or behind_xptxas
+    return [*others, limit] if limit else others
 
 
 def arithmetic(options: Iterable[str]) -> dict[str, str]:

@@ -73,6 +73,8 @@ def _hint(log: str, tool: Tool) -> str:
         if re.search(r"cudaLaunchDevice|cudaGetParameterBuffer|__cudaCDP", log):
             return '\nLaunching a kernel from a kernel needs libraries=["cudadevrt"].'
         return "\nAdd the module that defines it."
+    if "crashed (" in log:
+        return "\nOne cause is a function that two modules declare with different parameters or results."
     if re.search(r"Unsupported \.version|newer than|[Ii]ncompatible.*version", log):
         return f"\nThe input comes from a newer CUDA than {title_of(tool.name)} {tool.version}; upgrade the linker."
     return ""

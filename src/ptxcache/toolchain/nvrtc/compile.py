@@ -16,14 +16,13 @@ from ..results import Compiled, Difference, Failed, Workspace
 from . import differences, precompiled, unused_data
 from .arguments import Dialect, arguments_for, headers_in, is_library_root
 from .library import Output, library_of
+from .maths import renaming_pow_would_show
 
 # In an error, the signs that it may come from what the prelude declares.
 _ABOUT_THE_PRELUDE = re.compile(
     r"/nvrtc/include/|int\w*_t\b|\blong\b|\bu(int|short|long)\b|\bM_[A-Z0-9]|INFINITY|NAN|_M(AX|IN)\b|pow\b|\bEOF\b"
 )
-_MAY_DECLARE_POW = re.compile(rb"\b(?!return\b|else\b)\w+\s+pow\s*\(|>\s+pow\s*\(\s*const\b")
-
-_KERNEL_OR_VARIABLE_POW = re.compile(rb"\bvoid\s+pow\s*\(|__(?:device|constant|managed)__[\w\s*]+\bpow\s*[=;\[]")
+_KEEP_POW = "-DPTXCACHE_NVRTC_POW"
 
 
 def _without_our_noise(log: str, supplied: str) -> str:
@@ -115,14 +114,14 @@ class _Compile:
                 failure.retire_worker |= error.retire_worker
         raise failure
 
-    def _keep_the_name_pow(self, texts: dict[str, Scan]) -> None:
-        """The prelude renames `pow` to give it nvcc's overloads. That must not rename a symbol of the user's."""
-        codes = [scan.code for scan in texts.values() if b"pow" in scan.data]
-        exported = self.request.relocatable and any(map(_MAY_DECLARE_POW.search, codes))
-        if exported or any(map(_KERNEL_OR_VARIABLE_POW.search, codes)):
-            self.extra.append("-DPTXCACHE_NVRTC_POW")
-            text = "it declares its own `pow`, so `pow` of a float and an integer stays float, where nvcc's is double"
-            self.found.append((Severity.MEANING, text))
+    def _keep_the_name_pow(self, texts: dict[str, Scan]) -> bool:
+        """Turn the prelude's renaming of `pow` off if the user would see it. Returns whether it did."""
+        if not any(renaming_pow_would_show(scan.code, self.request.relocatable) for scan in texts.values()):
+            return False
+        self.extra.append(_KEEP_POW)
+        text = "it uses the name `pow` itself, so `pow` of a float and an integer stays float, where nvcc's is double"
+        self.found.append((Severity.MEANING, text))
+        return True
 
     def _preprocess(self, dialect: Dialect) -> bytes:
         return self.library.preprocess(self.request, self._arguments(dialect), self.workspace.scratch)
@@ -150,6 +149,8 @@ class _Compile:
                 return result
         result, dialect = self._first_that_compiles(dialects)
         texts = self._user_texts(self._paths_read(result.headers))
+        if _KEEP_POW not in self.extra and self._keep_the_name_pow(texts):  # for a header that was not looked at first
+            result, dialect = self._first_that_compiles(dialects)
         in_text = differences.in_text(request, texts, before, dialect)
         in_layout = differences.in_layout(texts, lambda: self._preprocess(dialect), self._is_library_file)
         result.differences = self.found + in_layout + in_text.found

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from ...headers.scan import Scan, without_comments
@@ -17,6 +18,7 @@ from ...request.compile import CompileRequest
 from ..backend import Severity
 from ..results import Difference
 from .arguments import Dialect
+from .maths import classifiers_whose_type_shows
 
 _IDENTIFIER = re.compile(rb"\b[A-Za-z_]\w*+")
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
@@ -28,11 +30,17 @@ LIBRARY_PREFIXES = ("_GLIBCXX", "_CCCL_", "_LIBCUDACXX_", "_CUDA_STD", "_NV_", "
 _BUILT_IN = {"__PRETTY_FUNCTION__", "__BASE_FILE__", "__FILE_NAME__", "va_list", "underlying_type", "underlying_type_t"}
 _BUILT_IN |= {"__underlying_type", "__has_attribute", "__has_cpp_attribute", "__has_builtin", "__has_feature"}
 _BUILT_IN |= {"__has_extension", "__has_include_next", "may_alias", "__may_alias__", "abi_tag", "__abi_tag__"}
+_BUILT_IN |= {"__func__", "__FUNCTION__"}
 # These say which release of the compiler it is, so they differ only if the two releases do.
 _VERSION = re.compile(r"__CUDA(CC|_API)_VER_\w+|(CUDA|CUB|THRUST|CCCL)_\w*VERSION\w*")
 # Our versions of these are CCCL's, whose types have other symbols.
 _FROM_CCCL = ("type_traits", "utility", "limits")
+# Of those, these have another layout or are often a kernel's parameter.
+_OTHER_IN_CCCL = {"aligned_storage", "aligned_storage_t", "aligned_union", "aligned_union_t", "pair"}
+_SMALL_FLOAT = re.compile(r"(__)?half|(__)?nv_(bfloat16|fp\d\w+)")
 _WIDE_INTEGER = re.compile(r"u?int(_least|_fast)?64_t|u?int(ptr|max|_fast16|_fast32)_t|U?INT(64|MAX)_C")
+# The pragmas that change what gcc's preprocessor or nvcc's front end makes of the text, apart from `pack`.
+_GCC_PRAGMAS = rb"push_macro|pop_macro|weak|redefine_extname|scalar_storage_order|ms_struct|GCC\s+(?:poison|error)"
 _PATTERNS = (
     (
         re.compile(rb'\b(?:L|u8?|U)R?["\'](?:[^"\\\n\x80-\xff]|\\.)*+[\x80-\xff]|(?<!\\)(?:\\\\)*\\[uU][0-9a-fA-F]{4}'),
@@ -40,12 +48,23 @@ _PATTERNS = (
     ),
     (re.compile(rb"(?<!\\)(?:\\\\)*\\[eE]"), "NVRTC does not know the escape \\e"),
     (
-        re.compile(rb"(?:\b(?:sizeof|decltype)\s*\(|~)\s*(?:std)?(?:::)?(?:isnan|isinf|isfinite|signbit)\b"),
-        "`isnan` and its kin return int under NVRTC, and bool under nvcc",
+        re.compile(rb'\bpragma\s+(?:%s)\b|_Pragma\s*\(\s*"\s*(?:%s)\b' % (_GCC_PRAGMAS, _GCC_PRAGMAS)),
+        "NVRTC ignores this pragma",
     ),
+    (
+        re.compile(rb'(?:\bpragma\s+|_Pragma\s*\(\s*"\s*)pack\s*\([^)]*\b(?!push\b|pop\b)[A-Za-z_]'),
+        "NVRTC expands a macro in `#pragma pack`, and nvcc does not",
+    ),
+    (re.compile(rb",\s*##\s*\w+\s*,"), "NVRTC drops the comma before `##` for an empty argument too"),
 )
+# Without one of these, a text has none of the patterns.
+_SIGN_OF_A_PATTERN = re.compile(rb"[\\\x80-\xff]|ragma|##")
+# gcc joins the next line to this one, also in a comment. That is harmless if the next is blank or a comment.
+_SPACE_AFTER_BACKSLASH = re.compile(rb"\\[ \t]+\r?\n(?![ \t]*(?://|\r?\n))")
 _ATTRIBUTE_WARNING = re.compile(r"^(.*): warning #(?:1097|1835|1866)-D: (.*)", re.MULTILINE)
-_MAY_SHAPE_DATA = re.compile(rb"__attribute|__align__|__builtin_align__|\[\[|pack\s*\(|\benum\b")
+_MAY_SHAPE_DATA = re.compile(
+    rb"__attribute|__align__|__builtin_align__|\[\[|pack\s*\(|\benum\b|\balignas\b|=\s*(?:default|delete)\b"
+)
 
 
 class InText(NamedTuple):
@@ -80,13 +99,17 @@ class _Words:
 _words_of = lru_cache(maxsize=1024)(_Words)
 
 
+def _line_of(name: str, text: bytes, position: int) -> str:
+    line = text.count(b"\n", 0, position) + 1
+    return f"{name}({line})"
+
+
 def _place(texts: dict[str, Scan], pattern: bytes) -> str:
     """`file(line)` of the first match."""
     for name, scan in texts.items():
         code = without_comments(scan.data)
         if match := re.search(pattern, code):
-            line = code.count(b"\n", 0, match.start()) + 1
-            return f"{name}({line})"
+            return _line_of(name, code, match.start())
     return next(iter(texts))
 
 
@@ -122,7 +145,7 @@ def _in_macros(texts: dict[str, Scan], names: set[str]) -> InText:
     reserved = {name for name in names if name.startswith("__")}
     differing = (tested | reserved) & table["nvcc"] | tested & table["nvrtc"] | names & _BUILT_IN
     differing |= {name for name in tested if name.startswith(LIBRARY_PREFIXES)}
-    versions = set(filter(_VERSION.fullmatch, names))
+    versions = set(filter(_VERSION.fullmatch, names)) | (names & {"CUDART_VERSION"}) - differing
     found: list[Difference] = []
     for name in sorted(differing - versions)[:5]:
         found.append((Severity.MEANING, f"{_place_of_name(texts, name)}: `{name}` differs between NVRTC and nvcc"))
@@ -136,8 +159,49 @@ def _in_macros(texts: dict[str, Scan], names: set[str]) -> InText:
     return InText(found, sorted(tested - differing - table["both"] - {"defined"}))
 
 
-def _in_includes(texts: dict[str, Scan], walk: Walk) -> list[Difference]:
+def _in_options(options: Iterable[str]) -> list[Difference]:
     found: list[Difference] = []
+    for word in options:
+        name = word[2:].partition("=")[0]
+        if word.startswith("-environment="):
+            found.append((Severity.MEANING, f"only nvcc reads {word.split('=')[1]}"))
+        elif word.startswith("-D") and not name.startswith("_") and name in _macro_table()["nvcc"]:
+            found.append((Severity.MEANING, f"the headers that nvcc includes unasked define `{name}` again"))
+    return found
+
+
+def _in_spelling(texts: dict[str, Scan]) -> list[Difference]:
+    found: list[Difference] = []
+    suspects = [scan.code for scan in texts.values() if _SIGN_OF_A_PATTERN.search(scan.code)]
+    for pattern, text in _PATTERNS:
+        if any(map(pattern.search, suspects)):
+            found.append((Severity.MEANING, f"{_place(texts, pattern.pattern)}: {text}"))
+    for name, scan in texts.items():
+        if match := _SPACE_AFTER_BACKSLASH.search(scan.data):
+            text = "a space follows the backslash; nvcc joins the next line to this one, and NVRTC does not"
+            found.append((Severity.MEANING, f"{_line_of(name, scan.data, match.start())}: {text}"))
+        if _words_of(scan).all & {"isnan", "isinf", "isfinite", "signbit"}:
+            code = without_comments(scan.data)
+            for position in islice(classifiers_whose_type_shows(code), 1):
+                text = "`isnan` and its kin return int under NVRTC, and bool under nvcc; write `bool(...)` around it"
+                found.append((Severity.MEANING, f"{_line_of(name, code, position)}: {text}"))
+    return found
+
+
+def _other_in_cccl(names: set[str]) -> list[str]:
+    """The names that mean something else once a standard header is CCCL's."""
+    other = names & _OTHER_IN_CCCL
+    if any(map(_SMALL_FLOAT.fullmatch, names)):  # CCCL knows these types, and libstdc++ does not
+        other |= names & {"numeric_limits"}
+    return sorted(other)
+
+
+def _in_includes(texts: dict[str, Scan], names: set[str], walk: Walk) -> list[Difference]:
+    found: list[Difference] = []
+    if any(name in _FROM_CCCL for scan in texts.values() for name, _ in scan.includes):
+        for name in _other_in_cccl(names)[:1]:
+            text = f"under NVRTC, `std::{name}` is CCCL's, which differs from libstdc++'s"
+            found.append((Severity.MEANING, f"{_place_of_name(texts, name)}: {text}"))
     for place, scan in texts.items():
         for name, _ in scan.includes:
             if name in _FROM_CCCL:
@@ -163,16 +227,8 @@ def in_text(request: CompileRequest, texts: dict[str, Scan], walk: Walk, dialect
     """The differences that show without compiling. `texts` are the source and the user's headers."""
     names = {name for scan in texts.values() for name in _words_of(scan).all}
     found, unknown = _in_macros(texts, names)
-    found += _in_includes(texts, walk) + _in_dialect(texts, names, dialect)
-    suspects = [
-        scan.code for scan in texts.values() if re.search(rb"[\\~\x80-\xff]|isnan|isinf|isfin|signb", scan.code)
-    ]
-    for pattern, text in _PATTERNS:
-        if any(map(pattern.search, suspects)):
-            found.append((Severity.MEANING, f"{_place(texts, pattern.pattern)}: {text}"))
-    for word in request.options:
-        if word.startswith("-environment="):
-            found.append((Severity.MEANING, f"only nvcc reads {word.split('=')[1]}"))
+    found += _in_includes(texts, names, walk) + _in_dialect(texts, names, dialect)
+    found += _in_spelling(texts) + _in_options(request.options)
     return InText(found, unknown)
 
 

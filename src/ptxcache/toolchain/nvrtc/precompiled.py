@@ -16,8 +16,10 @@ from ...base.files import remove
 from ...base.fingerprints import Memo, ProcessMemo, memo_name, signature
 from ...base.threads import usable_cpus
 from ...headers.check import check_user_headers, toolkit_unchanged
+from ...headers.scan import Scan
 from ...headers.watch import Recorded, Watch, watched
 from ...request.compile import CompileRequest
+from ...request.source import as_bytes
 from ...store.disk import Store
 from ...store.side_files import pch_budget
 from ..results import Failed, Workspace
@@ -158,6 +160,8 @@ class Plan:
         snapshot = self.workspace.watch.before.snapshot
         paths = [self.request.search.path(root, name) for root, name, _ in recorded.facts.get("files", ())]
         scans = [snapshot.scan(path) for path in paths if not self.is_library_file(path)]
+        # A header can also use a macro that the opening or an option defines.
+        scans += [Scan(opening.source), Scan(as_bytes("\n".join(opening.options)))]
         return None if any(scan is None or leaves_other_state(scan) for scan in scans) else (heap_size, recorded)
 
     def _make(self, folder: PchFolder) -> None:

@@ -2,19 +2,17 @@
 #ifndef PTXCACHE_MATH_H
 #define PTXCACHE_MATH_H
 // The functions are built in.
-#ifndef INFINITY
+// As glibc's header does, this one replaces what a -D has defined.
+#undef INFINITY
+#undef NAN
+#undef HUGE_VAL
+#undef HUGE_VALF
+#undef M_PI
 #define INFINITY (__builtin_bit_cast(float, 0x7f800000))
-#endif
-#ifndef NAN
 #define NAN (__builtin_bit_cast(float, 0x7fc00000))
-#endif
-#ifndef HUGE_VAL
 #define HUGE_VAL ((double)INFINITY)
 #define HUGE_VALF INFINITY
-#endif
-#ifndef M_PI
 #define M_PI 3.14159265358979323846
-#endif
 #define M_E 2.7182818284590452354
 #define M_LOG2E 1.4426950408889634074
 #define M_LOG10E 0.43429448190325182765

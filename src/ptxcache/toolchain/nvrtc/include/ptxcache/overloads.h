@@ -22,6 +22,9 @@ template <> struct number<double> { typedef double any; };
 PTXCACHE_TWO(atan2) PTXCACHE_TWO(fdim) PTXCACHE_TWO(fmax) PTXCACHE_TWO(fmin)
 PTXCACHE_TWO(fmod) PTXCACHE_TWO(hypot) PTXCACHE_TWO(nextafter) PTXCACHE_TWO(remainder)
 PTXCACHE_TWO(copysign)
+template <class A, class B> PTXCACHE_INLINE PTXCACHE_ANY(A) remquo(A a, B b, int* quotient, PTXCACHE_ANY(B)* = 0) {
+    return remquo((double)a, (double)b, quotient);
+}
 template <class A, class B, class C>
 PTXCACHE_INLINE PTXCACHE_ANY(A) fma(A a, B b, C c, PTXCACHE_ANY(B)* = 0, PTXCACHE_ANY(C)* = 0) {
     return fma((double)a, (double)b, (double)c);

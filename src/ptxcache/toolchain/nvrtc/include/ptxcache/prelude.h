@@ -11,9 +11,9 @@
 #define NULL 0L
 #endif
 
-typedef unsigned char u_char;
-typedef unsigned short ushort, u_short;
-typedef unsigned int uint, u_int;
+typedef unsigned char u_char, u_int8_t;
+typedef unsigned short ushort, u_short, u_int16_t;
+typedef unsigned int uint, u_int, u_int32_t;
 typedef unsigned long ulong, u_long;
 typedef long ssize_t;
 #if !defined(PTXCACHE_NVRTC_TYPES) && defined(__LP64__)
@@ -21,4 +21,5 @@ typedef signed char int8_t;
 typedef short int16_t;
 typedef int int32_t;
 typedef long int64_t;
+typedef unsigned long u_int64_t;
 #endif

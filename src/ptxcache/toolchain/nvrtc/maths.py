@@ -1,0 +1,67 @@
+"""Uses of maths functions that the prelude's overloads cannot make mean what they mean to nvcc."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
+
+# Anything but a call or a using-declaration: a type, a variable, a macro's argument or its body.
+_POW_NOT_CALLED = re.compile(rb"\bpow\b(?!\s*\()")
+_USING_POW = re.compile(rb"\busing\s+(?:std)?::pow\s*;")
+_POW_AS_KERNEL = re.compile(rb"\bvoid\s+pow\s*\(")
+_POW_DECLARED = re.compile(
+    rb"\b(?!return\b|else\b)\w+\s+(?:[\w:]+(?:<[^;(){}]*>)?[\s&*]+)?pow\s*\("  # a word, and then the return type
+    rb"|>\s+pow\s*\(\s*const\b"
+    rb"|__device__\b[^;(){}=]*\bpow\s*\("
+)
+
+_CLASSIFIER = re.compile(rb"(?:\bstd)?(?:::)?\b(?:isnan|isinf|isfinite|signbit)\b")
+# After these, or before these, a bool and an int of 0 or 1 give the same.
+_CONVERTED_BY_PREFIX = re.compile(
+    rb"(?:[!~&|^+*/%-]|[=!]=|[-+*&|^]=|\busing|\(\s*(?:bool|int|unsigned|float|double)\s*\)"
+    rb"|\b(?:if|while|assert|bool|int|float)\s*\(|\b__(?:any|all|ballot)_sync\s*\([^(),]*,)\s*\Z"
+)
+_CONVERTED_BY_SUFFIX = re.compile(rb"\s*(?:[?&|^+*/%-]|[=!]=)")
+_DEDUCES = re.compile(rb"\b(?:auto|decltype)\b")
+_DEDUCES_A_RESULT = re.compile(rb"\bauto\b[^;=]*\(|\]\s*(?:__device__|__host__|\(|\{)")
+_LOOK_BACK = 200
+
+
+def renaming_pow_would_show(code: bytes, is_linked_later: bool) -> bool:
+    """The prelude renames `pow` to give it nvcc's overloads. That must change no symbol or string of the user's."""
+    if b"pow" not in code:
+        return False
+    code = _USING_POW.sub(b"", _STRING.sub(b'""', code))
+    if _POW_NOT_CALLED.search(code) or _POW_AS_KERNEL.search(code):
+        return True
+    return is_linked_later and bool(_POW_DECLARED.search(code))
+
+
+def _end_of_call(code: bytes, start: int) -> int:
+    """Where the arguments after `start` end; `start` if there are none."""
+    depth = 0
+    for found in re.compile(rb"[();]").finditer(code, start):
+        depth += 1 if found[0] == b"(" else -1
+        if depth <= 0 or found[0] == b";":
+            return found.end() if depth == 0 and found[0] == b")" else start
+    return start
+
+
+def classifiers_whose_type_shows(code: bytes) -> Iterator[int]:
+    """Where it may matter that `isnan` or one of its kin returns int under NVRTC, and bool under nvcc."""
+    deduces_a_result = None
+    for use in _CLASSIFIER.finditer(code):
+        before = code[max(0, use.start() - _LOOK_BACK) : use.start()].replace(b"\\\n", b"  ")
+        if _CONVERTED_BY_PREFIX.search(before) or _CONVERTED_BY_SUFFIX.match(code, _end_of_call(code, use.end())):
+            continue
+        statement = re.split(rb"[;{}]", before)[-1].rstrip()
+        if statement.endswith(b"=") and not _DEDUCES.search(statement):
+            continue
+        if statement.endswith(b"return"):
+            if deduces_a_result is None:
+                deduces_a_result = bool(_DEDUCES_A_RESULT.search(code))
+            if not deduces_a_result:
+                continue
+        yield use.start()
