@@ -1,11 +1,13 @@
 """`ptxcache run` with any command, misses that name the kernel, and looking into other places."""
 
+import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from support import cli, cli_json, environment, kernel, script, write
+from support import cli, cli_json, environment, execute, kernel, python, script, write
 
 import ptxcache
 
@@ -64,3 +66,21 @@ def test_a_recording_with_no_usable_call_is_an_error():
     for text in ('{"ptxcache": 1, "call": "compile"}\n', '{"ptxcache": 1, "ca\n'):
         done = cli("warm", write("calls.jsonl", text), status=None)
         assert done.returncode and "ok" not in done.stdout.split()
+
+
+def test_another_environments_command_keeps_its_python():
+    execute([sys.executable, "-m", "venv", "--without-pip", "other"])
+    folder = Path("other/bin").absolute()
+    write(next(Path("other").glob("lib/*/site-packages")) / "kernel_tuner.py", "")
+    for name in ("tool", "train.py"):
+        write(folder / name, f"#!{folder}/python\nimport sys, kernel_tuner; print(sys.prefix)").chmod(0o755)
+    variables = {"PATH": f"{folder}:{os.environ['PATH']}"}
+    for command in (folder / "tool", "train.py"):
+        done = cli("run", "--with", "kernel_tuner", command, **variables)
+        assert done.stdout == f"{folder.parent}\n" and f"install ptxcache for {folder}/python" in done.stderr
+
+
+def test_a_kernel_in_a_comment_is_not_named():
+    source = "// __global__ void old(int*);\n/* __global__ void older() */" + kernel(100)
+    error = python(f"ptxcache.build({source!r})", status=1, PTXCACHE_FROZEN=1).stderr.splitlines()[-1]
+    assert "CacheMissError" in error and "k in kernel.cu" in error.replace("`", "") and "old" not in error

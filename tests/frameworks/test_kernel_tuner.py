@@ -9,7 +9,8 @@ pytest.importorskip("kernel_tuner")
 
 
 @pytest.mark.quick
-def test_its_default_backend_is_served_nvrtcs_ptx():
+@pytest.mark.parametrize("options", [[], ["-arch=sm_90"]])
+def test_its_default_backend_is_served_nvrtcs_ptx(options):
     """With no GPU, its `compile` gets as far as handing the PTX to the driver. We look at what it hands over."""
     code = """
         from types import SimpleNamespace as Fields
@@ -19,8 +20,8 @@ def test_its_default_backend_is_served_nvrtcs_ptx():
             raise SystemExit
         nvcuda.driver = Fields(cuModuleLoadData=show)
         instance = Fields(name="k<2>", kernel_string="template <int N> __global__ void k(float* x) { *x /= N + 1; }")
-        nvcuda.CudaFunctions.compile(Fields(compiler_options=[], cc="90"), instance)
-    """
+        nvcuda.CudaFunctions.compile(Fields(compiler_options=OPTIONS, cc="90"), instance)
+    """.replace("OPTIONS", repr(options))
     stock = python(code).stdout
     for frozen in (0, 1):
         assert python(f"{' ' * 8}ptxcache.install('kernel_tuner'){code}", PTXCACHE_FROZEN=frozen).stdout == stock

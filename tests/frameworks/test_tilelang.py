@@ -2,7 +2,7 @@ import inspect
 import os
 
 import pytest
-from support import NO_NVCC, REPOSITORY, execute, in_two_places, python, write
+from support import NO_NVCC, REPOSITORY, cli, execute, in_two_places, nvcc_wrapper, python, write
 
 import ptxcache
 
@@ -54,7 +54,7 @@ def lowerings(code, **variables):
         "make = K._compile_and_create_adapter\n"
         "K._compile_and_create_adapter = lambda *a, **k: (made.append(1), make(*a, **k))[1]\n"
     )
-    *printed, count = python(f"{counting}{code}\nprint(len(made))", cwd=EXAMPLES, **variables).stdout.split()
+    *printed, count = python(f"{counting}{code}\nprint(len(made))", **variables).stdout.split()
     return printed[-1:], int(count)
 
 
@@ -76,14 +76,14 @@ def has(kernel, value):
 
 
 def mark(value):
-    return write("mine.h", f"__device__ inline int mark() {{ return {value}; }}")
+    return write("mine.h", f"#pragma once\n__device__ inline int mark() {{ return {value}; }}")
 
 
 @pytest.fixture
 def marked(monkeypatch):
     """The code that compiles a kernel whose machine code holds the number in `mine.h`."""
     write("marked.py", MARKED)
-    monkeypatch.setenv("PYTHONPATH", os.getcwd(), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", f"{os.getcwd()}{os.pathsep}{EXAMPLES}", prepend=os.pathsep)
     mark(0x1234ABCD)
     arguments = f"target={{'kind': 'cuda', 'arch': 'sm_90'}}, compile_flags=['-I{os.getcwd()}']"
     return f"from marked import *; given = dict({arguments})\n"
@@ -122,6 +122,46 @@ def test_a_read_only_root_is_used_but_not_when_out_of_date(marked, tmp_path):
     mark(0x4321DCBA)
     assert lowerings(code, TILELANG_CACHE_DIR=roots) == (["False"], 1)
     assert sorted((tmp_path / "tilelang").rglob("*")) == before
+
+
+def test_its_entry_outlives_ours(marked):
+    code = marked + "tilelang.compile(marked(), **given)"
+    assert [lowerings(code)[1], lowerings(code, PTXCACHE_DIR=os.path.abspath("another"))[1]] == [1, 0]
+
+
+def test_it_keeps_its_cache_with_an_nvcc_of_its_own(marked):
+    home = cli("cuda-home", "toolkit").stdout.strip()
+    for name in ("nvcc", ".ptxcache-shim"):
+        os.remove(f"{home}/bin/{name}")
+    nvcc_wrapper(f"{home}/bin", flags="-DOFFSET=1")
+    mark("0x1234ABCC + OFFSET")
+    code = marked + "print(has(tilelang.compile(marked(), **given), 0x1234ABCD))"
+    assert [lowerings(code, CUDA_HOME=home), lowerings(code, CUDA_HOME=home)] == [(["True"], 1), (["True"], 0)]
+    nvcc_wrapper(f"{home}/bin", flags="-DOFFSET=2")
+    assert lowerings(code, CUDA_HOME=home) == (["False"], 1)
+
+
+def test_its_time_limit_holds(marked):
+    code = f"from tilelang_gemm import *; {marked}tilelang.compile(marked(), **given)"
+    assert "timed out" in python(code, cwd=EXAMPLES, status=1, TILELANG_COMPILE_TIMEOUT_SECONDS=0.05).stderr
+    assert not ptxcache.Cache().entries()
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_an_autotune_result_is_kept_and_can_be_saved(marked, grouped, tmp_path):
+    """Only the timing of a kernel needs a GPU, so that is replaced."""
+    code = marked + (
+        "from tilelang.autotuner import AutoTuner; import os, pathlib; trials = []\n"
+        "AutoTuner._benchmark_target = lambda *a, **k: (trials.append(1), (1.0, None))[1]\n"
+        "tuner = AutoTuner.from_kernel(marked, [{'size': 32}, {'size': 64}]).set_profile_args(skip_check=True)\n"
+        "flags = {tilelang.PassConfigKey.TL_DEVICE_COMPILE_FLAGS: given['compile_flags']}\n"
+        "tuner.set_compile_args(out_idx=[0], target=given['target'], pass_configs=flags)\n"
+        f"tuner.run(enable_grouped_compile={grouped}).save_to_disk(pathlib.Path({str(tmp_path)!r}, 'mine', str(os.getpid())))\n"
+        "print(len(trials))"
+    )
+    assert [lowerings(code)[0], lowerings(code)[0]] == [["2"], ["0"]] and len(os.listdir(tmp_path / "mine")) == 2
+    mark(0x4321DCBA)
+    assert lowerings(code)[0] == ["2"]
 
 
 def test_the_process_executor(marked):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import NO_NVCC, cli, cli_json, needs, python, write
+from support import NO_NVCC, cli, cli_json, needs, nvcc_wrapper, python, write
 
 import ptxcache
 
@@ -70,6 +70,33 @@ def test_a_header_named_by_its_path_is_checked_at_every_compile():
     source = f'#include "{header}"\n__global__ void k(int* x) {{ *x = V; }}'
     edits = f"for n in (1, 1, 2):\n open('v.h', 'w').write(f'#define V {{n}}'); print(code(nvrtc({source!r})[0]))"
     assert python(ON + STEPS + edits).stdout == python(STEPS + edits).stdout
+
+
+@pytest.mark.gpu("cupy")
+def test_what_is_left_to_cupy_keeps_its_disk_cache(tmp_path):
+    """Here, because CuPy says that it has another release of NVRTC than the one that ptxcache found."""
+    code = """
+        import cupy
+        from cupy.cuda import compiler
+        compiler._nvrtc_version = (99, 0)
+        ptxcache.install("cupy")
+        x = cupy.empty(1, "int32")
+        cupy.RawKernel('extern "C" __global__ void k(int* x) { *x = 9; }', "k")((1,), (1,), (x,))
+        print(x.get())
+    """
+    assert python(code, CUPY_CACHE_DIR=tmp_path / "cupy").stdout == "[9]\n"
+    assert len(list((tmp_path / "cupy").glob("*.cubin"))) == 1 and not ptxcache.Cache().entries()
+    assert "the framework uses NVRTC 99.0" in json.dumps(cli_json("explain"))
+
+
+@needs("nvcc")
+def test_its_own_nvcc_is_the_one_that_compiles():
+    nvcc_wrapper("bin", flags="-DV=7")
+    source = "__global__ void k(int* x) { *x = V; }"
+    code = STEPS + f"print(code(compiler.compile_using_nvcc({source!r}, (), '90')))"
+    nvcc = Path("bin/nvcc").absolute()
+    assert python(ON + code, NVCC=nvcc).stdout == python(code, NVCC=nvcc).stdout
+    assert "wrapper" in ptxcache.Cache().entries()[0].toolchain
 
 
 def test_a_recording_stores_each_header_once_and_warms_another_gpu():

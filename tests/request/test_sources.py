@@ -1,12 +1,14 @@
 """Sources as people write them."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from support import NO_NVCC, STORES_VALUE, compiled, define, kernel, needs, python, tool, write
 
 import ptxcache
+from ptxcache.binary.fatbin import members_of
 
 COMMENTED = "// Größe in µm\n" + kernel(100)
 
@@ -141,3 +143,26 @@ def test_the_example_builds_with_no_nvcc_and_no_gcc():
 def test_text_can_include_a_file_with_the_default_name(backend):
     write("inc/kernel.cu", STORES_VALUE)
     assert compiled('#define VALUE 100\n#include "kernel.cu"', include_dirs=["inc"]) == (100, False)
+
+
+@needs("nvrtc")
+def test_a_frameworks_own_toolkit_headers_are_the_ones_compiled():
+    write("toolkit/cuda_runtime.h", "")
+    source = "#include <cuda_fp16.h>\n#ifndef VALUE\n#define VALUE 300\n#endif\n" + STORES_VALUE
+    theirs = {"backend": "nvrtc", "verbatim": True, "options": ["-Itoolkit"]}
+    define("toolkit/cuda_fp16.h", 100)
+    assert [compiled(source, **theirs), compiled(source, **theirs)] == [(100, False), (100, True)]
+    shutil.rmtree("toolkit")
+    assert compiled(source, backend="nvrtc", verbatim=True, cache=ptxcache.Cache(frozen=True)) == (100, True)
+    assert compiled(source, backend="nvrtc", verbatim=True) == (300, False)
+
+
+@needs("nvcc")
+def test_a_frameworks_fatbin_for_several_gpus_hits_on_any(monkeypatch):
+    options = "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90"
+    hits = []
+    for here in ("sm_75", "sm_90"):
+        monkeypatch.setenv("PTXCACHE_ARCH", here)
+        made = ptxcache.compile_source(kernel(1), output="fatbin", options=options, backend="nvcc", verbatim=True)
+        hits.append(made.hit)
+    assert hits == [False, True] and sorted(member.arch for member in members_of(made.data)) == ["sm_80", "sm_90"]

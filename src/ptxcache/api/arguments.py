@@ -66,15 +66,19 @@ def _is_toolkit(directory: str) -> bool:
     return os.path.isabs(directory) and os.path.isfile(f"{directory}/cuda_runtime.h")
 
 
-def _without_toolkit(search: Search) -> Search:
-    """A framework names the toolkit's directories. We add those ourselves, so that a hit needs no toolkit."""
+def _split_off_toolkit(search: Search) -> tuple[Search, tuple[str, ...]]:
+    """A framework names the toolkit's directories. They are not the user's, so that a hit needs no toolkit."""
+    kinds = ""
+    roots = []
+    toolkit = []
     # Pre-includes' directories come first, so their numbers stay as they are.
-    kept = [
-        (kind, root)
-        for kind, root in zip(search.kinds, search.roots, strict=True)
-        if kind not in "Is" or not _is_toolkit(root)
-    ]
-    return Search("".join(kind for kind, _ in kept), [root for _, root in kept], search.pre_includes)
+    for kind, root in zip(search.kinds, search.roots, strict=True):
+        if kind in "Is" and _is_toolkit(root):
+            toolkit.append(root)
+        else:
+            kinds += kind
+            roots.append(root)
+    return Search(kinds, roots, search.pre_includes), tuple(toolkit)
 
 
 class SharedArguments:
@@ -99,7 +103,10 @@ class SharedArguments:
         if include_dirs != ():
             self.include_dirs = (include_dirs,) if isinstance(include_dirs, (str, os.PathLike)) else tuple(include_dirs)
         self.headers = memory_headers(headers)
-        found, self.detected = target(arch, self.flags.arch, now)
+        named = self.flags.arch
+        if verbatim and named is None:  # a fatbin for several GPUs must not depend on the one that is here
+            named = self.flags.oldest_code
+        found, self.detected = target(arch, named, now)
         if found is None:
             cure = "pass arch= or set PTXCACHE_ARCH to choose"
             log.warn_once("target", f"no GPU found, so compiling for {FALLBACK_ARCH}; {cure}")
@@ -139,8 +146,9 @@ class SharedArguments:
         search = NOWHERE
         if folder or self.include_dirs or flags.include_dirs or flags.system_dirs or flags.pre_includes:
             search = Search.of(folder, self.include_dirs, flags)
+        toolkit: tuple[str, ...] = ()
         if self.verbatim:
-            search = _without_toolkit(search)
+            search, toolkit = _split_off_toolkit(search)
         if relocatable is None:
             by_default = output in ("ptx", "ltoir") and not self.verbatim
             relocatable = by_default if flags.relocatable is None else flags.relocatable
@@ -157,4 +165,5 @@ class SharedArguments:
             self.backend,
             flags.host_compiler,
             self.verbatim,
+            toolkit,
         )

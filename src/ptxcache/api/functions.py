@@ -21,6 +21,7 @@ from ..request.options import Options
 from ..runtime.artifact import Artifact, entry_of
 from ..runtime.module import Module, function_of_foreign, open_module
 from ..store.entry import Entry
+from ..toolchain.nvcc import named_nvcc
 from .arguments import SharedArguments, Source, backend_of, expressions_of, target
 from .link_arguments import Linkable, hand_out, link_extras, link_input, read_named_file
 
@@ -80,17 +81,20 @@ def compile_source(
     backend: str | None = None,
     cache: Cache | bool | None = None,
     verbatim: bool = False,
+    nvcc: PathLike | None = None,
 ) -> Artifact:
     """Compile CUDA source to `ptx`, `cubin`, `ltoir` or `fatbin`. PTX and LTO-IR are relocatable by default.
 
     `verbatim` is for adapters: the named `backend` then gets the source and options with nothing added or mended.
+    `nvcc` names the nvcc to use in place of the one on PATH.
     """
     if output not in _OUTPUTS:
         raise ValueError(f"output must be one of {', '.join(_OUTPUTS)}, not {output!r}")
     now = settings()
     call = SharedArguments(now, options, include_dirs, headers, arch, backend, verbatim)
     request = call.request(source, name, output, relocatable, expressions_of(name_expressions))
-    return Artifact(*fetch(CompileJob(request, call.detected), cache, now))
+    program = None if nvcc is None else named_nvcc(os.fspath(nvcc))
+    return Artifact(*fetch(CompileJob(request, call.detected, program), cache, now))
 
 
 def link_modules(

@@ -93,6 +93,28 @@ def on_cancel(stop: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """Stop the compilers that this thread is waiting for after so long, and raise TimeoutError."""
+    if seconds is None:
+        yield
+        return
+    batch = _Batch()
+    before = _thread.batches
+    _thread.batches = (*before, batch)
+    timer = threading.Timer(seconds, batch.cancel)
+    timer.start()
+    try:
+        yield
+    except KeyboardInterrupt:
+        if batch.cancelled:
+            raise TimeoutError(f"the compile took more than {seconds} s") from None
+        raise
+    finally:
+        timer.cancel()
+        _thread.batches = before
+
+
+@contextmanager
 def serial(wanted: bool) -> Iterator[None]:
     """If `wanted`, `run_all` on this thread starts no threads, because the caller already has enough."""
     before = _thread.serial

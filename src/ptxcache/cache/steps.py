@@ -10,7 +10,7 @@ from ..request.arch import number
 from ..request.compile import CompileRequest
 from ..request.link import find_library
 from ..toolchain.backend import NVCC_FIRST, Severity
-from ..toolchain.discovery import find_tool, installed_compilers, installed_linkers
+from ..toolchain.discovery import find_tool, installed_compilers, installed_linkers, with_toolkit
 from ..toolchain.driver import driver_release
 from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, title_of
 from ..toolchain.tools import RECIPE, Tool, release_of
@@ -96,6 +96,8 @@ def _check_headers(
     from ..headers.installed import check_frameworks_headers
 
     facts = step["reads"]
+    if tool is not None and request.toolkit_dirs:
+        tool = with_toolkit(tool, request.toolkit_dirs)
     check = check_frameworks_headers if request.verbatim else check_user_headers
     miss = check(facts, toolkit, request.search, context.memo, has_toolkit=tool is not None)
     return miss if miss or tool is None else check_toolkit(facts, toolkit, tool.include_roots, context.memo)

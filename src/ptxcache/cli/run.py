@@ -46,16 +46,22 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 def _is_for_python(word: str) -> bool:
     """Whether a command's first word is a script or an option of Python's, and not a program."""
-    if word.startswith("-") or word.endswith(".py") or os.path.isfile(os.path.join(word, "__main__.py")):
+    if word.startswith("-") or os.path.isfile(os.path.join(word, "__main__.py")):
         return True
+    if word.endswith(".py"):
+        return os.path.exists(word) or shutil.which(word) is None
     if not os.path.isfile(word):
         return False
     with open(word, "rb") as file:
         first_line = file.readline(256)
-    is_program = first_line.startswith((b"\x7fELF", b"MZ")) or (
-        first_line.startswith(b"#!") and b"python" not in first_line
-    )
-    return not is_program
+    if first_line.startswith((b"\x7fELF", b"MZ")):
+        return False
+    if not first_line.startswith(b"#!"):
+        return True
+    # An environment's command, such as its `torchrun`, lies beside the Python that it must run under.
+    interpreter = os.fsdecode(first_line[2:].strip())
+    is_installed_command = os.path.dirname(interpreter) == os.path.dirname(os.path.realpath(word))
+    return "python" in interpreter and not is_installed_command
 
 
 def _program(command: list[str]) -> list[str]:
@@ -155,5 +161,6 @@ def run(arguments: list[str]) -> int:
         import subprocess
 
         return subprocess.call(command, env=environment)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and the command would inherit that
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and the command would inherit that
+        signal.signal(ignored, signal.SIG_DFL)
     os.execve(command[0], command, environment)

@@ -6,6 +6,7 @@ cache off and stand in at the two places where it calls a compiler.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from contextvars import ContextVar
 from typing import Any
@@ -14,8 +15,7 @@ from ..api.functions import link_modules
 from ..cache.public import Cache
 from ..errors import LinkError, ToolchainError
 from ..runtime.artifact import Artifact
-from .host_compile import HostCompile, cached, nvrtc_output
-from .nvcc.release import release_if_other
+from .host_compile import HandedBack, HostCompile, Release, attempt, nvrtc_output
 from .patches import Patches, has_hooks, import_framework
 
 _HOOKS = {
@@ -48,6 +48,23 @@ def _is_untouched() -> bool:
     return loading is not None and loading.untouched
 
 
+class _LeftToCuPy(Exception):
+    """Ends a load that had CuPy's disk cache off, so that it can start again with that cache on."""
+
+
+def _hand_back() -> None:
+    if _loading.get() is not None:
+        raise _LeftToCuPy
+
+
+def _cached(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
+    """None if CuPy must compile. For a source that fails, its disk cache stays off: it may hold an old success."""
+    outcome = attempt(call, release)
+    if outcome is HandedBack.CANNOT_BE_CACHED:
+        _hand_back()
+    return outcome if isinstance(outcome, Artifact) else None
+
+
 def _linked(artifact: Artifact, backend: str) -> bytes | None:
     """None leaves the link, and so the error, to CuPy."""
     try:
@@ -70,9 +87,14 @@ class _Hooks:
             Cache().note_uncached(_NAME, "CuPy compiles it with Jitify")
         else:
             call.arguments["cache_in_memory"] = True
-        token = _loading.set(_Loading(untouched=uses_jitify))
+            with contextlib.suppress(_LeftToCuPy):
+                return self._load(_Loading(untouched=False), *call.args, **call.kwargs)
+        return self._load(_Loading(untouched=True), *arguments, **keywords)
+
+    def _load(self, loading: _Loading, *arguments: Any, **keywords: Any) -> Any:
+        token = _loading.set(loading)
         try:
-            return self.theirs["_compile_with_cache_cuda"](*call.args, **call.kwargs)
+            return self.theirs["_compile_with_cache_cuda"](*arguments, **keywords)
         finally:
             _loading.reset(token)
 
@@ -112,7 +134,8 @@ class _Hooks:
         arch = arch or self.theirs["_get_arch"]()
         nvcc, *nvcc_options = (get_nvcc_path() or "nvcc").split()
         words = [*nvcc_options, f"-gencode=arch=compute_{arch},code=sm_{arch}", *options]
-        artifact = cached(HostCompile("nvcc", source, words, code_type, _NAME), lambda: release_if_other(nvcc))
+        call = HostCompile("nvcc", source, words, code_type, _NAME, nvcc=nvcc)
+        artifact = None if _is_untouched() else _cached(call)
         if artifact and (code := _linked(artifact, "nvcc") if separate_compilation else artifact.data):
             if log_stream is not None:
                 log_stream.write(artifact.log)
@@ -141,15 +164,16 @@ class _Program:
         self.output = "ltoir" if method == "lto" else method
         self.arguments = source, name or _NAME, headers, include_names, name_expressions, method
 
-    def _cached(self, options: list[str]) -> Artifact | None:
+    def _artifact(self, options: list[str]) -> Artifact | None:
         if self.has_headers or nvrtc_output(options) != self.output:
             Cache().note_uncached(_NAME, "CuPy compiles it in a way that ptxcache does not know")
+            _hand_back()
             return None
         call = HostCompile("nvrtc", self.source, options, self.output, _NAME, self.expressions)
-        return cached(call, lambda: "{}.{}".format(*self.theirs["_get_nvrtc_version"]()))
+        return _cached(call, lambda: "{}.{}".format(*self.theirs["_get_nvrtc_version"]()))
 
     def compile(self, options: tuple[str, ...] = (), log_stream: Any = None) -> Any:
-        artifact = self._cached(list(options))
+        artifact = self._artifact(list(options))
         if artifact is None:
             return self.theirs["_NVRTCProgram"](*self.arguments).compile(options, log_stream)
         if log_stream is not None:

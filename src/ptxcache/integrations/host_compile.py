@@ -6,15 +6,22 @@ not compile, so that the user gets the framework's own exception and text.
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ..api.functions import compile_source
-from ..cache.public import Cache
+from ..base.config import settings
+from ..cache.public import Cache, lookup_for
 from ..errors import CompileError, ToolchainError
 from ..runtime.artifact import Artifact
+from ..toolchain.discovery import find_tool
+
+# Gives the release of the framework's NVRTC, like "13.0"; None if it is ours or is not known.
+Release = Callable[[], str | None]
 
 
 class HostCompile(NamedTuple):
@@ -24,6 +31,7 @@ class HostCompile(NamedTuple):
     output: str
     name: str
     name_expressions: tuple[str, ...] = ()
+    nvcc: str | None = None  # the one that the framework would start. Where that is missing, ours serves.
 
     def run(self) -> Artifact:
         return compile_source(
@@ -34,7 +42,15 @@ class HostCompile(NamedTuple):
             name_expressions=self.name_expressions,
             backend=self.compiler,
             verbatim=True,
+            nvcc=self.nvcc and shutil.which(self.nvcc),
         )
+
+
+class HandedBack(Enum):
+    """Why the framework must compile by itself."""
+
+    DOES_NOT_COMPILE = auto()
+    CANNOT_BE_CACHED = auto()
 
 
 Observer = Callable[[HostCompile, Artifact | None], None]
@@ -51,26 +67,37 @@ def observed(observer: Observer) -> Iterator[None]:
         _observers.reset(token)
 
 
-def _attempt(call: HostCompile, release: Callable[[], str | None]) -> Artifact | None:
-    try:
-        artifact = call.run()
-    except CompileError:
-        return None
-    except (ValueError, ToolchainError) as error:
-        Cache().note_uncached(call.name, str(error).partition("\n")[0])
-        return None
+def _require_release(ours: str, theirs: str | None) -> None:
+    if theirs and not f"{ours}.".startswith(f"{theirs}."):
+        raise ToolchainError(f"the framework uses NVRTC {theirs}, but ptxcache found {ours}")
+
+
+def _run_as_the_framework_would(call: HostCompile, release: Release) -> Artifact:
     # A frozen process takes what it was given, and may have no compiler to ask.
-    theirs = None if Cache().frozen else release()
-    if theirs and not f"{artifact.compiler}.".startswith(f"{call.compiler} {theirs}."):
-        why = f"the framework uses {call.compiler} {theirs}, but ptxcache found {artifact.compiler}"
-        Cache().note_uncached(call.name, why)
-        return None
+    if call.compiler != "nvrtc" or Cache().frozen:
+        return call.run()
+    theirs = release()
+    if ours := find_tool("nvrtc", lookup_for(None, settings()).context.memo):
+        _require_release(ours.version, theirs)
+    artifact = call.run()
+    _require_release(artifact.compiler.removeprefix("nvrtc "), theirs)  # with no NVRTC of ours, any release can hit
     return artifact
 
 
-def cached(call: HostCompile, release: Callable[[], str | None] = lambda: None) -> Artifact | None:
-    """The result, or None if the framework must compile by itself. `release` gives its compiler's, like "13.0"."""
-    artifact = _attempt(call, release)
+def attempt(call: HostCompile, release: Release = lambda: None) -> Artifact | HandedBack:
+    try:
+        return _run_as_the_framework_would(call, release)
+    except CompileError:
+        return HandedBack.DOES_NOT_COMPILE
+    except (ValueError, ToolchainError) as error:
+        Cache().note_uncached(call.name, str(error).partition("\n")[0])
+        return HandedBack.CANNOT_BE_CACHED
+
+
+def cached(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
+    """The result, or None if the framework must compile by itself."""
+    outcome = attempt(call, release)
+    artifact = outcome if isinstance(outcome, Artifact) else None
     for observer in _observers.get():
         observer(call, artifact)
     return artifact

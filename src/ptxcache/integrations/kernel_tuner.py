@@ -6,8 +6,9 @@ import functools
 import sys
 from typing import Any
 
+from ..runtime.artifact import Artifact
 from . import install as install_adapter
-from .host_compile import cached
+from .host_compile import HostCompile, Release, cached
 from .nvrtc_bindings import serving
 from .patches import Patches, has_hooks, import_framework
 from .startup.ptxcache_imports import after_import
@@ -17,9 +18,14 @@ _patches = Patches()
 _wanted: set[str] = set()  # the backends that are still to be hooked
 
 
+def _cached_ptx(call: HostCompile, release: Release) -> Artifact | None:
+    """Its default backend takes the PTX, even if the user's options name a real GPU."""
+    return cached(call._replace(output="ptx") if call.output == "cubin" else call, release)
+
+
 def _hook_nvcuda(backend: Any) -> None:
     if has_hooks(backend, {"CudaFunctions.compile": ("kernel_instance",)}):
-        _patches.set(backend.CudaFunctions, "compile", serving(backend.CudaFunctions.compile, cached))
+        _patches.set(backend.CudaFunctions, "compile", serving(backend.CudaFunctions.compile, _cached_ptx))
 
 
 def _hook_cupy(backend: Any) -> None:

@@ -17,9 +17,9 @@ from typing import Any
 from ..cache.public import Cache
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
-from .host_compile import HostCompile, nvrtc_output
+from .host_compile import HostCompile, Release, nvrtc_output
 
-Compile = Callable[[HostCompile, Callable[[], str | None]], Artifact | None]
+Compile = Callable[[HostCompile, Release], Artifact | None]
 _serving: ContextVar[Compile | None] = ContextVar("serving", default=None)
 # Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
 NO_TOOLKIT = os.path.join(os.path.dirname(__file__), "no_toolkit")
@@ -47,36 +47,40 @@ class _Program:
         self.compile_cached = compile_cached
         self.expressions: list[bytes] = []
         self.artifact: Artifact | None = None
+        self.options: list[bytes] = []
         self.real: Any = None
 
-    def make_real(self) -> None:
+    def compile_for_real(self) -> tuple[Any, ...]:
         _, self.real = _real["nvrtcCreateProgram"](self.source, self.name, 0, [], [])
         for expression in self.expressions:
             _real["nvrtcAddNameExpression"](self.real, expression)
+        options = self.options
+        if any(NO_TOOLKIT.encode() in option for option in options) and (ours := find_tool("nvrtc")):
+            options = [*options, *(f"-I{folder}".encode() for folder in ours.include_roots[1:])]
+        return tuple(_real["nvrtcCompileProgram"](self.real, len(options), options))
 
     def compile(self, count: int, options: list[bytes]) -> tuple[Any, ...]:
+        self.options = options
         words = [option.decode() for option in options]
         expressions = tuple(expression.decode() for expression in self.expressions)
         call = HostCompile("nvrtc", self.source.decode(), words, nvrtc_output(words), self.name.decode(), expressions)
         self.artifact = self.compile_cached(call, _release)
-        if self.artifact is not None:
-            return (_success(),)
-        self.make_real()
-        if any(NO_TOOLKIT in word for word in words) and (ours := find_tool("nvrtc")):
-            options = [*options, *(f"-I{folder}".encode() for folder in ours.include_roots[1:])]
-        return tuple(_real["nvrtcCompileProgram"](self.real, len(options), options))
+        return self.compile_for_real() if self.artifact is None else (_success(),)
 
     def contents(self, what: str) -> bytes:
         """NVRTC's texts end in a NUL."""
         assert self.artifact is not None
         if what == "ProgramLog":
             return self.artifact.log.encode() + b"\0"
-        if what.lower() != self.artifact.kind:
-            raise NotImplementedError(f"ptxcache has the {self.artifact.kind} of {self.name.decode()}, not its {what}")
+
         return self.artifact.data.rstrip(b"\0") + b"\0" if what == "PTX" else self.artifact.data
 
     def answer(self, function: str, *arguments: Any) -> tuple[Any, ...]:
         what = function.removeprefix("nvrtcGet")
+        kind = what.removesuffix("Size").lower()
+        if self.real is None and self.artifact and kind in ("cubin", "ptx", "ltoir") and kind != self.artifact.kind:
+            Cache().note_uncached(self.name.decode(), f"the framework wants the {kind} of a {self.artifact.kind}")
+            self.compile_for_real()
         if self.real is not None:
             return tuple(_real[function](self.real, *arguments))
         if function == "nvrtcCompileProgram":

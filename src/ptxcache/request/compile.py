@@ -68,6 +68,7 @@ class CompileRequest:
         backend: str = "auto",
         host_compiler: str | None = None,
         verbatim: bool = False,
+        toolkit_dirs: tuple[str, ...] = (),
     ) -> None:
         self.source = source
         self.name = name
@@ -82,6 +83,9 @@ class CompileRequest:
         self.host_compiler = host_compiler
         # The compiler is run as a framework would run it, with nothing of ours added.
         self.verbatim = verbatim
+        # The toolkit's include directories that the framework named. They belong to this machine, like the
+        # compiler, so they are in no key and no recording.
+        self.toolkit_dirs = toolkit_dirs
 
     def replace(self, **changes: Any) -> "CompileRequest":
         return CompileRequest(**(vars(self) | changes))

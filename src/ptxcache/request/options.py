@@ -230,6 +230,12 @@ class Flags:
             else:
                 self._take_value(name, argument)
 
+    @property
+    def oldest_code(self) -> str | None:
+        """The oldest target that -gencode or -code names."""
+        named = re.findall(r"\b(?:sm|compute|lto)_(\w+)", " ".join(self.codes))
+        return min((parse_arch(target, "option -gencode") for target in named), key=number, default=None)
+
     def _single_target(self) -> str | None:
         """The target of `-gencode arch=compute_90,code=[sm_90,compute_90]` or `-code sm_90`; None for several."""
         if not self.codes:

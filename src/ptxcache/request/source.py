@@ -57,7 +57,8 @@ def kernel_names(source: bytes) -> list[str]:
     marks = ["__global__", *re.findall(r"#\s*define\s+(\w+)\s.*__global__\s*$", as_text(source[:65536]), re.MULTILINE)]
     qualifiers = r"(?:\s+(?:void\b|static\b|inline\b|__\w+__\s*\((?:[^()]|\([^()]*\))*\)))+"
     pattern = rf"\b(?:{'|'.join(marks)}){qualifiers}\s+(\w+)\s*\("
-    return list(dict.fromkeys(name.decode() for name in re.findall(pattern.encode(), source)))
+    code = re.sub(rb"(?s)//[^\n]*|/\*.*?(?:\*/|\Z)", b" ", source)
+    return list(dict.fromkeys(name.decode() for name in re.findall(pattern.encode(), code)))
 
 
 def read_source(path: str) -> bytes:

@@ -7,6 +7,8 @@ while the files that it names keep their stat signatures.
 from __future__ import annotations
 
 import json
+import os
+from functools import lru_cache
 
 from ..base.config import settings
 from ..base.fingerprints import Memo, ProcessMemo, memo_name
@@ -62,6 +64,19 @@ def find_tool(
     name: str, memo: Memo = _NO_MEMO, host_compiler: str | None = None, program: str | None = None
 ) -> Tool | None:
     return installation(BACKEND_OF_TOOL[name], memo, host_compiler, program).tools.get(name)
+
+
+@lru_cache(maxsize=16)
+def with_toolkit(tool: Tool, folders: tuple[str, ...]) -> Tool:
+    """NVRTC, with the toolkit's headers taken from `folders` first. nvcc always has its own."""
+    if tool.name != "nvrtc":
+        return tool
+    supplied, *own = tool.include_roots
+    known = set(map(os.path.realpath, own))
+    others = [folder for folder in dict.fromkeys(folders) if os.path.realpath(folder) not in known]
+    fields = tool.fields.copy()
+    fields["include_roots"] = [supplied, *others, *own]
+    return Tool(fields)
 
 
 def installed_compilers(choice: str, memo: Memo) -> list[Tool]:

@@ -11,7 +11,7 @@ from ..errors import CompileError, Error, TargetTooNewError, ToolchainError
 from ..request.arch import number
 from ..request.compile import CompileRequest
 from .backend import NVCC_FIRST, Backend, Severity
-from .discovery import find_tool, installation
+from .discovery import find_tool, installation, with_toolkit
 from .registry import BACKENDS, backends_for, title_of
 from .tools import Tool
 from .workers import pool
@@ -93,7 +93,7 @@ class Compilation:
             self.wrong_target.append(error)
             self.passed_over = f"{title_of(tool.name)} {tool.version} does not know {self.request.arch}"
         else:
-            return tool
+            return with_toolkit(tool, self.request.toolkit_dirs)
         return None
 
     def _run(self, backend: Backend, tool: Tool, last_resort: bool) -> Built | None:

@@ -19,12 +19,14 @@ def _is_part_of_another(name: str) -> bool:
 
 
 def _install(name: str) -> None:
+    if _is_part_of_another(name):
+        return
     try:
         import ptxcache
-    except ImportError:  # a Python in another environment
+    except ImportError:
+        print(f"ptxcache: {name}'s kernels are not cached: install ptxcache for {sys.executable}", file=sys.stderr)
         return
-    if not _is_part_of_another(name):
-        ptxcache.install(name)
+    ptxcache.install(name)
 
 
 def _say_if_off(name: str) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -18,13 +19,13 @@ from typing import Any
 from ...api.arguments import SharedArguments
 from ...api.functions import compile_source
 from ...base.config import settings
+from ...base.threads import time_limit
 from ...cache.public import Cache
 from ...errors import CacheMissError
 from ...request.compile import CompileRequest
 from ...request.options import tokens, words_of
 from ...runtime.artifact import Artifact
-from ..host_compile import HostCompile, cached
-from ..nvcc.release import release_if_other
+from ..host_compile import HostCompile, Release, cached
 from ..nvrtc_bindings import NO_TOOLKIT, serving
 from ..patches import Patches, has_hooks
 
@@ -33,7 +34,7 @@ _OUTPUTS = ("ptx", "cubin", "fatbin")
 _asked: ContextVar[list[HostCompile] | None] = ContextVar("asked", default=None)
 
 
-def compile_cached(call: HostCompile, release: Callable[[], str | None]) -> Artifact | None:
+def compile_cached(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
     if (asked := _asked.get()) is not None:
         asked.append(call)
         raise RuntimeError("ptxcache only wanted to see this compile")
@@ -76,19 +77,42 @@ def _parse_nvcc(command: list[str]) -> tuple[HostCompile, str] | None:
         return None
     words = words_of(token for token in options if token[0] not in ("-o", *sources))
     source = Path(sources[0])
-    return HostCompile("nvcc", source.read_text(), words, outputs[0], source.name), output_file
+    return HostCompile("nvcc", source.read_text(), words, outputs[0], source.name, nvcc=command[0]), output_file
 
 
-class _Finished:
-    """What `Popen` gives for a compile that the cache has served."""
+class _Process:
+    """What `Popen` gives for a compile that we take. It is made in `communicate`, which has the time limit."""
 
-    returncode = 0
+    def __init__(self, call: HostCompile, output_file: str, command: list[str], keywords: dict[str, Any]) -> None:
+        self.call = call
+        self.output_file = output_file
+        self.command = command
+        self.keywords = keywords
+        self.returncode: int | None = None
+        self.real: subprocess.Popen[bytes] | None = None  # only for a compile that is handed back
 
-    def __init__(self, log: str) -> None:
-        self.log = log
+    def communicate(self, timeout: float | None = None) -> tuple[bytes, bytes | None]:
+        if self.real is None and self.returncode is None:
+            try:
+                with time_limit(timeout):
+                    artifact = compile_cached(self.call)
+            except TimeoutError:
+                self.returncode = -signal.SIGTERM
+                raise subprocess.TimeoutExpired(self.command, timeout or 0) from None
+            if artifact is not None:
+                Path(self.output_file).write_bytes(artifact.data)
+                self.returncode = 0
+                return artifact.log.encode(), None
+            self.real = subprocess.Popen(self.command, **self.keywords)
+        if self.real is None:
+            return b"", None
+        said = self.real.communicate(timeout=timeout)
+        self.returncode = self.real.returncode
+        return said
 
-    def communicate(self, timeout: float | None = None) -> tuple[bytes, None]:
-        return self.log.encode(), None
+    def kill(self) -> None:
+        if self.real is not None:
+            self.real.kill()
 
 
 class _Subprocess:
@@ -102,9 +126,8 @@ class _Subprocess:
             parsed = _parse_nvcc(command)
             if parsed is None:
                 Cache().note_uncached("nvcc", "the command keeps its files, or is part of a link")
-            elif artifact := compile_cached(parsed[0], lambda: release_if_other(command[0])):
-                Path(parsed[1]).write_bytes(artifact.data)
-                return _Finished(artifact.log)
+            else:
+                return _Process(*parsed, command, keywords)
         return subprocess.Popen(command, **keywords)
 
 

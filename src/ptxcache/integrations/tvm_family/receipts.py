@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from hashlib import sha256
 from pathlib import Path
 
+from ...binary.compare import code_of
 from ...errors import Error
 from ...runtime.artifact import Artifact
 from ..host_compile import HostCompile
@@ -33,20 +34,40 @@ def _digest(data: bytes) -> str:
     return sha256(data).hexdigest()
 
 
+def _tilelangs_nvcc() -> str:
+    from tilelang.contrib import nvcc
+
+    return str(nvcc.get_nvcc_compiler())
+
+
+def _tilelangs_nvcc_version() -> str:
+    from tilelang.contrib import nvcc
+
+    try:
+        return str(nvcc.get_nvcc_version())
+    except (OSError, RuntimeError, AttributeError):  # there is no nvcc, or this release does not ask it
+        return ""
+
+
 class Receipt:
     def __init__(self) -> None:
         self.compiles: list[HostCompile] = []
         self.files: list[str] = []  # read by a compile that TileLang made by itself
         self.compile_digests: list[str] = []
         self.file_digests: list[str] = []
+        self.nvcc_version = ""  # only for a kernel that we did not compile
         self.has_gap = False
+
+    def add_nvcc_version(self) -> None:
+        self.nvcc_version = _tilelangs_nvcc_version()
 
     def add_compile(self, call: HostCompile, artifact: Artifact | None) -> None:
         if artifact is None:
             self.has_gap = True
         else:
-            self.compiles.append(call)
-            self.compile_digests.append(_digest(artifact.data))
+            self.compiles.append(call._replace(nvcc=None))
+            # The code alone, since debug information names the folder that it was compiled in.
+            self.compile_digests.append(_digest(b" ".join(code_of(artifact.data))))
 
     def add_files(self, paths: list[str]) -> None:
         self.files += paths
@@ -57,12 +78,17 @@ class Receipt:
         now = Receipt()
         try:
             for call in self.compiles:
-                now.add_compile(call, call.run())
+                nvcc = _tilelangs_nvcc() if call.compiler == "nvcc" else None
+                now.add_compile(call, call._replace(nvcc=nvcc).run())
             now.add_files(self.files)
+            if self.nvcc_version:
+                now.add_nvcc_version()
         except (Error, ValueError, OSError):  # TileLang will compile it, and report what there is to report
             return "unusable"
-        digests = now.compile_digests + now.file_digests
-        return None if digests == self.compile_digests + self.file_digests else " ".join(digests)
+        return None if now._state() == self._state() else now._state()
+
+    def _state(self) -> str:
+        return " ".join([*self.compile_digests, *self.file_digests, self.nvcc_version])
 
     def save(self, entry: str) -> None:
         fields = {
@@ -71,6 +97,7 @@ class Receipt:
             "files": self.files,
             "compile_digests": self.compile_digests,
             "file_digests": self.file_digests,
+            "nvcc_version": self.nvcc_version,
         }
         Path(entry, _FILE).write_text(json.dumps(fields).replace(_package_directory(), _PACKAGE))
 
@@ -83,6 +110,7 @@ class Receipt:
             receipt.files = fields["files"]
             receipt.compile_digests = fields["compile_digests"]
             receipt.file_digests = fields["file_digests"]
+            receipt.nvcc_version = fields["nvcc_version"]
             return receipt if fields["version"] == _VERSION else None
         except (OSError, ValueError, KeyError, TypeError):
             return None

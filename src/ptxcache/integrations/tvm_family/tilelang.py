@@ -14,6 +14,7 @@ from .compiles import compile_cached, hook_nvcc
 _HOOKS = {
     "contrib.nvcc.subprocess.Popen": (),
     "contrib.nvcc.find_cuda_path": (),
+    "contrib.nvcc.get_nvcc_compiler": (),
     "contrib.nvcc.default_compile_options": (),
     **tilelang_caches.HOOKS,
 }

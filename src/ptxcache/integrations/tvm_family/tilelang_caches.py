@@ -6,8 +6,10 @@ import functools
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,8 @@ HOOKS = {
     "cache.kernel_cache.KernelCache._save_kernel_to_disk": ("key", "kernel"),
     "cache.kernel_cache.KernelCache._save_kernel_source_code_to_disk": ("kernel", "cache_path"),
     "autotuner.tuner.AutoTuner.generate_cache_key": (),
-    "autotuner.param.AutotuneResult.save_to_disk": (),
+    "autotuner.tuner.AutoTuner._save_result_to_disk": ("key", "result"),
+    "autotuner.param.AutotuneResult.load_from_disk": ("path",),
     "autotuner.param.AutotuneResult._save_kernel_to_disk": ("cache_path", "kernel"),
 }
 _ATTRIBUTE = "_ptxcache_receipt"  # of a kernel
@@ -62,16 +65,35 @@ def _tuning_places(tuner: Any, key: str) -> list[str]:
     return [os.path.join(folder, key) for folder in folders]
 
 
-def _make_kernel(theirs: Theirs, kernel: Any, *arguments: Any, **keywords: Any) -> None:
+@contextmanager
+def _new_receipt() -> Iterator[Receipt]:
+    """A receipt for all that is compiled in the block."""
     receipt = Receipt()
     token = _being_made.set(receipt)
     try:
         with observed(receipt.add_compile):
-            theirs(kernel, *arguments, **keywords)
+            yield receipt
     finally:
         _being_made.reset(token)
+
+
+def _make_kernel(theirs: Theirs, kernel: Any, *arguments: Any, **keywords: Any) -> None:
+    with _new_receipt() as receipt:
+        theirs(kernel, *arguments, **keywords)
     if not keywords.get("from_database"):
+        if not receipt.compiles:
+            receipt.add_nvcc_version()
         setattr(kernel, _ATTRIBUTE, receipt)
+
+
+def _make_group(theirs: Theirs, *arguments: Any, **keywords: Any) -> Any:
+    """The autotuner can compile several configurations as one source."""
+    with _new_receipt() as receipt:
+        results = theirs(*arguments, **keywords)
+    for _, _, kernel, _ in results:
+        if kernel is not None:
+            setattr(kernel, _ATTRIBUTE, receipt)
+    return results
 
 
 def _kernel_key(theirs: Theirs, cache: Any, *arguments: Any, **keywords: Any) -> str:
@@ -100,9 +122,16 @@ def _save_kernel(theirs: Theirs, cache: Any, key: str, kernel: Any, *arguments: 
         theirs(cache, key, kernel, *arguments, **keywords)
 
 
-def _save_tuning(theirs: Theirs, result: Any, *arguments: Any, **keywords: Any) -> None:
+def _load_tuning(theirs: Theirs, path: Path, *arguments: Any, **keywords: Any) -> Any:
+    result = theirs(path, *arguments, **keywords)
+    if result is not None:
+        setattr(result.kernel, _ATTRIBUTE, Receipt.load(str(path)))
+    return result
+
+
+def _save_tuning(theirs: Theirs, tuner: Any, key: str, result: Any, *arguments: Any, **keywords: Any) -> None:
     if _can_be_checked(result.kernel):
-        theirs(result, *arguments, **keywords)
+        theirs(tuner, key, result, *arguments, **keywords)
     else:
         Cache().note_uncached("an autotune result", "ptxcache did not see its kernel being compiled")
 
@@ -115,7 +144,7 @@ def _stage_kernel(theirs: Theirs, cache: Any, kernel: Any, cache_path: str, *arg
 
 def _stage_tuning(theirs: Theirs, result: Any, cache_path: Path, kernel: Any, *arguments: Any, **keywords: Any) -> None:
     theirs(result, cache_path, kernel, *arguments, **keywords)
-    if receipt := _receipt_of(kernel):
+    if (receipt := _receipt_of(kernel)) and not receipt.has_gap:
         receipt.save(str(cache_path))
 
 
@@ -158,6 +187,11 @@ def hook_caches(patches: Patches) -> None:
         if "_save_kernel_source_code_to_disk" in vars(owner):
             patches.wrap(owner, "_save_kernel_source_code_to_disk", _stage_kernel)
     patches.wrap(AutoTuner, "generate_cache_key", _tuning_key)
-    patches.wrap(AutotuneResult, "save_to_disk", _save_tuning)
+    patches.wrap(AutoTuner, "_save_result_to_disk", _save_tuning)
+    load_tuning = functools.partial(_load_tuning, AutotuneResult.load_from_disk)
+    patches.set(AutotuneResult, "load_from_disk", staticmethod(load_tuning))
+    tuner = sys.modules[AutoTuner.__module__]
+    if hasattr(tuner, "compile_grouped_unit_tvm_ffi"):
+        patches.wrap(tuner, "compile_grouped_unit_tvm_ffi", _make_group)
     patches.wrap(AutotuneResult, "_save_kernel_to_disk", _stage_tuning)
     patches.set(libgen, "subprocess", _Subprocess())

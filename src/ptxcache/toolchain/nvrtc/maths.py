@@ -8,7 +8,7 @@ from collections.abc import Iterator
 _STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
 
 # Anything but a call or a using-declaration: a type, a variable, a macro's argument or its body.
-_POW_NOT_CALLED = re.compile(rb"\bpow\b(?!\s*\()")
+_POW_NOT_CALLED = re.compile(rb"\bpow\b(?!\s*\()|\bdefine\s+pow\b")
 _USING_POW = re.compile(rb"\busing\s+(?:std)?::pow\s*;")
 _POW_AS_KERNEL = re.compile(rb"\bvoid\s+pow\s*\(")
 _POW_DECLARED = re.compile(

@@ -15,7 +15,7 @@ typedef unsigned char u_char, u_int8_t;
 typedef unsigned short ushort, u_short, u_int16_t;
 typedef unsigned int uint, u_int, u_int32_t;
 typedef unsigned long ulong, u_long;
-typedef long ssize_t;
+typedef long ssize_t, off_t;
 #if !defined(PTXCACHE_NVRTC_TYPES) && defined(__LP64__)
 typedef signed char int8_t;
 typedef short int16_t;
