@@ -214,9 +214,9 @@ def nvcc_wrapper(folder, before="", after="", flags=""):
         Path(folder) / "nvcc",
         f"""\
         #!/bin/sh
-        case "$*" in *-MD*) {before or ":"} ;; esac
+        case "$*" in */result*|*-MD*) {before or ":"} ;; esac
         "{tool("nvcc").path}" {flags} "$@" || exit
-        case "$*" in *-MD*) {after or ":"} ;; esac
+        case "$*" in */result*|*-MD*) {after or ":"} ;; esac
         """,
     )
     path.chmod(0o755)

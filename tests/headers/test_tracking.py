@@ -2,7 +2,8 @@
 
 import os
 
-from support import STORES_VALUE, compiled, define, entry_files, kernel, write
+import pytest
+from support import STORES_VALUE, compiled, define, entry_files, kernel, needs, nvcc_wrapper, write
 
 import ptxcache
 
@@ -63,3 +64,16 @@ def test_an_old_candidate_is_tried_first_from_its_second_use():
     define("inc/v.h", 100)
     assert compiled('#include "v.h"\n' + kernel("VALUE"), include_dirs=["inc"]) == (100, True)
     assert len(entry_files()) == 4 and entry_files()[-1].read_bytes() == oldest
+
+
+@needs("nvcc")
+@pytest.mark.parametrize("hides_variables", [False, True])
+def test_nvcc_lists_headers_with_odd_names(hides_variables, monkeypatch):
+    """gcc escapes these in its list. A wrapper can keep the variable that asks for that list from reaching gcc."""
+    if hides_variables:
+        monkeypatch.setenv("PATH", nvcc_wrapper("bin", before="unset SUNPRO_DEPENDENCIES"))
+    source = '#include "v #1.h"\n' + STORES_VALUE
+    for value in (100, 200):
+        define("a: $b/v #1.h", value)
+        results = [compiled(source, include_dirs=["a: $b"], backend="nvcc") for _ in range(2)]
+        assert results == [(value, False), (value, True)]

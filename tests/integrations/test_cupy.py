@@ -162,10 +162,11 @@ def test_jitify_is_left_to_cupy_and_counted(tmp_path):
         import cupy
         from cupy.cuda import compiler
         ptxcache.install("cupy")
-        # Jitify would first collect all of CuPy's headers, which takes minutes. This kernel needs none.
+        # Jitify takes minutes to collect CuPy's headers: at its first use, and for what `jitify=True` includes.
         compiler._jitify_header_source_map_populated = True
         x = cupy.empty(1, "int32")
-        cupy.RawKernel('extern "C" __global__ void k(int* x) { *x = 8; }', "k", jitify=True)((1,), (1,), (x,))
+        source = 'extern "C" __global__ void k(int* x) { *x = 8; }'
+        cupy.RawKernel(source, "k", ("-DCUPY_USE_JITIFY",))((1,), (1,), (x,))
         print(x.get())
     """
     done = python(code, PTXCACHE_FROZEN=1, CUPY_CACHE_DIR=tmp_path / "cupy")

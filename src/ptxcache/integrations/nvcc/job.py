@@ -94,7 +94,7 @@ class LauncherJob(CompileJob):
         import subprocess
         import tempfile
 
-        from ...toolchain.nvcc.compile import read_dependencies
+        from ...toolchain.nvcc.dependencies import read_dependencies
         from ...toolchain.workers.process import worker_environment
 
         with tempfile.TemporaryDirectory(prefix="ptxcache-") as scratch:

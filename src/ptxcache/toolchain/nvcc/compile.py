@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from ...base.files import write_scratch
+from ...base.files import read_or_empty, write_scratch
 from ...request.arch import virtual
 from ...request.compile import CompileRequest
 from ...request.option_table import parse_word
@@ -14,17 +14,12 @@ from ..commands import read_output, run_or_fail
 from ..results import Compiled, Failed
 from ..seed import seed_option
 from ..tools import Tool
+from .dependencies import read_dependencies, read_gcc_dependencies
 
 _NAMES_PASS = "PTXCACHE_NAMES"
+_HEADER_LIST = ".headers.d"
 # NVRTC's own options that the option table does not list, because they come in many forms.
 _ONLY_NVRTC = re.compile(r"--?(device-float128|minimal|builtin-[\w=-]+|no-source-include|pch-.*)")
-
-
-def read_dependencies(text: str) -> list[str]:
-    """The files in a Makefile rule as nvcc writes it: one to a line, with only spaces escaped."""
-    lines = text.partition(" : ")[2].split("\n\n")[0].splitlines()
-    names = [line.removesuffix("\\").strip().replace("\\ ", " ") for line in lines]
-    return [name for name in names if name]
 
 
 def _quoted(text: str) -> str:
@@ -104,6 +99,24 @@ def _write_source(request: CompileRequest, folder: str) -> str:
     return file
 
 
+def _run_and_list_headers(
+    command: list[str], folder: str, variables: dict[str, str], tool: Tool
+) -> tuple[str, list[str]]:
+    """The log, and the headers that were read.
+
+    nvcc's -MD runs the preprocessor once more, which adds a fifth to a small compile. gcc can list them as it goes.
+    """
+    if "(gcc " in tool.version:
+        write_scratch(f"{folder}/{_HEADER_LIST}", b"")  # gcc appends, and this may be a second try
+        log = run_or_fail(command, folder, variables | {"SUNPRO_DEPENDENCIES": f"{_HEADER_LIST} result"})
+        listed = read_gcc_dependencies(os.fsdecode(read_or_empty(f"{folder}/{_HEADER_LIST}")))
+        # nvcc includes this in every source. Without it, a wrapper has kept the variable from gcc.
+        if any(path.endswith("/cuda_runtime.h") for path in listed):
+            return log, listed
+    log = run_or_fail([*command, "-MD", "-MF", _HEADER_LIST], folder, variables)
+    return log, read_dependencies(os.fsdecode(read_output(f"{folder}/{_HEADER_LIST}", log)))
+
+
 def compile_with_nvcc(request: CompileRequest, tool: Tool, outputs: str) -> Compiled:
     folder = os.getcwd()
     arguments, variables = _own_arguments(request)
@@ -115,13 +128,12 @@ def compile_with_nvcc(request: CompileRequest, tool: Tool, outputs: str) -> Comp
     if request.relocatable:
         command.append("-rdc=true")
     mode = ["-ltoir", "-dlto"] if request.output == "ltoir" else [f"-{request.output}"]
-    files = ["-o", f"{outputs}/result", "-MD", "-MF", f"{outputs}/result.d"]
-    log = run_or_fail([*command, *mode, *files], folder, variables)
+    log, listed = _run_and_list_headers([*command, *mode, "-o", f"{outputs}/result"], folder, variables, tool)
     names = {}
     if request.expressions:
         run_or_fail([*command, f"-D{_NAMES_PASS}", "-ptx", "-o", f"{outputs}/names"], folder, variables)
         names = _lowered_names(request, read_output(f"{outputs}/names", log).decode(errors="replace"))
-    listed = read_dependencies(os.fsdecode(read_output(f"{outputs}/result.d", log)))
+
     own = os.path.normpath(request.shown_path())
     headers = [path for path in listed if os.path.normpath(path) != own]
     return Compiled(read_output(f"{outputs}/result", log), log, names, headers)
