@@ -82,10 +82,17 @@ def frameworks(results):
     return table(["Case", "ptxcache", "Stock", "Stock / ours"], *rows)
 
 
+def kernels(results):
+    ways = list(next(iter(results["kernels"].values())))
+    rows = [[workload, *(number(times[way]) for way in ways)] for workload, times in results["kernels"].items()]
+    return table(["Kernel", *ways], *rows)
+
+
 def others(results):
     labels = {
         "footprint": "`import ptxcache` and a first hit, after `pycuda.autoinit`",
         "relink": "CPU ms for the link workload, workers included",
+        "warming": "Seconds to warm 200 variants",
         "launcher": "ms for a whole process that hits",
         "big_bundle": "A frozen miss on a bundle of 1 GB",
         "latency": "200 kernels from a server with 30 ms of latency; times in s",
@@ -149,7 +156,7 @@ def main():
     runs = [json.loads(path.read_text()) for path in sorted(HERE.glob("results/*.json"))]
     results = {name: section for run in runs for name, section in run.items()} | {"runs": runs}
     page = (DOCS / "performance.md").read_text()
-    for part in (machines, peers, beside_nvrtc, frameworks, others, hit_profile):
+    for part in (machines, peers, beside_nvrtc, frameworks, kernels, others, hit_profile):
         start, end = f"<!-- {part.__name__} -->\n", "<!-- end -->"
         page = re.sub(f"(?s){start}.*?{end}", f"{start}{part(results)}\n{end}", page)
     (DOCS / "performance.md").write_text(page)
