@@ -10,6 +10,7 @@ from ..base.miss import Miss, Reason
 from ..request.compile import DEFAULT_NAME
 from ..request.keys import Description
 from ..store.record import Record
+from ..toolchain.registry import title_of
 
 _SHOWN_KERNELS = 3
 _SHOWN_CHARACTERS = 100
@@ -35,6 +36,11 @@ def subject(request: Description) -> str:
 
 def title(request: Description) -> str:
     return f"{subject(request)} ({request['output']}, {request['arch']})"
+
+
+def tools_of(record: Record) -> str:
+    """Like `NVRTC 13.0.88, nvJitLink 13.0.88`."""
+    return ", ".join(dict.fromkeys(f"{title_of(step['tool'])} {step['version']}" for step in record["parts"]))
 
 
 def kernels_in(record: Record) -> list[str]:

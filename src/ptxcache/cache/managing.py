@@ -18,7 +18,7 @@ from ..store.journal import totals
 from ..store.shared.directory import DirectoryTier
 from ..store.shared.tier import LocalTier
 from ..store.side_files import largest_side_size, side_size
-from ..toolchain.registry import title_of
+from .explain import tools_of
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,13 @@ def load(shelf: LocalTier, stored: Stored) -> Entry | None:
 
 def info(stored: Stored, entry: Entry) -> EntryInfo:
     record = entry.record
-    tools = dict.fromkeys(f"{title_of(step['tool'])} {step['version']}" for step in record["parts"])
     return EntryInfo(
         key=stored.key,
         name=record["request"]["name"],
         kind=record["request"]["output"],
         arch=record["arch"],
         kernels=readable_names(record["kernels"]),
-        toolchain=", ".join(tools),
+        toolchain=tools_of(record),
         size=stored.size,
         last_used=stored.used,
     )

@@ -7,8 +7,8 @@ from ..errors import VerificationError
 from ..request.link import LinkRequest
 from ..store.entry import Entry
 from ..toolchain.link_dispatch import choose_linker, run_link
-from ..toolchain.registry import BACKEND_OF_TOOL, title_of
-from .explain import title
+from ..toolchain.registry import BACKEND_OF_TOOL
+from .explain import title, tools_of
 from .job import Context, Job
 from .link_job import input_of
 
@@ -22,16 +22,13 @@ def _code(entry: Entry, context: Context) -> list[bytes]:
     return code_of(run_link(alone, choose_linker(backend, context.memo))[1])
 
 
-def _tools(entry: Entry) -> str:
-    return ", ".join(dict.fromkeys(f"{title_of(step['tool'])} {step['version']}" for step in entry.record["parts"]))
-
-
 def verify_hit(job: Job, cached: Entry, context: Context) -> None:
     """`context` is that of an empty cache, with no precompiled header."""
     fresh = job.repeat(cached, context)
     if fresh.data == cached.data or _code(fresh, context) == _code(cached, context):
         return
-    tools = "" if _tools(cached) == _tools(fresh) else f" It was built with {_tools(cached)}, and now {_tools(fresh)}."
+    then, now = tools_of(cached.record), tools_of(fresh.record)
+    tools = "" if then == now else f" It was built with {then}, and now {now}."
     raise VerificationError(
         f"PTXCACHE_VERIFY: the cached code of {title(job.describe())} differs from a new build.{tools} "
         f"Look at it with `ptxcache show {job.key[:12]}`, and remove it with `ptxcache prune {job.key[:12]}`."

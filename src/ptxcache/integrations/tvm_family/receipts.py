@@ -85,7 +85,8 @@ class Receipt:
                 now.add_nvcc_version()
         except (Error, ValueError, OSError):  # TileLang will compile it, and report what there is to report
             return "unusable"
-        return None if now._state() == self._state() else now._state()
+        state = now._state()
+        return None if state == self._state() else state
 
     def _state(self) -> str:
         return " ".join([*self.compile_digests, *self.file_digests, self.nvcc_version])

@@ -136,16 +136,19 @@ def _save_tuning(theirs: Theirs, tuner: Any, key: str, result: Any, *arguments: 
         Cache().note_uncached("an autotune result", "ptxcache did not see its kernel being compiled")
 
 
+def _add_receipt(kernel: Any, entry: str) -> None:
+    if _can_be_checked(kernel):
+        getattr(kernel, _ATTRIBUTE).save(entry)
+
+
 def _stage_kernel(theirs: Theirs, cache: Any, kernel: Any, cache_path: str, *arguments: Any, **keywords: Any) -> None:
     theirs(cache, kernel, cache_path, *arguments, **keywords)
-    if (receipt := _receipt_of(kernel)) and not receipt.has_gap:
-        receipt.save(cache_path)
+    _add_receipt(kernel, cache_path)
 
 
 def _stage_tuning(theirs: Theirs, result: Any, cache_path: Path, kernel: Any, *arguments: Any, **keywords: Any) -> None:
     theirs(result, cache_path, kernel, *arguments, **keywords)
-    if (receipt := _receipt_of(kernel)) and not receipt.has_gap:
-        receipt.save(str(cache_path))
+    _add_receipt(kernel, str(cache_path))
 
 
 class _Subprocess:

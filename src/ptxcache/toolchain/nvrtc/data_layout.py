@@ -45,10 +45,12 @@ def _of_attribute(source: Source, attribute: Attribute, is_preprocessed: bool) -
 
 def _of_packed_members(source: Source) -> list[Difference]:
     packed = [a for a in source.attributes if "packed" in a.names and source.words[a.position - 1] in RECORDS]
-    plain_data = PlainData(source) if packed else None
+    if not packed:
+        return []
+    plain_data = PlainData(source)
     for attribute in packed:
-        start = next((at for at in range(attribute.position, len(source.words)) if source.words[at] in "{;"), -1)
-        if plain_data and start in source.opened_at and not plain_data.has_plain_members(source.opened_at[start]):
+        start = source.next_of("{;", attribute.position)
+        if start in source.opened_at and not plain_data.has_plain_members(source.opened_at[start]):
             text = "nvcc does not pack a member whose type has a constructor, and NVRTC does"
             return [(Severity.MEANING, f"{_place(attribute.token)}: {text}")]
     return []

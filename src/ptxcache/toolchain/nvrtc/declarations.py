@@ -110,6 +110,7 @@ class Source:
                 self.opened_at[start] = self.closed_at[at] = body
             if word in "{};":
                 head = at + 1
+        self.declarations = self._declarations()
         self.own_types = self._own_types()
 
     def _own_types(self) -> set[str]:
@@ -118,7 +119,7 @@ class Source:
         for at, word in enumerate(self.words[:-1]):
             if word in (*RECORDS, "using", "typename"):
                 names.add(self.words[at + 1])
-        for declaration in self.declarations():
+        for declaration in self.declarations:
             if "typedef" in declaration:
                 names.add(declaration[-1])
         for body in self.closed_at.values():
@@ -126,11 +127,11 @@ class Source:
                 names.update(self.words[body.end + 1 : body.end + 2])
         return names
 
-    def declarations(self, start: int = 0, end: int | None = None) -> list[list[str]]:
+    def _declarations(self) -> list[list[str]]:
         """The runs of words that end in a semicolon. A brace starts a new run."""
         found = []
         run: list[str] = []
-        for word in self.words[start:end]:
+        for word in self.words:
             if word == ";" and run:
                 found.append(run)
             if word in "{};":
@@ -153,16 +154,24 @@ class Source:
         start = self.inside[position] if position < len(self.inside) else None
         return start in self.opened_at and self.opened_at[start].is_type
 
+    def _start_of_statement(self, at: int) -> int:
+        while at and self.words[at - 1] not in "{};":
+            at -= 1
+        return at
+
+    def next_of(self, marks: str, at: int) -> int:
+        """Where the first of these punctuation marks is, from `at` on; the end of the source if there is none."""
+        while at < len(self.words) and self.words[at] not in marks:
+            at += 1
+        return at
+
     def _aligned_tokens(self, attribute: Attribute) -> range:
-        """The tokens of the struct or the member that an attribute is on. None for a variable or a typedef."""
-        start = end = attribute.position
-        while end < len(self.words) and self.words[end] not in "{;":
-            end += 1
-        if self.words[start - 1] in RECORDS and end in self.opened_at:
-            return range(start + 1, self.opened_at[end].end)
-        while start and self.words[start - 1] not in "{};":
-            start -= 1
-        return range(start, end) if self.in_type(attribute.position) else range(0)
+        """The tokens of the struct or the member that an attribute is on. Empty for a variable or a typedef."""
+        position = attribute.position
+        end = self.next_of("{;", position)
+        if self.words[position - 1] in RECORDS and end in self.opened_at:
+            return range(position + 1, self.opened_at[end].end)
+        return range(self._start_of_statement(position), end) if self.in_type(position) else range(0)
 
     def lowers_alignment(self, attribute: Attribute) -> Severity | None:
         """LAYOUT if it surely asks for less than its members have; MEANING if it may."""
@@ -194,12 +203,8 @@ class Source:
 
     def is_data_member(self, at: int) -> bool:
         """Whether the token is in a declaration with no parentheses, and so is no part of a function."""
-        start = end = at
-        while start and self.words[start - 1] not in "{};":
-            start -= 1
-        while end < len(self.words) and self.words[end] not in "{};[=":
-            end += 1
-        declaration = self.words[start:end]
+        start = self._start_of_statement(at)
+        declaration = self.words[start : self.next_of("{};[=", at)]
         is_function = "(" in declaration and declaration[declaration.index("(") + 1 :][:1] != ["*"]
         return (
             not is_function
@@ -214,12 +219,8 @@ class Source:
 
     def _ends_a_member(self, colon: int) -> bool:
         """Not so for the colon before a base class, or in a conditional expression."""
-        start = end = colon
-        while start and self.words[start - 1] not in "{};":
-            start -= 1
-        while end < len(self.words) - 1 and self.words[end] not in "{};":
-            end += 1
-        return self.words[end] == ";" and "?" not in self.words[start:colon]
+        ends_in_semicolon = self.words[self.next_of("{};", colon)] == ";"  # a type's body always has its brace
+        return ends_in_semicolon and "?" not in self.words[self._start_of_statement(colon) : colon]
 
     def plain_enums(self) -> set[str]:
         """The names of the enums that have no fixed underlying type."""
@@ -228,7 +229,7 @@ class Source:
             head = self.words[body.head : body.start]
             if "enum" in head and not {":", "class", "struct"} & set(head):
                 names |= {head[-1], *self.words[body.end + 1 : body.end + 2]}
-        for declaration in self.declarations():
+        for declaration in self.declarations:
             if {"typedef", "using"} & set(declaration) and names & set(declaration):
                 names |= {word for word in declaration if word in self.own_types}
         return names
@@ -246,7 +247,7 @@ class PlainData:
         self.source = source
         self.plain: set[str] = set()
         self.doubtful: set[str] = set()
-        for declaration in source.declarations():
+        for declaration in source.declarations:
             if declaration[0] == "typedef" and all(map(self._is_plain_type, declaration[1:-1])):
                 self.plain.add(declaration[-1])
         for body in source.closed_at.values():  # in order, so a member's type has been seen

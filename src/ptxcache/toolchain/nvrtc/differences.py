@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
-from itertools import islice
 from typing import NamedTuple
 
 from ...headers.scan import Scan, without_comments
@@ -18,10 +17,10 @@ from ...request.compile import CompileRequest
 from ..backend import Severity
 from ..results import Difference
 from .arguments import Dialect
-from .maths import classifiers_whose_type_shows
+from .maths import where_isnans_type_shows
+from .tokens import with_empty_strings
 
 _IDENTIFIER = re.compile(rb"\b[A-Za-z_]\w*+")
-_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
 _CONDITION = re.compile(rb"^[ \t]*#[ \t]*(?:if|elif)(?:n?def)?\b(.*+)", re.MULTILINE)
 _DEFINITION = re.compile(rb"^[ \t]*#[ \t]*define[ \t]+(\w+)(.*+)", re.MULTILINE)
 # The macros of libstdc++ and of CCCL's configuration, which are too many to list.
@@ -35,7 +34,7 @@ _BUILT_IN |= {"__func__", "__FUNCTION__"}
 _VERSION = re.compile(r"__CUDA(CC|_API)_VER_\w+|(CUDA|CUB|THRUST|CCCL)_\w*VERSION\w*")
 # Our versions of these are CCCL's, whose types have other symbols.
 _FROM_CCCL = ("type_traits", "utility", "limits")
-# Of those, these have another layout or are often a kernel's parameter.
+# Of the types in those headers, these have another layout or are often a kernel's parameter.
 _OTHER_IN_CCCL = {"aligned_storage", "aligned_storage_t", "aligned_union", "aligned_union_t", "pair"}
 _SMALL_FLOAT = re.compile(r"(__)?half|(__)?nv_(bfloat16|fp\d\w+)")
 _WIDE_INTEGER = re.compile(r"u?int(_least|_fast)?64_t|u?int(ptr|max|_fast16|_fast32)_t|U?INT(64|MAX)_C")
@@ -58,7 +57,7 @@ _PATTERNS = (
     (re.compile(rb",\s*##\s*\w+\s*,"), "NVRTC drops the comma before `##` for an empty argument too"),
 )
 # Without one of these, a text has none of the patterns.
-_SIGN_OF_A_PATTERN = re.compile(rb"[\\\x80-\xff]|ragma|##")
+_SIGN_OF_A_PATTERN = re.compile(rb"[\\\x80-\xff]|[Pp]ragma|##")
 # gcc joins the next line to this one, also in a comment. That is harmless if the next is blank or a comment.
 _SPACE_AFTER_BACKSLASH = re.compile(rb"\\[ \t]+\r?\n(?![ \t]*(?://|\r?\n))")
 _ATTRIBUTE_WARNING = re.compile(r"^(.*): warning #(?:1097|1835|1866)-D: (.*)", re.MULTILINE)
@@ -88,7 +87,7 @@ class _Words:
     """The names in one file."""
 
     def __init__(self, scan: Scan) -> None:
-        code = _STRING.sub(b'""', scan.code)
+        code = with_empty_strings(scan.code)
         self.all = _names_in(code)
         self.tested = _names_in(b" ".join(_CONDITION.findall(code)))
         self.definitions: dict[str, list[bytes]] = {}
@@ -182,7 +181,8 @@ def _in_spelling(texts: dict[str, Scan]) -> list[Difference]:
             found.append((Severity.MEANING, f"{_line_of(name, scan.data, match.start())}: {text}"))
         if _words_of(scan).all & {"isnan", "isinf", "isfinite", "signbit"}:
             code = without_comments(scan.data)
-            for position in islice(classifiers_whose_type_shows(code), 1):
+            position = where_isnans_type_shows(code)
+            if position is not None:
                 text = "`isnan` and its kin return int under NVRTC, and bool under nvcc; write `bool(...)` around it"
                 found.append((Severity.MEANING, f"{_line_of(name, code, position)}: {text}"))
     return found

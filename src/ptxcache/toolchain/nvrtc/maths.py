@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
-_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
+from .tokens import with_empty_strings
 
 # Anything but a call or a using-declaration: a type, a variable, a macro's argument or its body.
 _POW_NOT_CALLED = re.compile(rb"\bpow\b(?!\s*\()|\bdefine\s+pow\b")
@@ -26,14 +25,15 @@ _CONVERTED_BY_PREFIX = re.compile(
 _CONVERTED_BY_SUFFIX = re.compile(rb"\s*(?:[?&|^+*/%-]|[=!]=)")
 _DEDUCES = re.compile(rb"\b(?:auto|decltype)\b")
 _DEDUCES_A_RESULT = re.compile(rb"\bauto\b[^;=]*\(|\]\s*(?:__device__|__host__|\(|\{)")
-_LOOK_BACK = 200
+_BRACKET_OR_END = re.compile(rb"[();]")
+_LOOK_BACK = 200  # bytes
 
 
 def renaming_pow_would_show(code: bytes, is_linked_later: bool) -> bool:
     """The prelude renames `pow` to give it nvcc's overloads. That must change no symbol or string of the user's."""
     if b"pow" not in code:
         return False
-    code = _USING_POW.sub(b"", _STRING.sub(b'""', code))
+    code = _USING_POW.sub(b"", with_empty_strings(code))
     if _POW_NOT_CALLED.search(code) or _POW_AS_KERNEL.search(code):
         return True
     return is_linked_later and bool(_POW_DECLARED.search(code))
@@ -42,26 +42,23 @@ def renaming_pow_would_show(code: bytes, is_linked_later: bool) -> bool:
 def _end_of_call(code: bytes, start: int) -> int:
     """Where the arguments after `start` end; `start` if there are none."""
     depth = 0
-    for found in re.compile(rb"[();]").finditer(code, start):
+    for found in _BRACKET_OR_END.finditer(code, start):
         depth += 1 if found[0] == b"(" else -1
         if depth <= 0 or found[0] == b";":
             return found.end() if depth == 0 and found[0] == b")" else start
     return start
 
 
-def classifiers_whose_type_shows(code: bytes) -> Iterator[int]:
-    """Where it may matter that `isnan` or one of its kin returns int under NVRTC, and bool under nvcc."""
-    deduces_a_result = None
+def where_isnans_type_shows(code: bytes) -> int | None:
+    """The first place where it may matter that `isnan` or its kin returns int under NVRTC, and bool under nvcc."""
+    deduces_a_result = _DEDUCES_A_RESULT.search(code)
     for use in _CLASSIFIER.finditer(code):
         before = code[max(0, use.start() - _LOOK_BACK) : use.start()].replace(b"\\\n", b"  ")
         if _CONVERTED_BY_PREFIX.search(before) or _CONVERTED_BY_SUFFIX.match(code, _end_of_call(code, use.end())):
             continue
         statement = re.split(rb"[;{}]", before)[-1].rstrip()
-        if statement.endswith(b"=") and not _DEDUCES.search(statement):
-            continue
-        if statement.endswith(b"return"):
-            if deduces_a_result is None:
-                deduces_a_result = bool(_DEDUCES_A_RESULT.search(code))
-            if not deduces_a_result:
-                continue
-        yield use.start()
+        assigned_to_a_named_type = statement.endswith(b"=") and not _DEDUCES.search(statement)
+        returned_as_a_named_type = statement.endswith(b"return") and not deduces_a_result
+        if not (assigned_to_a_named_type or returned_as_a_named_type):
+            return use.start()
+    return None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ...headers.scan import without_comments
 
 _TOKEN = re.compile(rb"""\w++|::|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]|\\.){1,12}+'|\S""")
+_STRING = re.compile(rb'"(?:[^"\\\n]++|\\.)*+"')
 _LINE_MARKER = re.compile(rb'#(?:line)? (\d+)(?: "(.*)")?')
 _PACK_PRAGMA = re.compile(rb'(?:#\s*pragma\s+|_Pragma\s*\(\s*")pack\b')
 PACK = "#pragma pack"  # stands for the whole pragma
@@ -20,6 +21,11 @@ class Token(NamedTuple):
     text: str
     file: str
     line: int
+
+
+def with_empty_strings(code: bytes) -> bytes:
+    """So that the words in a string are not taken for names."""
+    return _STRING.sub(b'""', code)
 
 
 def _of_line(text: bytes, file: str, line: int) -> list[Token]:
