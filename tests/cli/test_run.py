@@ -84,3 +84,8 @@ def test_a_kernel_in_a_comment_is_not_named():
     source = "// __global__ void old(int*);\n/* __global__ void older() */" + kernel(100)
     error = python(f"ptxcache.build({source!r})", status=1, PTXCACHE_FROZEN=1).stderr.splitlines()[-1]
     assert "CacheMissError" in error and "k in kernel.cu" in error.replace("`", "") and "old" not in error
+
+
+def test_the_command_ignores_no_signal_that_it_would_not_by_itself():
+    command = ["grep", "SigIgn", "/proc/self/status"]
+    assert cli("run", *command).stdout == execute(command).stdout

@@ -110,6 +110,9 @@ DIFFERENT = [
     ("template <class T> __device__ T same(T);", "sizeof(same(isinf(1.f)))"),
     ("#define S(x) #x\n#define X(x) S(x)", "sizeof(X(pow)) + sizeof(pow(1.f, 2))"),
     ("#include <type_traits>", "sizeof(std::aligned_storage<5>::type)"),
+    ("#include <limits>\n#include <cuda_fp16.h>", "std::numeric_limits<__half>::digits"),
+    ("#define pow(a, b) pow(a, b)", "sizeof(pow(1.f, 2))"),
+    shape("struct __align__(4) S { decltype(1.0) a; };"),
     ("", "'\\e'"),
     ("", 'sizeof(L"é")'),
     ("", 'sizeof(u8"é")'),
@@ -376,3 +379,10 @@ def test_advice_does_not_say_to_install_what_is_installed():
     with pytest.raises(ptxcache.ToolchainError, match="needs nvcc, but the backend is set to nvrtc") as caught:
         ptxcache.build(kernel(1), options="-Xcudafe --display_error_number", backend="nvrtc")
     assert "Install" not in str(caught.value) and tool("nvrtc")
+
+
+def test_macros_that_nvccs_own_headers_decide():
+    redefined = asking("", "EOF")
+    assert answers_in(ptxcache.compile_to_ptx(redefined, options="-DEOF=7")) == answers_in(nvcc(redefined, "-DEOF=7"))
+    release = asking("", "CUDART_VERSION")
+    assert answers_in(ptxcache.compile_to_ptx(release)) == answers_in(nvcc(release))
