@@ -2,7 +2,7 @@ import inspect
 import os
 
 import pytest
-from support import NO_NVCC, REPOSITORY, cli, execute, in_two_places, nvcc_wrapper, python, write
+from support import NO_NVCC, REPOSITORY, cli, execute, in_two_places, nvcc_wrapper, python, tool, write
 
 import ptxcache
 
@@ -103,6 +103,27 @@ def test_its_own_cache_hits_until_a_header_changes(marked, backend):
     assert [lowerings(code), lowerings(code)] == [(["True"], 1), (["True"], 0)]
     mark(0x4321DCBA)
     assert [lowerings(code), lowerings(code)] == [(["False"], 1), (["False"], 0)]
+
+
+@pytest.mark.gpu("torch")
+def test_the_cython_backend_builds_again_after_an_upgrade_of_nvcc(marked):
+    code = marked + "tilelang.compile(marked(), execution_backend='cython', **given)"
+    assert lowerings(code)[1] == 1
+
+    installed = tool("nvcc")
+    upgraded = write(
+        "upgraded/bin/nvcc",
+        f"""\
+        #!/bin/sh
+        [ "$1" = --version ] || exec "{installed.path}" "$@"
+        "{installed.path}" --version | sed -E 's/(release |V)([0-9]+)[.][0-9]+/\\1\\2.99/g'
+        """,
+    )
+    upgraded.chmod(0o755)
+    home = upgraded.parent.parent
+    (home / "include").symlink_to(f"{installed.fields['home']}/include")
+    variables = {"CUDA_HOME": home, "PATH": f"{upgraded.parent}{os.pathsep}{os.environ['PATH']}"}
+    assert [lowerings(code, **variables)[1] for _ in range(2)] == [1, 0]
 
 
 def test_its_memory_cache_notices_an_edit(marked):

@@ -44,6 +44,14 @@ def test_push_then_read_from_another_machine(tier, tmp_path):
     assert not any(TOKEN.encode() in path.read_bytes() for path in all_files())
 
 
+def test_the_log_names_the_tier_that_had_the_entry(tmp_path):
+    code = "ptxcache.compile_to_ptx(kernel(5))"
+    python(code)
+    cli("push", tmp_path / "nfs")
+    log = python(code, PTXCACHE_DIR="other", PTXCACHE_SHARED=tmp_path / "nfs", PTXCACHE_LOG=1).stderr
+    assert f"in {tmp_path / 'nfs'}" in log
+
+
 def test_parallel_pushers_keep_each_others_candidates(tier, tmp_path):
     source, values = '#include "v.h"\n' + STORES_VALUE, (100, 200, 300, 400)
     for value in values:

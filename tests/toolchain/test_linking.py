@@ -30,6 +30,14 @@ def test_an_input_that_a_linker_would_drop_is_refused_by_name(mode, name):
     assert "scale" in ptxcache.link_modules([user, good], backend="nvrtc").kernels
 
 
+def test_a_call_with_other_parameters_is_refused_with_the_cause(backend):
+    """nvlink says what is wrong. nvJitLink crashes, so the cause is our hint."""
+    library = 'extern "C" __device__ float f(float x) { return x; }'
+    user = 'extern "C" __device__ float f(float, double); __global__ void k(float* x) { *x = f(*x, 2); }'
+    with pytest.raises(ptxcache.LinkError, match=r"Prototype doesn't match|declare with different parameters"):
+        ptxcache.build([library, user], lto=False)
+
+
 @pytest.mark.parametrize("lto", [True, False])
 def test_an_undefined_symbol_blames_its_user(backend, lto):
     library = made_by_nvcc("libinnocent.a", LIBRARY, "-lib", "-arch=sm_90", "-rdc=true")

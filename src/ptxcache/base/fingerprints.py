@@ -6,9 +6,9 @@ import marshal
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from hashlib import sha256
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 # Device, inode, size, mtime and ctime.
 Signature = tuple[int, int, int, int, int]
@@ -18,7 +18,7 @@ SETTLE_NS = 2_000_000_000
 # Up to this many files, hashing them is about as cheap as looking in the memo.
 _FEW = 4
 
-_digests: dict[str, tuple[Signature, str]] = {}
+Finding = TypeVar("Finding")
 
 
 class Memo(Protocol):
@@ -83,21 +83,34 @@ def content_digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:32]
 
 
+class FileFindings(Generic[Finding]):
+    """What `examine` makes of each file's bytes, kept for as long as the file's signature stays the same."""
+
+    def __init__(self, examine: Callable[[bytes], Finding]) -> None:
+        self._examine = examine
+        self._known: dict[str, tuple[Signature, Finding]] = {}
+
+    def of(self, path: str, sign: Signature) -> Finding | None:
+        """For a file that has signature `sign`; None if it is not a regular file that can be read."""
+        known = self._known.get(path)
+        if known is not None and known[0] == sign:
+            return known[1]
+        was_settled = settled(sign)
+        data = read_regular(path)
+        if data is None:
+            return None
+        finding = self._examine(data)
+        if was_settled:
+            self._known[path] = sign, finding
+        return finding
+
+
+_digests = FileFindings(content_digest)
+
+
 def file_digest(path: str, sign: Signature | None = None) -> str | None:
     sign = sign or signature(path)
-    if sign is None:
-        return None
-    known = _digests.get(path)
-    if known is not None and known[0] == sign:
-        return known[1]
-    trusted = settled(sign)
-    data = read_regular(path)
-    if data is None:
-        return None
-    result = content_digest(data)
-    if trusted:
-        _digests[path] = sign, result
-    return result
+    return None if sign is None else _digests.of(path, sign)
 
 
 def combine(digests: Sequence[str | None]) -> str:

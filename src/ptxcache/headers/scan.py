@@ -6,7 +6,7 @@ import os
 import re
 from functools import cached_property
 
-from ..base.fingerprints import Signature, content_digest, read_regular, settled
+from ..base.fingerprints import FileFindings, Signature, content_digest
 from ..request.source import is_marked_or_wide, to_utf8
 
 # A header's name, and whether it is in quotes.
@@ -107,19 +107,9 @@ class Scan:
         return {_named(quoted, angled) for quoted, angled in set(_LIKE_A_HEADER.findall(rest))}
 
 
-_scans: dict[str, tuple[Signature, Scan]] = {}
+_scans = FileFindings(Scan)
 
 
 def scan_file(path: str, sign: Signature) -> Scan | None:
     """The scan of a file that has signature `sign`; None if it is not a regular file that can be read."""
-    known = _scans.get(path)
-    if known is not None and known[0] == sign:
-        return known[1]
-    file_settled = settled(sign)
-    data = read_regular(path)
-    if data is None:
-        return None
-    scan = Scan(data)
-    if file_settled:
-        _scans[path] = sign, scan
-    return scan
+    return _scans.of(path, sign)

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..api.functions import link_modules
+from ..base.config import settings
 from ..cache.public import Cache
 from ..errors import LinkError, ToolchainError
 from ..runtime.artifact import Artifact
@@ -104,7 +105,7 @@ class _Hooks:
 
     def _get_nvrtc_version(self) -> Any:
         """CuPy asks in order to limit the target. A frozen run gives the newest of its CUDA, and loads no NVRTC."""
-        if _is_untouched() or not Cache().frozen:
+        if _is_untouched() or not settings().frozen:
             return self.theirs["_get_nvrtc_version"]()
         from cupy.cuda import driver
 

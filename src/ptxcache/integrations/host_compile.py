@@ -74,7 +74,7 @@ def _require_release(ours: str, theirs: str | None) -> None:
 
 def _run_as_the_framework_would(call: HostCompile, release: Release) -> Artifact:
     # A frozen process takes what it was given, and may have no compiler to ask.
-    if call.compiler != "nvrtc" or Cache().frozen:
+    if call.compiler != "nvrtc" or settings().frozen:
         return call.run()
     theirs = release()
     if ours := find_tool("nvrtc", lookup_for(None, settings()).context.memo):

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ..base.config import settings
 from ..cache.public import Cache
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
@@ -72,7 +73,6 @@ class _Program:
         assert self.artifact is not None
         if what == "ProgramLog":
             return self.artifact.log.encode() + b"\0"
-
         return self.artifact.data.rstrip(b"\0") + b"\0" if what == "PTX" else self.artifact.data
 
     def answer(self, function: str, *arguments: Any) -> tuple[Any, ...]:
@@ -116,7 +116,7 @@ def _version() -> Any:
     try:
         return _real["nvrtcVersion"]()
     except Exception:  # the bindings' versions raise different things for a missing library
-        if _serving.get() is None or not Cache().frozen:
+        if _serving.get() is None or not settings().frozen:
             raise
         return _success(), *_ASSUMED_VERSION
 

@@ -230,20 +230,23 @@ class Flags:
             else:
                 self._take_value(name, argument)
 
+    def _code_targets(self, *kinds: str) -> list[str]:
+        """The targets that -gencode and -code name with one of these prefixes."""
+        named = re.findall(r"\b(sm|compute|lto)_(\w+)", " ".join(self.codes))
+        return [parse_arch(target, "option -gencode") for kind, target in named if kind in kinds]
+
     @property
     def oldest_code(self) -> str | None:
         """The oldest target that -gencode or -code names."""
-        named = re.findall(r"\b(?:sm|compute|lto)_(\w+)", " ".join(self.codes))
-        return min((parse_arch(target, "option -gencode") for target in named), key=number, default=None)
+        return min(self._code_targets("sm", "compute", "lto"), key=number, default=None)
 
     def _single_target(self) -> str | None:
         """The target of `-gencode arch=compute_90,code=[sm_90,compute_90]` or `-code sm_90`; None for several."""
         if not self.codes:
             return None
-        named = re.findall(r"\b(sm|compute|lto)_(\w+)", " ".join(self.codes))
-        real = {parse_arch(target, "option -gencode") for kind, target in named if kind == "sm"}
-        virtual = {parse_arch(target, "option -gencode") for kind, target in named if kind != "sm"}
-        targets = real or virtual
+        real = self._code_targets("sm")
+        virtual = self._code_targets("compute", "lto")
+        targets = set(real or virtual)
         if len(targets) != 1:
             return None
         (target,) = targets
