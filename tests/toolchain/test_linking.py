@@ -30,12 +30,45 @@ def test_an_input_that_a_linker_would_drop_is_refused_by_name(mode, name):
     assert "scale" in ptxcache.link_modules([user, good], backend="nvrtc").kernels
 
 
-def test_a_call_with_other_parameters_is_refused_with_the_cause(backend):
-    """nvlink says what is wrong. nvJitLink crashes, so the cause is our hint."""
-    library = 'extern "C" __device__ float f(float x) { return x; }'
-    user = 'extern "C" __device__ float f(float, double); __global__ void k(float* x) { *x = f(*x, 2); }'
-    with pytest.raises(ptxcache.LinkError, match=r"Prototype doesn't match|declare with different parameters"):
-        ptxcache.build([library, user], lto=False)
+@pytest.mark.parametrize(
+    ("definition", "declaration", "use", "words"),
+    [
+        (
+            'extern "C" __device__ int f(int) { return 1; }',
+            'extern "C" __device__ int f(int, int);',
+            "f(1, 2)",
+            "Proto",
+        ),
+        ("__device__ float f() { return 1; }", "__device__ double f();", "f()", "Proto"),
+        ('extern "C" __device__ void f(int) {}', 'extern "C" __device__ int f(int);', "f(1)", "Proto"),
+        ("__device__ int a[4];", "extern __device__ int a[8];", "a[*x]", "Size"),
+    ],
+)
+def test_declarations_that_disagree_are_refused_as_by_nvcc(backend, definition, declaration, use, words):
+    sources = [write("a.cu", definition), write("b.cu", f"{declaration} __global__ void k(int* x) {{ *x = {use}; }}")]
+    plain = execute([tool("nvcc").path, "-arch=sm_90", "-rdc=true", "-dlink", *sources], status=None)
+    assert re.search(f"{words}.* doesn't match", plain.stderr)
+    with pytest.raises(ptxcache.LinkError, match=f"{words}.* doesn't match .*b.cu.*a.cu"):
+        ptxcache.build(sources, lto=False)
+    with pytest.raises(ptxcache.LinkError, match=f"{words}.* doesn't match"):
+        ptxcache.link_modules([ptxcache.compile_to_ptx(source) for source in sources])
+
+
+def test_an_array_of_another_size_in_a_cubin_is_refused(backend):
+    """nvJitLink prints this error, and then reports success or crashes."""
+    library = made_by_nvcc("a.cubin", "__device__ int a[4];", "-cubin", "-arch=sm_90", "-rdc=true")
+    user = ptxcache.compile_to_ptx("extern __device__ int a[8]; __global__ void k(int* x) { *x = a[*x]; }")
+    with pytest.raises(ptxcache.LinkError, match=r"Size doesn't match for 'a'|nvJitLink crashed"):
+        ptxcache.link_modules([library, user])
+    assert "scale" in ptxcache.build([LIBRARY, KERNELS], lto=False).kernels
+
+
+def test_declarations_that_differ_harmlessly_link_as_under_nvcc(backend):
+    library = write("a.cu", '__device__ int a[4]; extern "C" __device__ char f(unsigned, short) { return 1; }')
+    declarations = 'extern __device__ int a[]; extern "C" __device__ int f(float, int);'
+    user = write("b.cu", declarations + "__global__ void k(int* x) { *x = f(a[*x], 2); }")
+    execute([tool("nvcc").path, "-arch=sm_90", "-rdc=true", "-dlink", library, user])
+    assert "k" in ptxcache.build([library, user], lto=False).kernels
 
 
 @pytest.mark.parametrize("lto", [True, False])

@@ -269,6 +269,14 @@ def test_a_difference_in_a_header_an_option_or_a_macro_include_is_found():
         assert answers_in(ptxcache.compile_to_ptx(asking(preamble, "sizeof(S)"), **keywords)) == [32]
 
 
+@pytest.mark.parametrize(("first", "compiler"), [("", "NVRTC"), ("#include <cub/block/block_reduce.cuh>\n", "nvcc")])
+def test_a_macro_that_comes_with_a_library_matters_only_beside_one(first, compiler):
+    source = asking(first + "#ifndef FLT_MAX\n#define FLT_MAX 7\n#endif", "FLT_MAX == 7")
+    ours = ptxcache.compile_source(source, output="ptx")
+    assert answers_in(ours.data) == answers_in(nvcc(source))
+    assert built_by(ours) == compiler
+
+
 def test_a_macro_that_only_this_machines_nvcc_defines(monkeypatch):
     from support import nvcc_wrapper
 

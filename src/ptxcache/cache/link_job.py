@@ -98,9 +98,10 @@ class LinkJob(Job):
         return {index: entry for index, entry in entries if backend.can_assemble(tool, entry.data)}
 
     def run(self, context: Context) -> Entry:
-        from ..toolchain.link_dispatch import choose_linker, run_link
+        from ..toolchain.link_dispatch import check_declarations, choose_linker, run_link
 
         request = self.request
+        check_declarations(request)
         tool = choose_linker(request.backend, context.memo)
         inputs = list(request.inputs)
         assembled = self._assembled(tool, context)

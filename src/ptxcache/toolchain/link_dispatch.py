@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 
 from ..base.fingerprints import Memo
+from ..binary.declarations import declarations_in
 from ..binary.fatbin import Member, device_code
+from ..binary.symbols import demangle
 from ..errors import LinkError, ToolchainError
 from ..request.arch import number, runs_on, suffix
 from ..request.link import LinkRequest
@@ -66,6 +68,30 @@ def _check_containers(request: LinkRequest) -> list[str]:
         if problems:
             warnings.append(f"warning: a member of {label} is left out. It {problems[0]}.")
     return warnings
+
+
+def check_declarations(request: LinkRequest) -> None:
+    """Refuse PTX inputs that disagree on a symbol. nvlink does too, but nvJitLink may crash or report success."""
+    if len(request.inputs) < 2:
+        return
+    labelled = zip(request.inputs, request.labels(), strict=True)
+    found = [(label, each) for item, label in labelled if item.kind == "ptx" for each in declarations_in(item.data)]
+    defined: dict[str, dict[tuple[int, ...], str]] = {}  # for each symbol, its sizes and who defines it so
+    for label, declaration in found:
+        if not declaration.is_extern:
+            defined.setdefault(declaration.symbol, {}).setdefault(declaration.sizes, label)
+    lines = []
+    for label, declaration in found:
+        definitions = defined.get(declaration.symbol)
+        if definitions and declaration.sizes not in definitions:
+            what = "Prototype" if declaration.is_function else "Size"
+            owner = next(iter(definitions.values()))
+            lines.append(
+                f"{what} doesn't match for '{demangle(declaration.symbol)}' in '{label}', defined in '{owner}'"
+            )
+    if lines:
+        log = "\n".join(lines)
+        raise LinkError(f"cannot link {', '.join(request.labels())} for {request.arch}:\n{log}", log)
 
 
 def _hint(log: str, tool: Tool) -> str:

@@ -89,7 +89,8 @@ def link_named(request: LinkRequest, link_once: LinkOnce, whole: LinkRequest | N
     try:
         image, log = link_once(request, files)
     except Failed as failure:
-        raise Failed(readable(_with_users_named(failure.log, whole or request, link_once))) from None
+        failure.log = readable(_with_users_named(failure.log, whole or request, link_once))
+        raise
     return image, readable(log)
 
 

@@ -7,7 +7,7 @@ from ..base.fingerprints import Signature, signature
 
 # The version of our own way of running the tools. Raise it whenever a release would build other
 # code from the same request: entries of another recipe are then built again.
-RECIPE = 3
+RECIPE = 4
 
 
 class ToolFields(TypedDict):

@@ -39,7 +39,7 @@ class _Compile:
         self.workspace = workspace
         self.tool = workspace.tool
         self.library = library_of(self.tool)
-        self.library_roots = [root for root in request.search.roots if is_library_root(root)]
+        self.library_roots = [*self.tool.include_roots, *filter(is_library_root, request.search.roots)]
         self.extra: list[str] = []
         self.found: list[Difference] = []
 
@@ -59,7 +59,7 @@ class _Compile:
 
     def _is_library_file(self, path: str) -> bool:
         """The nearest root decides: a project may lie below a directory of NVIDIA's, or the other way round."""
-        libraries = (*self.tool.include_roots, *self.library_roots)
+        libraries = self.library_roots
         holders = [root for root in (*libraries, *self.request.search.roots) if path.startswith(f"{root}/")]
         return bool(holders) and max(holders, key=len) in libraries
 
@@ -142,7 +142,7 @@ class _Compile:
         has_own_cccl = any(os.path.exists(f"{root}/cuda/std/cstdint") for root in searched)
         dialects = list(Dialect)[1:] if has_own_cccl else list(Dialect)
         if not self.workspace.last_resort:
-            early = self.found + differences.in_text(request, likely, before, dialects[0]).found
+            early = self.found + differences.in_text(request, likely, before, dialects[0], self.library_roots).found
             if early:  # nvcc will build it anyway
                 result = Compiled(b"", "", {}, [])
                 result.differences = early
@@ -151,7 +151,7 @@ class _Compile:
         texts = self._user_texts(self._paths_read(result.headers))
         if _KEEP_POW not in self.extra and self._keep_the_name_pow(texts):  # for a header that was not looked at first
             result, dialect = self._first_that_compiles(dialects)
-        in_text = differences.in_text(request, texts, before, dialect)
+        in_text = differences.in_text(request, texts, before, dialect, self.library_roots)
         in_layout = differences.in_layout(texts, lambda: self._preprocess(dialect), self._is_library_file)
         result.differences = self.found + in_layout + in_text.found
         if not in_layout:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -137,12 +137,18 @@ def _tested_names(words: Iterable[_Words]) -> tuple[set[str], list[str]]:
     return tested, sorted(pasting)
 
 
-def _in_macros(texts: dict[str, Scan], names: set[str]) -> InText:
+def _nvccs_macros(has_library_headers: bool) -> frozenset[str]:
+    """Those that only nvcc defines, or that it gives another number."""
+    table = _macro_table()
+    return table["nvcc"] | table["nvcc in headers"] if has_library_headers else table["nvcc"]
+
+
+def _in_macros(texts: dict[str, Scan], names: set[str], only_nvccs: frozenset[str]) -> InText:
     table = _macro_table()
     tested, pasting = _tested_names(map(_words_of, texts.values()))
     # Outside #if, a macro that only one compiler has is an error under the other, unless it is made a string.
     reserved = {name for name in names if name.startswith("__")}
-    differing = (tested | reserved) & table["nvcc"] | tested & table["nvrtc"] | names & _BUILT_IN
+    differing = (tested | reserved) & only_nvccs | tested & table["nvrtc"] | names & _BUILT_IN
     differing |= {name for name in tested if name.startswith(LIBRARY_PREFIXES)}
     versions = set(filter(_VERSION.fullmatch, names)) | (names & {"CUDART_VERSION"}) - differing
     found: list[Difference] = []
@@ -158,13 +164,13 @@ def _in_macros(texts: dict[str, Scan], names: set[str]) -> InText:
     return InText(found, sorted(tested - differing - table["both"] - {"defined"}))
 
 
-def _in_options(options: Iterable[str]) -> list[Difference]:
+def _in_options(options: Iterable[str], only_nvccs: frozenset[str]) -> list[Difference]:
     found: list[Difference] = []
     for word in options:
         name = word[2:].partition("=")[0]
         if word.startswith("-environment="):
             found.append((Severity.MEANING, f"only nvcc reads {word.split('=')[1]}"))
-        elif word.startswith("-D") and not name.startswith("_") and name in _macro_table()["nvcc"]:
+        elif word.startswith("-D") and not name.startswith("_") and name in only_nvccs:
             found.append((Severity.MEANING, f"the headers that nvcc includes unasked define `{name}` again"))
     return found
 
@@ -223,12 +229,22 @@ def _in_dialect(texts: dict[str, Scan], names: set[str], dialect: Dialect) -> li
     return []
 
 
-def in_text(request: CompileRequest, texts: dict[str, Scan], walk: Walk, dialect: Dialect) -> InText:
+def _may_include_a_library(request: CompileRequest, texts: dict[str, Scan], library_roots: Sequence[str]) -> bool:
+    if request.search.pre_includes or any(scan.has_macro_include for scan in texts.values()):
+        return True
+    included = {name for scan in texts.values() for name, _ in scan.includes}
+    return any(os.path.isfile(os.path.join(root, name)) for name in included for root in library_roots)
+
+
+def in_text(
+    request: CompileRequest, texts: dict[str, Scan], walk: Walk, dialect: Dialect, library_roots: Sequence[str]
+) -> InText:
     """The differences that show without compiling. `texts` are the source and the user's headers."""
     names = {name for scan in texts.values() for name in _words_of(scan).all}
-    found, unknown = _in_macros(texts, names)
+    only_nvccs = _nvccs_macros(_may_include_a_library(request, texts, library_roots))
+    found, unknown = _in_macros(texts, names, only_nvccs)
     found += _in_includes(texts, names, walk) + _in_dialect(texts, names, dialect)
-    found += _in_spelling(texts) + _in_options(request.options)
+    found += _in_spelling(texts) + _in_options(request.options, only_nvccs)
     return InText(found, unknown)
 
 

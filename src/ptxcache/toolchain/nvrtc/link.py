@@ -17,6 +17,8 @@ from ..workers.scratch import captured_output
 
 # The start of a line that reports an error. The word alone may be part of a kernel's name.
 _ERROR_LINE = re.compile(r"^(?:\w+ +)?(?:error|fatal) *:|Multiple definition of", re.MULTILINE)
+# What nvJitLink prints by itself starts with a mark for its severity, such as `@E@`.
+_SEVERITY_MARK = re.compile(r"^(?:@[A-Z]@)+", re.MULTILINE)
 
 
 def _options(request: LinkRequest) -> list[str]:
@@ -66,10 +68,11 @@ def link_with_nvjitlink(request: LinkRequest, tool: Tool, scratch: str) -> tuple
     def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
         with captured_output(scratch) as path:
             image, log = _run(request, files, tool)
-        # For a duplicate symbol that we could not see beforehand, it prints an error and reports success.
-        said = f"{log}\n{read_or_empty(path).decode(errors='replace')}".strip()
+        # For a duplicate symbol, or declarations that disagree, it prints an error and reports success.
+        printed = _SEVERITY_MARK.sub("", read_or_empty(path).decode(errors="replace"))
+        said = f"{log}\n{printed}".strip()
         if _ERROR_LINE.search(said):
-            raise Failed(said)
+            raise Failed(said, retire_worker=True)  # it can crash in the link after such a one
         return image, log
 
     try:
@@ -81,4 +84,5 @@ def link_with_nvjitlink(request: LinkRequest, tool: Tool, scratch: str) -> tuple
         with contextlib.suppress(Failed):
             return link_in_two_steps(request, link_once)
         hint = "If LTO-IR defines it, compile every module the same way, or link with backend='nvcc'."
-        raise Failed(f"{failure.log}\n{hint}") from None
+        failure.log += f"\n{hint}"
+        raise
