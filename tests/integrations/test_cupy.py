@@ -55,6 +55,17 @@ def test_none_of_our_headers_are_added_and_the_error_is_cupys():
     assert '"uint8_t" is undefined' in said and said == python(code).stdout
 
 
+def test_a_kernel_that_is_too_large_gives_cupys_error_after_one_compile():
+    code = STEPS + (
+        "try: nvrtc('__global__ void k(int* x) { __shared__ int s[1 << 20]; s[*x] = 1; *x = s[x[1]]; }')\n"
+        "except compiler.CompileException as e: print(str(e).rstrip(chr(0)), e.name, e.backend, e.options, e.source)"
+    )
+    stock = python(code).stdout
+    assert "uses too much shared data" in stock
+    without_cupys_nvrtc = "from cupy_backends.cuda.libs import nvrtc as theirs; theirs.compileProgram = None\n"
+    assert python(ON + without_cupys_nvrtc + code).stdout == stock
+
+
 def test_a_header_edit_gives_the_new_kernel():
     code = ON + STEPS + "print(code(nvrtc('#include <v.h>\\n__global__ void k(int* x) { *x = V; }', '-I.')[0]))"
     results = []

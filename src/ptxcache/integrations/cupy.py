@@ -14,9 +14,9 @@ from typing import Any
 from ..api.functions import link_modules
 from ..base.config import settings
 from ..cache.public import Cache
-from ..errors import LinkError, ToolchainError
+from ..errors import CompileError, LinkError, ToolchainError
 from ..runtime.artifact import Artifact
-from .host_compile import HandedBack, HostCompile, Release, attempt, nvrtc_output
+from .host_compile import HostCompile, Release, attempt, nvrtc_output
 from .patches import Patches, has_hooks, import_framework
 
 _HOOKS = {
@@ -27,7 +27,10 @@ _HOOKS = {
     "_get_nvrtc_version": (),
     "_is_cudadevrt_needed": ("options",),
     "_get_arch": (),
+    "CompileException": ("msg", "source", "name", "options", "backend"),
 }
+_ONLY_CALLED = {"_get_arch", "CompileException"}
+_ASSEMBLER_ERROR = "ptxas error"
 # CuPy names each source after a random directory and its own key. We give them all one name.
 _NAME = "cupy_kernel.cu"
 _patches = Patches()
@@ -59,11 +62,11 @@ def _hand_back() -> None:
 
 
 def _cached(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
-    """None if CuPy must compile. For a source that fails, its disk cache stays off: it may hold an old success."""
-    outcome = attempt(call, release)
-    if outcome is HandedBack.CANNOT_BE_CACHED:
+    """None if CuPy must compile. After a CompileError its disk cache stays off: it may hold an old success."""
+    artifact = attempt(call, release)
+    if artifact is None:
         _hand_back()
-    return outcome if isinstance(outcome, Artifact) else None
+    return artifact
 
 
 def _linked(artifact: Artifact, backend: str) -> bytes | None:
@@ -136,7 +139,10 @@ class _Hooks:
         nvcc, *nvcc_options = (get_nvcc_path() or "nvcc").split()
         words = [*nvcc_options, f"-gencode=arch=compute_{arch},code=sm_{arch}", *options]
         call = HostCompile("nvcc", source, words, code_type, _NAME, nvcc=nvcc)
-        artifact = None if _is_untouched() else _cached(call)
+        try:
+            artifact = None if _is_untouched() else _cached(call)
+        except CompileError:
+            artifact = None
         if artifact and (code := _linked(artifact, "nvcc") if separate_compilation else artifact.data):
             if log_stream is not None:
                 log_stream.write(artifact.log)
@@ -160,10 +166,11 @@ class _Program:
     ) -> None:
         self.theirs = hooks.theirs
         self.source = source
+        self.name = name or _NAME
         self.has_headers = bool(headers)
         self.expressions = tuple(name_expressions or ())
         self.output = "ltoir" if method == "lto" else method
-        self.arguments = source, name or _NAME, headers, include_names, name_expressions, method
+        self.arguments = source, self.name, headers, include_names, name_expressions, method
 
     def _artifact(self, options: list[str]) -> Artifact | None:
         if self.has_headers or nvrtc_output(options) != self.output:
@@ -174,7 +181,14 @@ class _Program:
         return _cached(call, lambda: "{}.{}".format(*self.theirs["_get_nvrtc_version"]()))
 
     def compile(self, options: tuple[str, ...] = (), log_stream: Any = None) -> Any:
-        artifact = self._artifact(list(options))
+        try:
+            artifact = self._artifact(list(options))
+        except CompileError as error:
+            # Tuners try many kernels that are too large for the GPU. A second compile would only fail again.
+            if _ASSEMBLER_ERROR in error.log:
+                theirs = self.theirs["CompileException"]
+                raise theirs(f"{error.log}\n", self.source, self.name, options, "nvrtc") from None
+            artifact = None
         if artifact is None:
             return self.theirs["_NVRTCProgram"](*self.arguments).compile(options, log_stream)
         if log_stream is not None:
@@ -195,7 +209,7 @@ def install() -> bool:
         Cache().note_uncached("CuPy", "it is built for ROCm")
         return False
     hooks = _Hooks(compiler)
-    for name in _HOOKS.keys() - {"_get_arch"}:
+    for name in _HOOKS.keys() - _ONLY_CALLED:
         _patches.set(compiler, name, getattr(hooks, name))
     return True
 

@@ -10,7 +10,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from enum import Enum, auto
 from typing import NamedTuple
 
 from ..api.functions import compile_source
@@ -46,13 +45,6 @@ class HostCompile(NamedTuple):
         )
 
 
-class HandedBack(Enum):
-    """Why the framework must compile by itself."""
-
-    DOES_NOT_COMPILE = auto()
-    CANNOT_BE_CACHED = auto()
-
-
 Observer = Callable[[HostCompile, Artifact | None], None]
 _observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
@@ -84,20 +76,21 @@ def _run_as_the_framework_would(call: HostCompile, release: Release) -> Artifact
     return artifact
 
 
-def attempt(call: HostCompile, release: Release = lambda: None) -> Artifact | HandedBack:
+def attempt(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
+    """The result, or None if it cannot be cached. Raises CompileError if the source does not compile."""
     try:
         return _run_as_the_framework_would(call, release)
-    except CompileError:
-        return HandedBack.DOES_NOT_COMPILE
     except (ValueError, ToolchainError) as error:
         Cache().note_uncached(call.name, str(error).partition("\n")[0])
-        return HandedBack.CANNOT_BE_CACHED
+        return None
 
 
 def cached(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
     """The result, or None if the framework must compile by itself."""
-    outcome = attempt(call, release)
-    artifact = outcome if isinstance(outcome, Artifact) else None
+    try:
+        artifact = attempt(call, release)
+    except CompileError:
+        artifact = None
     for observer in _observers.get():
         observer(call, artifact)
     return artifact
