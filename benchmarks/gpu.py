@@ -13,6 +13,7 @@ RACES = {
     "link": (4, ["ptxcache", "ptxcache_calls", "pycuda", "cuda_core", "floor"]),
 }
 WARM_PROCESSES = 3
+GPUARRAY_ROUNDS = 3
 
 
 def contend(name, workload, count, folder, *extra):
@@ -63,17 +64,21 @@ def edits(scratch):
 
 
 def gpuarray(scratch):
-    """A stock PyCUDA program's first use of a dozen operations, as it is and under `ptxcache run`."""
-    program, results = HERE.parent / "examples/gpuarray_program.py", {}
+    """A stock PyCUDA program's first use of a dozen operations, as it is and under `ptxcache run`.
+
+    The contenders take turns. Each round has new caches, one cold process and then the warm ones.
+    """
     run = ["-m", "ptxcache", "run"]
-    for name, prefix in (("pycuda", []), ("ptxcache", run), ("nvrtc", run)):
-        variables = {"XDG_CACHE_HOME": scratch / name, "CUDA_CACHE_PATH": scratch / name / "driver"}
-        variables |= {"PTXCACHE_BACKEND": "nvrtc"} if name == "nvrtc" else {}
-        times = []
-        for _ in range(1 + WARM_PROCESSES):
-            times.append(float(re.search(r"([\d.]+) ms", run_python(*prefix, program, **variables))[1]))
-        results[name] = {"cold": times[0], "warm": median(times[1:])}
-    return results
+    contenders = {"pycuda": ([], {}), "ptxcache": (run, {}), "nvrtc": (run, {"PTXCACHE_BACKEND": "nvrtc"})}
+    times = {name: {"cold": [], "warm": []} for name in contenders}
+    for round_ in range(GPUARRAY_ROUNDS):
+        for case in ["cold", *["warm"] * WARM_PROCESSES]:
+            for name, (prefix, variables) in contenders.items():
+                folder = scratch / f"{name}-{round_}"
+                caches = {"XDG_CACHE_HOME": folder, "CUDA_CACHE_PATH": folder / "driver"}
+                said = run_python(*prefix, HERE.parent / "examples/gpuarray_program.py", **caches, **variables)
+                times[name][case].append(float(re.search(r"([\d.]+) ms", said)[1]))
+    return {name: {case: median(values) for case, values in cases.items()} for name, cases in times.items()}
 
 
 _FOOTPRINT = """

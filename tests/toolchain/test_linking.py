@@ -7,6 +7,7 @@ import pytest
 from support import KERNELS, LIBRARY, execute, needs, tool, write
 
 import ptxcache
+from ptxcache.binary.elf import Cubin
 
 pytestmark = needs("nvcc", "nvrtc")
 
@@ -52,6 +53,21 @@ def test_declarations_that_disagree_are_refused_as_by_nvcc(backend, definition, 
         ptxcache.build(sources, lto=False)
     with pytest.raises(ptxcache.LinkError, match=f"{words}.* doesn't match"):
         ptxcache.link_modules([ptxcache.compile_to_ptx(source) for source in sources])
+
+
+@pytest.mark.parametrize("space", ["__device__", "__constant__"])
+def test_lto_does_not_invent_a_variable_that_no_module_defines(backend, space):
+    user = write("user.cu", f"extern {space} int table; __global__ void k(int* x) {{ *x = table; }}")
+    with pytest.raises(ptxcache.LinkError, match=r"Undefined reference to 'table' in 'user\.cu'"):
+        ptxcache.build([user, write("other.cu", "__global__ void j() {}")])
+    assert "k" in ptxcache.build([user, f"{space} int table = 5;"]).kernels
+
+
+def test_lto_takes_a_variable_from_a_module_without_lto(backend):
+    user = ptxcache.compile_source("extern __device__ int t; __global__ void k(int* x) { *x = t; }", output="ltoir")
+    linked = ptxcache.link_modules([user, ptxcache.compile_to_ptx("__device__ int t = 0x1234ABCD;")])
+    assert Cubin(linked.image).variables() == ["t"]
+    assert (0x1234ABCD).to_bytes(4, "little") in linked.image
 
 
 def test_an_array_of_another_size_in_a_cubin_is_refused(backend):

@@ -8,7 +8,7 @@ from judge import answers_in, asking, machine_code, nvcc, same_release
 from support import NO_NVCC, cli_json, kernel, last_reason, needs, python, tool, write
 
 import ptxcache
-from ptxcache.toolchain.nvrtc.differences import _macro_table
+from ptxcache.toolchain.nvrtc.macro_differences import macro_table
 
 pytestmark = needs("nvcc", "nvrtc")
 KINDS = ["bool", "char", "signed char", "unsigned char", "short", "unsigned short", "int", "unsigned", "long"]
@@ -135,6 +135,11 @@ DIFFERENT = [
     branch("defined(__has_attribute)"),
     branch("defined(UINT32_WIDTH)", "#include <stdint.h>"),
     branch("defined(EDOM)", "#include <cub/block/block_reduce.cuh>"),
+    ("#define B\n#ifdef A\n#define V 1\n#elifdef B\n#define V 2\n#else\n#define V 3\n#endif", "V"),
+    ("#define P(z, a, b, n, ...) n\n#define N(...) P(0 __VA_OPT__(,) __VA_ARGS__, 2, 1, 0)", "N(a, b)"),
+    ("#define FLT_MAX 1e30f\n#include <float.h>", "FLT_MAX > 1e31f"),
+    ("#include <cuda/std/utility>\nenum E { A };", "cuda::std::to_underlying(A) - 1"),
+    ("#include <cuda/std/cstddef>", "sizeof(cuda::std::max_align_t)"),
 ]
 
 
@@ -161,6 +166,35 @@ def test_a_difference_goes_to_nvcc_or_is_reported(preamble, expression, warnings
             "may differ from nvcc's" in ptxcache.compile_source(source, output="ptx", backend="nvrtc", options="-w").log
         )
         assert warnings_of()
+
+
+@pytest.mark.parametrize(
+    ("preamble", "statement"),
+    [
+        ("#define NDEBUG\n#include <cuda/std/cassert>", "assert(*x)"),
+        ("template <int N> __device__ unsigned mask() { return (1u << N) - 1; }", "*x = mask<32>()"),
+        ("", "*x = pow(10.0, 3.0)"),
+        ("constexpr float third = 0.3f;", "*x = std::log10(third)"),
+        ("#define TAU 3.f", "*x = exp(-1 / TAU)"),
+    ],
+)
+def test_a_difference_that_shows_only_in_code_goes_to_nvcc_or_is_reported(preamble, statement):
+    source = f"{preamble}\n__global__ void k(double* x) {{ {statement}; }}"
+    assert machine_code(ptxcache.compile_source(source).data) == machine_code(nvcc(source, output="cubin"))
+    assert "may differ from nvcc's" in ptxcache.compile_source(source, output="ptx", backend="nvrtc").log
+
+
+def test_maths_on_variables_and_on_plain_doubles_stays_with_nvrtc():
+    calls = "log(2.0) * acos(-1.0) + sin(M_PI / 4.0) + expf(0.5f) + pow(*x, 2) + exp(half * X)"
+    source = f"__global__ void k(double* x, float X) {{ const float half = 0.5f; *x = {calls}; }}"
+    assert built_by(ptxcache.compile_source(source)) == "NVRTC", last_reason()
+
+
+def test_the_users_macros_do_not_change_the_supplied_headers():
+    options = [f"-D{name}=3" for name in ("A", "B", "C", "Double", "integer", "number", "quotient")]
+    source = asking("#include <stdint.h>\n#include <cmath>", "sizeof(pow(1.f, 2)) + C")
+    ours = ptxcache.compile_source(source, output="ptx", options=options, backend="nvrtc")
+    assert (answers_in(ours.data), ours.log) == (answers_in(nvcc(source, *options)), "")
 
 
 def test_every_maths_overload_has_nvccs_type():
@@ -226,7 +260,7 @@ def test_the_supplied_headers_have_the_real_ones_types_and_values(first):
     ]
     agreed = [
         name
-        for name in _macro_table()["both"]
+        for name in macro_table()["both"]
         if re.fullmatch(r"[A-Z][A-Z0-9_]+_(MAX|MIN|BIT)|M_\w+|HUGE_VALF?|INFINITY", name)
     ]
     constants = sorted(

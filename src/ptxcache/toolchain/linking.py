@@ -24,7 +24,15 @@ _EXTENSIONS = {"library": "a", "object": "o"}
 # `.visible` without `.weak` is a strong definition, unless it is a prototype that ends in `;`.
 _PTX_FUNCTION = re.compile(rb"^\s*\.visible\s+\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*\{", re.MULTILINE)
 _PTX_VARIABLE = re.compile(rb"^\s*\.visible\s+\.(?:global|const)\s[^;=\[]*?([\w$]+)\s*[\[=;]", re.MULTILINE)
+_INVENTED_VARIABLE = re.compile(r"Unresolved extern variable '([^']+)' in whole program compilation")
 _UNDEFINED = re.compile(r"(Undefined reference to '([^']+)') in '[^\n]*'")
+
+
+def _refuse_invented_variables(log: str) -> None:
+    """After LTO, the assembler defines a variable that no module does, and only warns."""
+    lines = [f"Undefined reference to '{name}' in 'a module'" for name in _INVENTED_VARIABLE.findall(log)]
+    if lines:
+        raise Failed("\n".join(lines))
 
 
 def _strong_symbols(item: LinkInput) -> list[str]:
@@ -88,6 +96,8 @@ def link_named(request: LinkRequest, link_once: LinkOnce, whole: LinkRequest | N
         _refuse_duplicates(request.inputs)
     try:
         image, log = link_once(request, files)
+        if any(item.kind == "ltoir" for item in request.inputs):
+            _refuse_invented_variables(log)
     except Failed as failure:
         failure.log = readable(_with_users_named(failure.log, whole or request, link_once))
         raise

@@ -17,6 +17,7 @@ from . import differences, precompiled, unused_data
 from .arguments import Dialect, arguments_for, headers_in, is_library_root
 from .library import Output, library_of
 from .maths import renaming_pow_would_show
+from .texts import OPTIONS
 
 # In an error, the signs that it may come from what the prelude declares.
 _ABOUT_THE_PRELUDE = re.compile(
@@ -49,7 +50,7 @@ class _Compile:
         source, _, *in_memory = self.workspace.watch.before.texts
         defines = [word[2:].replace("=", " ", 1) for word in request.options if word.startswith("-D")]
         options = Scan(os.fsencode("".join(f"#define {macro}\n" for macro in defines)))
-        texts = {request.shown_path(): source, "the options": options}
+        texts = {request.shown_path(): source, OPTIONS: options}
         texts |= zip(request.headers, in_memory, strict=True)
         snapshot = Snapshot()
         for path in paths:

@@ -28,6 +28,20 @@ _DEDUCES_A_RESULT = re.compile(rb"\bauto\b[^;=]*\(|\]\s*(?:__device__|__host__|\
 _BRACKET_OR_END = re.compile(rb"[();]")
 _LOOK_BACK = 200  # bytes
 
+# Given constants, one compiler works these out itself, and the other leaves them to the GPU's less exact routine.
+FOLDED_FUNCTIONS = {"pow", "exp", "log", "log10", "atan2", "acos", "asin", "atan"}
+FOLDED_FUNCTIONS |= {"cos", "sin", "tan", "cosh", "sinh", "tanh"}
+_FOLDED_CALL = re.compile(
+    rb"(?<![\w.>])(%s)\s*+" % "|".join(sorted(FOLDED_FUNCTIONS)).encode()
+    + rb"\(((?:[^();{}]|\([^();{}]{0,100}+\)){1,200}+)\)"
+)
+_NUMBER = re.compile(rb"(?<![\w.])\.?\d(?:[eEpP][+-]|[\w.'])*+")
+_DOUBLE_LITERAL = re.compile(rb"[\d']*(?:\.[\d']*(?:[eE][+-]?\d+)?|[eE][+-]?\d+)")
+_NAME = re.compile(rb"[A-Za-z_]\w*+")
+_NAMED_VALUE = re.compile(rb"\b(?:define[ \t]+(\w+)[ \t]+|const(?:expr)?\s+(?:\w+\s+){1,2}(\w+)\s*=)([^;\n]{1,200})")
+_ASKS_FOR_ITS_TYPE = re.compile(rb"\b(?:sizeof|decltype)\s*\(\s*(?:std)?(?:::)?\Z")
+_CASTS = {b"float", b"double", b"int", b"static_cast"}
+
 
 def renaming_pow_would_show(code: bytes, is_linked_later: bool) -> bool:
     """The prelude renames `pow` to give it nvcc's overloads. That must change no symbol or string of the user's."""
@@ -37,6 +51,37 @@ def renaming_pow_would_show(code: bytes, is_linked_later: bool) -> bool:
     if _POW_NOT_CALLED.search(code) or _POW_AS_KERNEL.search(code):
         return True
     return is_linked_later and bool(_POW_DECLARED.search(code))
+
+
+def _names_in(expression: bytes) -> set[bytes]:
+    """Those that may stand for a variable. <math.h>'s constants do not."""
+    names = _NAME.findall(_NUMBER.sub(b"", expression))
+    return {name for name in names if not name.startswith(b"M_")} - _CASTS
+
+
+def named_constants(code: bytes) -> set[bytes]:
+    """The macros and const variables whose values are written in numbers."""
+    return {macro or variable for macro, variable, value in _NAMED_VALUE.findall(code) if not _names_in(value)}
+
+
+def where_a_call_may_be_folded(code: bytes, constants: set[bytes]) -> int | None:
+    """The first call on constants whose result may differ in its last bits. Calls like `log(2.0)` agree."""
+    for call in _FOLDED_CALL.finditer(code):
+        function, arguments = call.groups()
+        names = _names_in(arguments)
+        numbers = _NUMBER.findall(arguments)
+        if not names <= constants or not (names or numbers):
+            continue
+        if _ASKS_FOR_ITS_TYPE.search(code, max(0, call.start() - _LOOK_BACK), call.start()):
+            continue
+        is_plainly_double = not names and b"float" not in arguments and all(map(_is_double, numbers))
+        if function == b"pow" or not is_plainly_double:
+            return call.start()
+    return None
+
+
+def _is_double(number: bytes) -> bool:
+    return bool(_DOUBLE_LITERAL.fullmatch(number))
 
 
 def _end_of_call(code: bytes, start: int) -> int:
