@@ -48,6 +48,11 @@ def ptxcache(folder, threaded):
     return build, launch
 
 
+def ptxcache_nvrtc(folder, threaded):
+    os.environ["PTXCACHE_BACKEND"] = "nvrtc"
+    return ptxcache(folder, threaded)
+
+
 def ptxcache_calls(folder, threaded):
     launch = pycuda_launch()
     with TimedImport():
@@ -78,12 +83,7 @@ def floor(folder, threaded):
     return build, launch
 
 
-def pycuda_cache_dir(folder, threaded):
-    """Given `cache_dir=`, PyCUDA skips finding and making its default directory on every call."""
-    return pycuda(folder, threaded, folder)
-
-
-def pycuda(folder, threaded, cache_dir=None):
+def pycuda(folder, threaded):
     launch = pycuda_launch()
     from pycuda import driver
 
@@ -93,11 +93,11 @@ def pycuda(folder, threaded, cache_dir=None):
 
     def build(sources, n):
         if threaded:  # other threads have no context, so they compile and this one loads
-            image = compiler.compile(sources[0], no_extern_c=True, arch=arch, cache_dir=cache_dir)
+            image = compiler.compile(sources[0], no_extern_c=True, arch=arch)
             return lambda: driver.module_from_buffer(image).get_function("k")
         if len(sources) == 1:
-            return compiler.SourceModule(sources[0], no_extern_c=True, cache_dir=cache_dir).get_function("k")
-        module = compiler.DynamicModule(no_extern_c=True, cache_dir=cache_dir)
+            return compiler.SourceModule(sources[0], no_extern_c=True).get_function("k")
+        module = compiler.DynamicModule(no_extern_c=True)
         for source in sources:
             module.add_source(source, ["-rdc=true"])
         return module.link().get_function("k")

@@ -8,9 +8,9 @@ from common import HERE, run_python
 
 # How many distinct kernels each process builds, and who can take part.
 RACES = {
-    "plain": (16, ["ptxcache", "pycuda", "pycuda_cache_dir", "cupy", "cuda_core", "floor"]),
-    "cub": (5, ["ptxcache", "pycuda", "cupy", "floor"]),
-    "link": (4, ["ptxcache", "ptxcache_calls", "pycuda", "cuda_core", "floor"]),
+    "plain": (16, ["ptxcache", "pycuda", "ptxcache_nvrtc", "cupy", "cuda_core", "floor"]),
+    "cub": (4, ["ptxcache", "pycuda", "ptxcache_nvrtc", "cupy", "floor"]),
+    "link": (3, ["ptxcache", "ptxcache_calls", "pycuda", "ptxcache_nvrtc", "cuda_core", "floor"]),
 }
 WARM_PROCESSES = 3
 GPUARRAY_ROUNDS = 3
@@ -44,21 +44,21 @@ def peers(scratch):
 
 
 def threads(scratch):
-    """32 CUB variants, asked for from 32 threads, after an earlier process has compiled one other."""
+    """32 CUB variants, asked for from 32 threads, after an earlier process has compiled two others."""
     results = {}
-    for name in ("ptxcache", "pycuda"):
-        contend(name, "cub", 1, scratch / name, 100)
+    for name in ("ptxcache", "pycuda", "ptxcache_nvrtc", "cupy"):
+        contend(name, "cub", 2, scratch / name, 100)
         results[name] = contend(name, "cub", 32, scratch / name, 1, "threads")["times"][0]
     return results
 
 
 def edits(scratch):
-    """A new process after an edit to the kernel's body: the median of three. For plain, the import counts too."""
+    """A new process after an edit to the kernel's body: the median of the third to fifth. Plain counts the import."""
     results = {}
     for workload, names in (("cub", ["pycuda", "cupy"]), ("plain", ["pycuda", "cupy", "cuda_core"])):
         results[workload] = {}
-        for name in ("ptxcache", *names):
-            runs = [contend(name, workload, 1, scratch / f"{workload}-{name}", n) for n in range(1, 5)][1:]
+        for name in ("ptxcache", "ptxcache_nvrtc", *names):
+            runs = [contend(name, workload, 1, scratch / f"{workload}-{name}", n) for n in range(1, 6)][2:]
             results[workload][name] = median(run["times"][0] + run["import"] * (workload == "plain") for run in runs)
     return results
 

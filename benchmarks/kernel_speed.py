@@ -26,7 +26,7 @@ def race(sources):
         "nvcc, one file": compiler.SourceModule("\n".join(sources), no_extern_c=True, cache_dir=False),
         "build, one file": ptxcache.build("\n".join(sources)),
         "build": ptxcache.build(sources),
-        "nvcc, LTO": ptxcache.build(sources, backend="nvcc"),
+        "build, NVRTC": ptxcache.build(sources, backend="nvrtc"),
         "three calls": ptxcache.link_modules([ptxcache.compile_to_ptx(source) for source in sources]),
     }
     x, times = driver.mem_alloc(4 * workloads.THREADS), {name: [] for name in builds}

@@ -1,4 +1,4 @@
-"""What a miss costs beside NVRTC alone, and the launcher's hit beside ccache's. None needs a GPU."""
+"""What a miss costs beside the compiler alone, and the launcher's hit beside ccache's. None needs a GPU."""
 
 import os
 import shutil
@@ -6,11 +6,57 @@ import subprocess
 import sys
 from statistics import median
 
-from common import HERE, last_line, seconds
+import workloads
+from common import HERE, last_line, run_python, seconds
 
 
 def _times(who, workload, first, count, folder):
     return last_line(HERE / "programs/misses.py", who, workload, first, count, PTXCACHE_DIR=folder)
+
+
+_ONE_MISS = """
+import sys, time, workloads, ptxcache
+started = time.perf_counter()
+ptxcache.compile_source(workloads.plain(sys.argv[1])[0], arch="sm_90")
+print(time.perf_counter() - started)
+"""
+
+
+def beside_nvcc(scratch):
+    """Milliseconds for a one-line kernel in a new process, after the import. The three cases take turns."""
+    times = {"plain nvcc": [], "a miss": [], "a miss in an empty cache": []}
+    for n in range(31):
+        (scratch / "k.cu").write_text(workloads.plain(n)[0])
+        command = ["nvcc", "-cubin", "-arch=sm_90", "k.cu"]
+        times["plain nvcc"].append(seconds(subprocess.run, command, cwd=scratch, check=True))
+        times["a miss"].append(last_line("-c", _ONE_MISS, n, PTXCACHE_DIR=scratch / "used"))
+        times["a miss in an empty cache"].append(last_line("-c", _ONE_MISS, n, PTXCACHE_DIR=scratch / str(n)))
+    return {case: median(values[1:]) * 1000 for case, values in times.items()}
+
+
+_SWEEP = """
+import sys, workloads, ptxcache
+from ptxcache.cache import public
+if sys.argv[1] == "with no precompiled header":
+    cache = ptxcache.Cache()
+    public.lookup_of(cache).context.pch = None
+else:
+    cache = None
+for value in range(8):
+    ptxcache.compile_source(workloads.cub("N")[0], options=[f"-DN={value}"], arch=90, backend="nvrtc", cache=cache)
+"""
+
+
+def sweep(scratch):
+    """Seconds of CPU, workers included, for a sweep over a macro. No precompiled header could serve it."""
+    times = {"as it comes": [], "with no precompiled header": []}
+    for round_ in range(3):
+        for case, values in times.items():
+            before = os.times()
+            run_python("-c", _SWEEP, case, PTXCACHE_DIR=scratch / f"{case}{round_}")
+            after = os.times()
+            values.append(after.children_user + after.children_system - before.children_user - before.children_system)
+    return {case: median(values) for case, values in times.items()}
 
 
 def beside_nvrtc(scratch):
@@ -18,12 +64,13 @@ def beside_nvrtc(scratch):
     results = {}
     for who in ("ptxcache", "nvrtc"):
         folder = scratch / who
-        first = [_times(who, "cub", 1, 1, scratch / f"{who}{n}")[0] for n in range(2)] + _times(
-            who, "cub", 1, 1, folder
-        )
+        first = [_times(who, "cub", 1, 1, scratch / f"{who}{n}")[0] for n in range(2)]
+        first += _times(who, "cub", 1, 1, folder)
+        (second,) = _times(who, "cub", 2, 1, folder)
         edited = [_times(who, "cub", 10 * n, 3, folder) for n in (1, 2, 3)]
         results[who] = {
             "cub, the very first compile": median(first),
+            "cub, the second, which makes the precompiled header": second,
             "cub, a new process after an edit": median(times[0] for times in edited),
             "cub, a later variant": median(later for times in edited for later in times[1:]),
             "CuPy's include trees, a later kernel": median(_times(who, "cupy", 1, 12, folder)[2:]),

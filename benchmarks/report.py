@@ -6,13 +6,14 @@ import re
 
 from common import HERE
 
-NAMES = {"pycuda": "PyCUDA", "cupy": "CuPy", "cuda_core": "cuda.core"}
+LABELS = {"ptxcache": "ptxcache", "pycuda": "PyCUDA", "ptxcache_nvrtc": "ptxcache, NVRTC"}
+LABELS |= {"cupy": "CuPy", "cuda_core": "cuda.core"}
 DOCS = HERE.parent / "docs"
 CASES = ("warm first", "warm later", "cold first", "cold later")
 
 
 def number(value):
-    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return "-" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def table(*rows):
@@ -25,30 +26,41 @@ def ratio(theirs, ours):
 
 
 def peers(results):
-    def row(label, times, ours="ptxcache"):
-        best = min(times[name] for name in NAMES if name in times)
-        others = [number(times.get(name)) for name in (*NAMES, "floor")]
-        return [label, number(times[ours]), *others, ratio(best, times[ours])]
+    """Like beside like: the default runs nvcc, as PyCUDA does, and CuPy and cuda.core run NVRTC."""
+
+    def half(times, ours, names):
+        theirs = [times[name] for name in names if name in times]
+        verdict = ratio(min(theirs), times[ours]) if theirs and ours in times else "-"
+        return [*(number(times.get(name)) for name in (ours, *names)), verdict]
+
+    def row(label, times):
+        return [label, *half(times, "ptxcache", ["pycuda"]), *half(times, "ptxcache_nvrtc", ["cupy", "cuda_core"])]
 
     rows = []
     for case in CASES:
         for workload, contenders in results["peers"].items():
             times = {name: cases[case] for name, cases in contenders.items()}
-            times |= {"floor": None} if "cold" in case else {}
             rows.append(row(f"{workload}, {case}", times))
             if "ptxcache_calls" in times:
-                rows.append(row("the same, three calls", times, "ptxcache_calls"))
-            if (workload, case) == ("plain", "warm later"):
-                rows.append(row("the same, PyCUDA given `cache_dir=`", times | {"pycuda": times["pycuda_cache_dir"]}))
+                rows.append(
+                    row("the same, three calls", {"ptxcache": times["ptxcache_calls"], "pycuda": times["pycuda"]})
+                )
     rows += [row(f"{workload}, a new process after an edit", times) for workload, times in results["edits"].items()]
-    rows.append(row("32 cub variants from threads, header stored", results["threads"]))
+    rows.append(row("32 cub variants from threads", results["threads"]))
     for case in ("warm", "cold"):
         times = {name: cases[case] for name, cases in results["gpuarray"].items()}
-        rows.append(row(f"gpuarray start-up, {case}", times))
-    rows.append(row("the same, `PTXCACHE_BACKEND=nvrtc`", times, "nvrtc"))
-    imports = {name: cases["import"] for name, cases in results["peers"]["plain"].items() if name != "floor"}
-    rows.append(row("import", imports))
-    return table(["Case", "ptxcache", *NAMES.values(), "Floor", "Best peer / ours"], *rows)
+        rows.append(row(f"gpuarray start-up, {case}", times | {"ptxcache_nvrtc": times["nvrtc"]}))
+    rows.append(row("import", {name: cases["import"] for name, cases in results["peers"]["plain"].items()}))
+    return table(
+        ["Case", "ptxcache", "PyCUDA", "Theirs / ours", "ptxcache, NVRTC", "CuPy", "cuda.core", "Best / ours"], *rows
+    )
+
+
+def beside_nvcc(results):
+    times = dict(results["beside_nvcc"])
+    plain = times.pop("plain nvcc")
+    rows = [[case, number(ours), number(plain), ratio(ours, plain)] for case, ours in times.items()]
+    return table(["Case", "ptxcache", "Plain nvcc", "Ours / theirs"], *rows)
 
 
 def beside_nvrtc(results):
@@ -91,6 +103,7 @@ def kernels(results):
 def others(results):
     labels = {
         "footprint": "`import ptxcache` and a first hit, after `pycuda.autoinit`",
+        "sweep": "CPU seconds for 8 values of a -D on the cub kernel, under NVRTC",
         "relink": "CPU ms for the link workload, workers included",
         "warming": "Seconds to warm 200 variants",
         "launcher": "ms for a whole process that hits",
@@ -133,9 +146,9 @@ def chart(results):
     marks, y = [], 62
     for workload, times in results["peers"].items():
         marks.append(f'<text x="16" y="{y + 4}" font-weight="bold">{workload}</text>')
-        for name, label in {"ptxcache": "ptxcache", **NAMES}.items():
+        for name, label in LABELS.items():
             if name in times:
-                value, colour = times[name]["warm first"], "#1a7f37" if name == "ptxcache" else "#6e7781"
+                value, colour = times[name]["warm first"], "#1a7f37" if name.startswith("ptxcache") else "#6e7781"
                 marks.append(f'<text x="160" y="{y + 4}" text-anchor="end">{label}</text>')
                 marks.append(f'<line x1="170" x2="{x(value):.0f}" y1="{y}" y2="{y}" stroke="#d0d7de"/>')
                 marks.append(f'<circle cx="{x(value):.0f}" cy="{y}" r="6" fill="{colour}"/>')
@@ -156,7 +169,7 @@ def main():
     runs = [json.loads(path.read_text()) for path in sorted(HERE.glob("results/*.json"))]
     results = {name: section for run in runs for name, section in run.items()} | {"runs": runs}
     page = (DOCS / "performance.md").read_text()
-    for part in (machines, peers, beside_nvrtc, frameworks, kernels, others, hit_profile):
+    for part in (machines, peers, beside_nvcc, beside_nvrtc, frameworks, kernels, others, hit_profile):
         start, end = f"<!-- {part.__name__} -->\n", "<!-- end -->"
         page = re.sub(f"(?s){start}.*?{end}", f"{start}{part(results)}\n{end}", page)
     (DOCS / "performance.md").write_text(page)

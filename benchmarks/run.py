@@ -28,7 +28,8 @@ def sections(*functions):
 
 
 SECTIONS = sections(cpu.lookups, cpu.relink, cpu.warming, cpu.scale, cpu.hit_profile)
-SECTIONS |= sections(misses.beside_nvrtc, misses.launcher, tiers.big_bundle, tiers.latency)
+SECTIONS |= sections(misses.beside_nvcc, misses.beside_nvrtc, misses.sweep, misses.launcher)
+SECTIONS |= sections(tiers.big_bundle, tiers.latency)
 GPU_SECTIONS = sections(gpu.peers, gpu.edits, gpu.threads, gpu.gpuarray, gpu.footprint, gpu.kernels, frameworks.cupy)
 if find_spec("tvm_tirx"):
     SECTIONS |= sections(cpu.tvm_ffi, frameworks.tirx)

@@ -28,6 +28,8 @@ def isolated(request, tmp_path, monkeypatch):
         monkeypatch.setenv("PTXCACHE_ARCH", "sm_90")
     elif reason := why_no_gpu(*marker.args):
         pytest.skip(reason)
+    if request.node.get_closest_marker("any_compiler") and has_tool("nvrtc"):
+        monkeypatch.setenv("PTXCACHE_BACKEND", "nvrtc")
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     log.forget_warnings()

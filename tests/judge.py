@@ -4,6 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import pytest
 from support import execute, tool
 
 from ptxcache.binary.elf import Cubin
@@ -64,6 +65,13 @@ def machine_code(image, *kernels):
     return found
 
 
-def same_release():
+def require_same_release():
     """Only then can NVRTC's machine code be expected to be nvcc's, byte for byte."""
-    return tool("nvrtc").release == tool("nvcc").release
+    if tool("nvrtc").release != tool("nvcc").release:
+        pytest.skip(f"NVRTC {tool('nvrtc').version} and nvcc {tool('nvcc').version} make different machine code")
+
+
+def whole_code(image):
+    """All of a cubin that is loaded onto the GPU. nvcc puts a hash of its file's path into some names."""
+    sections = Cubin(image).loaded_sections()
+    return sorted((re.sub(r"_[0-9a-f]{8}(_\d+)?", "", name), data) for name, data in sections.items())

@@ -175,6 +175,15 @@ def bare_python(folder):
 NO_NVCC = {"PATH": "/nonexistent", "CUDA_HOME": "/nonexistent", "CUDA_PATH": None}
 
 
+def release(commit):
+    """The variables with which a new process runs an earlier release."""
+    folder = Path(commit).absolute()
+    if execute(["git", "-C", REPOSITORY, "archive", "-o", f"{folder}.tar", commit, "src"], status=None).returncode:
+        pytest.skip("needs the git history, to run an earlier release")
+    shutil.unpack_archive(f"{folder}.tar", folder, filter="data")
+    return {"PYTHONPATH": folder / "src"}
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -72,6 +72,7 @@ def test_a_hit_loads_only_these():
         "cache": "build_job compile_job counters entries job link_job lookup public steps",
         "toolchain": "backend discovery driver nvcc nvrtc programs registry tools",
         "store": "disk entry journal side_files",
+        "headers": "listing toolkit",
         "request": "arch compile keys link options search source",
         "binary": "kinds ptx",
         "base": "config files fingerprints log miss version",

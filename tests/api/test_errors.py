@@ -116,7 +116,7 @@ def test_an_unsupported_link_target(backend):
         (lambda: ptxcache.compile_to_ptx(Path("absent.cu")), FileNotFoundError, "absent.cu"),
         (lambda: ptxcache.compile_to_ptx(Path("/dev/zero")), ValueError, "not a regular file"),
         (lambda: ptxcache.compile_to_ptx("", arch="hopper"), ValueError, "like sm_90"),
-        (lambda: ptxcache.compile_to_ptx("", backend="clang"), ValueError, "auto, nvrtc, nvcc"),
+        (lambda: ptxcache.compile_to_ptx("", backend="clang"), ValueError, "auto, nvcc, nvrtc"),
         (lambda: ptxcache.compile_to_ptx("", options=[3]), TypeError, "strings"),
         (lambda: ptxcache.compile_to_ptx("", options="-I"), ValueError, "needs a value"),
         (lambda: ptxcache.compile_to_ptx("", options="-o out.ptx"), ValueError, "outputs"),

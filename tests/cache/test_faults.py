@@ -37,6 +37,8 @@ from ptxcache.store import locks
 from ptxcache.toolchain.workers import pool
 from ptxcache.toolchain.workers import process as worker_process
 
+pytestmark = pytest.mark.any_compiler
+
 CHECK = """
 import re
 def check(value):

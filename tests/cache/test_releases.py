@@ -1,21 +1,19 @@
 """Entries of other releases, and PTXCACHE_VERIFY."""
 
 import os
-import tarfile
 
 import pytest
 from support import (
     KERNELS,
     LIBRARY,
-    REPOSITORY,
     bare_python,
     cli,
     compiled,
     entry_files,
-    execute,
     kernel,
     last_reason,
     python,
+    release,
     write,
 )
 
@@ -41,7 +39,16 @@ def test_the_first_releases_entries_hit_only_where_nothing_can_be_built():
         rewrite(path, as_first_release)
     assert python(call, PTXCACHE_FROZEN=1).stdout == python(call, **bare_python("bare")).stdout == "True\n"
     assert [python(call).stdout for _ in range(2)] == ["False\n", "True\n"]
-    assert "0.1.0 built it" in last_reason()
+    assert "recipe" in ptxcache.Cache().stats().miss_reasons and "0.1.0 built it" in cli("explain").stdout
+
+
+@pytest.mark.parametrize("tool", ["nvcc", "nvrtc"])
+def test_the_last_releases_entries_are_built_again_once(tool):
+    last = release("4ef51c4")
+    call = f"print(ptxcache.build({[LIBRARY, KERNELS]!r}).hit)"
+    python(call, PTXCACHE_BACKEND=tool, **last)
+    assert python(call, PTXCACHE_FROZEN=1).stdout == python(call, **bare_python("bare")).stdout == "True\n"
+    assert [python(call).stdout for _ in range(2)] == ["False\n", "True\n"]
 
 
 def test_a_latin_1_file_still_finds_what_the_first_release_built_from_it():
@@ -94,14 +101,9 @@ def test_verify_raises_on_other_code(monkeypatch):
         compiled(kernel(100))
 
 
-def test_the_first_release_shares_a_cache_and_a_tier_with_this_one(tmp_path):
+def test_the_first_release_shares_a_cache_and_a_tier_with_this_one():
     pytest.importorskip("cryptography")
-    archive = tmp_path / "first.tar"
-    if execute(["git", "-C", REPOSITORY, "archive", "-o", archive, "0c717d4", "src"], status=None).returncode:
-        pytest.skip("needs the git history, to run 0.1.0")
-    with tarfile.open(archive) as tar:
-        tar.extractall("first", filter="data")
-    first = {"PYTHONPATH": os.path.abspath("first/src")}
+    first = release("0c717d4")
     ptxcache.compile_to_ptx(kernel(100))
     cli("keygen", "team.key")
     cli("push", "tier", PTXCACHE_SIGNING_KEY="team.key")

@@ -1,8 +1,10 @@
 """Each GPU gets code that it can load."""
 
+from pathlib import Path
+
 import pytest
 from judge import nvcc
-from support import KERNELS, LIBRARY, kernel, needs
+from support import KERNELS, LIBRARY, STORES_VALUE, kernel, needs, nvcc_wrapper
 
 import ptxcache
 from ptxcache.api import arguments
@@ -63,3 +65,19 @@ def test_a_link_adopts_its_inputs_family_target(output, gpu_is):
     made = ptxcache.compile_source(source, arch="sm_100f", output=output, relocatable=True)
     gpu_is("sm_100")
     assert ptxcache.link_modules([made]).arch == "sm_100f"
+
+
+@needs("nvcc")
+def test_a_newer_gpu_keeps_the_named_nvcc_and_the_recording(gpu_is, monkeypatch):
+    gpu_is("sm_190")
+    monkeypatch.setenv("PTXCACHE_RECORD", "kernels.jsonl")
+    nvcc_wrapper("bin", flags="-DVALUE=321")
+    assert b"321" in ptxcache.compile_source(STORES_VALUE, nvcc="bin/nvcc").data
+    assert '"call": "compile"' in Path("kernels.jsonl").read_text()
+
+
+@needs("nvcc", "nvrtc")
+def test_a_newer_gpu_keeps_the_warnings(gpu_is, warnings_of):
+    gpu_is("sm_190")
+    ptxcache.compile_source("__global__ void k(float* x, int n) { *x = sqrt(n); }")
+    assert any("nvcc refuses it" in warning for warning in warnings_of())

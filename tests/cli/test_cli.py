@@ -25,6 +25,8 @@ from support import (
 
 import ptxcache
 
+pytestmark = pytest.mark.any_compiler
+
 
 @pytest.fixture
 def filled():

@@ -11,6 +11,8 @@ from support import cli, cli_json, environment, execute, kernel, python, script,
 
 import ptxcache
 
+pytestmark = pytest.mark.any_compiler
+
 
 def test_any_command_and_its_status():
     assert cli("run", "sh", "-c", "echo hello; exit 7", status=7).stdout == "hello\n"

@@ -31,6 +31,8 @@ from support import (
 
 import ptxcache
 
+pytestmark = pytest.mark.any_compiler
+
 INCLUDES = '#include "v.h"\n' + STORES_VALUE
 
 

@@ -7,6 +7,8 @@ from support import STORES_VALUE, compiled, define, entry_files, kernel, needs, 
 
 import ptxcache
 
+pytestmark = pytest.mark.any_compiler
+
 
 def test_a_macro_include_beside_dotted_spellings_ends(backend):
     write("common/a.h", '#pragma once\n#define CFG "cfg.h"\n#include CFG\n')

@@ -75,6 +75,23 @@ def test_a_header_edit_gives_the_new_kernel():
     assert results[0] == results[2] != results[1] and ptxcache.Cache().stats().hits == 1
 
 
+def test_cuffts_callbacks_see_a_header_edit():
+    code = """
+        import hashlib, os
+        from cupy.cuda import compiler
+        from cupy.fft import _callback
+        ptxcache.install("cupy")
+        compiler._get_arch_for_options_for_nvrtc = lambda arch=None: (f"-arch=sm_{arch}", "cubin")  # it asks the GPU
+        source = "#include <v.h>\\n__device__ int f() { return V; }"
+        print(hashlib.sha1(_callback._compile_with_cache_cuda(source, ("-I.",), "90", to_ltoir=True)).hexdigest())
+        """
+    results = set()
+    for value in (1, 2):
+        write("v.h", f"#define V {value}")
+        results.add(python(code, CUPY_CACHE_DIR="cupys").stdout)
+    assert len(results) == len(ptxcache.Cache().entries()) == 2
+
+
 def test_a_header_named_by_its_path_is_checked_at_every_compile():
     """CuPy's own headers are compared once in a process. This one is the user's, though no -I names its folder."""
     header = write("v.h", "#define V 1")

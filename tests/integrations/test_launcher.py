@@ -43,8 +43,30 @@ def test_dependency_files_name_this_checkouts_paths(flag):
     for root in map(checkout, "ab"):
         cli("nvcc", "-c", flag, "-MP", "-MT", "goal", "-MF", "k.d", "-I", "my inc", "src/k.cu", "-o", "out.o", cwd=root)
     rule = Path("b/k.d").read_text()
-    assert counts() == (1, 1) and rule.startswith("goal : src/k.cu") and f"{root}/my\\ inc/v.h:" in rule
+    assert counts() == (1, 1) and rule.startswith("goal : src/k.cu") and "\nmy\\ inc/v.h:" in rule
     assert os.path.abspath("a") + "/" not in rule and ("cuda_runtime.h" in rule) == (flag == "-MD")
+
+
+@pytest.mark.parametrize("source", ["k.cu", "./k.cu", "../b/k.cu", "{root}/k.cu"])
+def test_dependency_files_spell_paths_as_nvcc_does(source):
+    root = os.path.abspath("b")
+    for name in ("beside.h", "gen/g.h", "up/u.h", "abs/a.h", "sys/s.h", "pre/p.h"):
+        write(f"b/{name}", "")
+    write("b/k.cu", "".join(f'#include "{name}.h"\n' for name in ("beside", "g", "u", "a", "s")))
+    options = ["-ptx", source.format(root=root), "-Igen/", "-I../b/up", f"-I{root}/abs", "-isystem", "./sys"]
+    options += ["-include", "pre/p.h", "-MD", "-MF", "k.d"]
+
+    def listed():
+        """ninja takes `./` and `//` out, but does not know that a relative and an absolute path are one file."""
+        paths = map(os.path.normpath, Path("b/k.d").read_text().split())
+        return {path for path in paths if path.startswith(root) or not os.path.isabs(path)}
+
+    execute([tool("nvcc").path, *options], cwd=root)
+    expected = listed()
+    for _ in range(2):
+        cli("nvcc", *options, cwd=root)
+        assert listed() == expected
+    assert counts() == (1, 1)
 
 
 def test_an_edit_with_the_old_mtime_gives_new_code():

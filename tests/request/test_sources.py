@@ -10,6 +10,8 @@ from support import NO_NVCC, STORES_VALUE, compiled, define, kernel, needs, pyth
 import ptxcache
 from ptxcache.binary.fatbin import members_of
 
+pytestmark = pytest.mark.any_compiler
+
 COMMENTED = "// Größe in µm\n" + kernel(100)
 
 

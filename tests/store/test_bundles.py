@@ -23,6 +23,8 @@ import ptxcache
 from ptxcache.cache.public import lookup_of
 from ptxcache.warming.transfer import export_bundle, import_bundles
 
+pytestmark = pytest.mark.any_compiler
+
 INCLUDES = '#include "v.h"\n' + STORES_VALUE
 
 

@@ -4,12 +4,15 @@ import os
 import time
 from pathlib import Path
 
+import pytest
 from support import all_files, compiled, entry_files, kernel, store_of, write
 
 import ptxcache
 from ptxcache.cache.public import lookup_of
 from ptxcache.store.entry import Entry
 from ptxcache.store.journal import totals
+
+pytestmark = pytest.mark.any_compiler
 
 
 def fill(cache, count, start=0):

@@ -11,6 +11,8 @@ from support import all_files, cli, cli_json, compiled, entry_files, kernel, pyt
 import ptxcache
 from ptxcache.store.entry import Entry
 
+pytestmark = pytest.mark.any_compiler
+
 pytest.importorskip("cryptography")
 
 

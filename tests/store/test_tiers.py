@@ -24,6 +24,8 @@ import ptxcache
 from ptxcache.cache.public import lookup_of
 from ptxcache.warming.transfer import push_entries
 
+pytestmark = pytest.mark.any_compiler
+
 
 @pytest.fixture(params=["directory", "nginx", "s3"])
 def tier(request, tmp_path):

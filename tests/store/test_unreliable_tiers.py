@@ -13,6 +13,8 @@ from ptxcache.store.shared.cloud_credentials import credential_options
 from ptxcache.store.shared.schemes import make_tier
 from ptxcache.store.shared.tier import Unreachable
 
+pytestmark = pytest.mark.any_compiler
+
 # PTXCACHE_TEST_FULL=1 gives the size that we promise. It takes minutes on two cores.
 PROCESSES, KERNELS = (32, 200) if os.environ.get("PTXCACHE_TEST_FULL") else (4, 30)
 

@@ -1,7 +1,8 @@
 """Our shortcuts give the machine code that the long way gives."""
 
 import pytest
-from support import execute, needs, tool, write
+from judge import machine_code, nvcc, require_same_release
+from support import needs
 
 import ptxcache
 from ptxcache.binary.elf import Cubin
@@ -66,7 +67,9 @@ def test_cccls_unused_constants_are_left_out_and_the_users_are_kept(more):
     # With printf, taking them out would move the format string, and so change an instruction.
     assert "unused" in Cubin(image).variables() and (more or len(Cubin(image).variables()) < 10)
     assert ptxcache.compile_to_ptx(CUB % more, backend="nvrtc").count(b"\n.global") < 10
-    if not more and tool("nvcc") and tool("nvcc").release == tool("nvrtc").release:
-        execute([tool("nvcc").path, "-cubin", "-arch=sm_90", write("k.cu", CUB % more)])
-        with open("k.cubin", "rb") as file:
-            assert code(image)[".text.k"] == code(file.read())[".text.k"]
+
+
+@needs("nvrtc", "nvcc")
+def test_leaving_them_out_gives_nvccs_machine_code():
+    require_same_release()
+    assert machine_code(ptxcache.build(CUB % "", backend="nvrtc").image) == machine_code(nvcc(CUB % "", output="cubin"))

@@ -121,7 +121,9 @@ def test_modules_from_both_compilers_share_names_and_layouts(lto):
         + shared
         + "__device__ int b = 0x5A5A2000 + sizeof(Item); __global__ void k(Item* i) { i->id = weigh(i, b, 0); }"
     )
-    image = ptxcache.build([library, user], lto=lto).image
+    output = "ltoir" if lto else "ptx"
+    parts = [ptxcache.compile_source(s, output=output, backend=b) for s, b in ((library, "nvrtc"), (user, "nvcc"))]
+    image = ptxcache.link_modules(parts).image
     assert {entry.toolchain.split()[0] for entry in ptxcache.Cache().entries()} >= {"NVRTC", "nvcc"}
     assert [re.search(b"(?s)(.)" + tag + b"ZZ", image)[1] for tag in (b"\x10", b"\x20")] == [b"\x10"] * 2
 

@@ -4,7 +4,7 @@ import random
 import re
 
 import pytest
-from judge import answers_in, asking, machine_code, nvcc, same_release
+from judge import answers_in, asking, machine_code, nvcc, require_same_release
 from support import cli, kernel, needs, write
 
 import ptxcache
@@ -61,7 +61,7 @@ def test_random_options_give_nvccs_machine_code(options):
     one = nvcc(SOURCE, *options, output="cubin")
     linked = nvcc([SOURCE, OTHER], *options, output="cubin")
     optimised = nvcc([SOURCE, OTHER], *options, "-dlto", output="cubin")
-    for backend in ("nvcc", "nvrtc"):
+    for backend in ("auto", "nvrtc"):
         routes = {
             "one source": (ptxcache.build(SOURCE, options=options, backend=backend), one),
             "two": (ptxcache.build([SOURCE, OTHER], options=options, backend=backend, lto=False), linked),
@@ -71,9 +71,16 @@ def test_random_options_give_nvccs_machine_code(options):
         }
         for route, (ours, theirs) in routes.items():
             assert traits(ours.image) == traits(theirs), (backend, route)
-            # From one and the same PTX, nvJitLink and ptxas make different machine code.
-            if backend == "nvcc" or (same_release() and route == "one source"):
-                assert machine_code(ours.image, "k") == machine_code(theirs, "k"), (backend, route)
+            if backend == "auto":
+                assert machine_code(ours.image, "k") == machine_code(theirs, "k"), route
+
+
+@pytest.mark.parametrize("options", SETS, ids=" ".join)
+def test_nvrtc_of_the_same_release_gives_nvccs_machine_code(options):
+    """Only for one source: from the same PTX, nvJitLink and ptxas make different machine code."""
+    require_same_release()
+    ours = ptxcache.build(SOURCE, options=options, backend="nvrtc")
+    assert machine_code(ours.image) == machine_code(nvcc(SOURCE, *options, output="cubin"))
 
 
 def test_modules_that_are_optimised_together_with_other_options_warn(backend):
@@ -182,7 +189,9 @@ def test_the_drop_ins_cubin_is_that_of_pycudas_command():
     source = "static __device__ int n; namespace { __device__ float m; }\n" + SOURCE.partition("\n")[2].replace(
         "__half", "double"
     )
-    ptxcache.compile_source(f'extern "C" {{\n{source}\n}}\n')  # NVRTC's entry for the same key must not be taken
+    ptxcache.compile_source(
+        f'extern "C" {{\n{source}\n}}\n', backend="nvrtc"
+    )  # NVRTC's entry for the same key must not be taken
     theirs = nvcc(f'extern "C" {{\n{source}\n}}\n', output="cubin")
     assert machine_code(ptxcache.pycuda.compile(source, arch="sm_90")) == machine_code(theirs)
     assert ptxcache.Cache().entries()[0].toolchain.startswith("nvcc")

@@ -82,14 +82,55 @@ def test_random_openings_give_the_plain_compiles_code_and_log(fixed_layout):
     assert [case for case, a, b in zip(cases, through_pch, plain, strict=True) if a != b] == []
 
 
-@pytest.mark.parametrize("in_options", [False, True])
-def test_a_pragma_that_a_header_gets_from_a_macro(fixed_layout, in_options):
-    write("inc/begin.h", "BEGIN_PACKED")
-    opening = "" if in_options else '#define BEGIN_PACKED _Pragma("pack(1)")\n'
-    options = [r"-DBEGIN_PACKED=_Pragma(\"pack(1)\")"] * in_options
+PACKS = {
+    "a macro of the source": ('#define BEGIN _Pragma("pack(1)")\n', [], "BEGIN"),
+    "a macro of the options": ("", [r"-DBEGIN=_Pragma(\"pack(1)\")"], "BEGIN"),
+    "a digraph": ("", [], "%:pragma pack(1)"),
+    "pasted": ("", [], '#define JOIN(a, b) a##b\nJOIN(_Pra, gma)("pack(1)")'),
+    "a macro of CCCL's": ("#include <cuda/std/version>\n", [], "_CCCL_PRAGMA(pack(1))"),
+    "on two lines": ("", [], "#pra\\\ngma pack(1)"),
+    "with a comment": ("", [], "#/**/pragma pack(1)"),
+}
+
+
+@pytest.mark.parametrize("spelling", PACKS)
+def test_no_pragma_is_lost(fixed_layout, spelling):
+    opening, options, header = PACKS[spelling]
+    write("inc/begin.h", header + "\n")
+    write("inc/cub/config.cuh", "")
     for n in (100, 200, 300):
         source = opening + '#include "begin.h"\nstruct S { char c; int i; };\n' + kernel(f"{n} + sizeof(S)")
         assert compiled(source, options=options, include_dirs=["inc"], backend="nvrtc")[0] == n + 5
+
+
+def test_one_is_made_only_when_its_opening_comes_with_another_body(fixed_layout, cache):
+    source = "#include <cuda_fp16.h>\n" + kernel("N")
+    for n in (100, 200, 300):
+        compiled(source, options=f"-DN={n}", backend="nvrtc")
+    cache.prune(arch="sm_90")
+    assert compiled(source, options="-DN=100", backend="nvrtc") == (100, False) and not stored()
+    compiled(source + "// edited", options="-DN=100", backend="nvrtc")
+    assert len(stored()) == 1
+    cache.prune(older_than=3600)
+    assert len(stored()) == 1
+    cache.prune(older_than=0)
+    assert not stored()
+
+
+def test_adapters_get_one_only_on_request(fixed_layout, monkeypatch):
+    for count in (0, 1):
+        for n in (100, 200):
+            compiled("#include <cuda_fp16.h>\n" + kernel(n + count), backend="nvrtc", verbatim=True)
+        assert len(stored()) == count
+        monkeypatch.setenv("PTXCACHE_STORE_PCH", "1")
+
+
+def test_nobody_waits_for_another_maker(pch, cache):
+    from ptxcache.store.locks import locked
+
+    pch.unlink()
+    with locked(f"{pch.parent.parent}/locks/{pch.stem * 2}"):
+        assert in_a_new_worker(3) == 103 and not stored()
 
 
 def variant(n):
@@ -184,10 +225,9 @@ def test_a_stored_one_serves_where_randomisation_cannot_be_turned_off():
     assert results[2] == python(code % (3, "False")).stdout
 
 
-def test_cubs_is_stored_by_the_first_process_and_passes_verification(fixed_layout):
+def test_cubs_is_stored_by_the_second_process_and_passes_verification(fixed_layout):
     source = "#include <cub/block/block_reduce.cuh>\n__global__ void k(int* x) { using R = cub::BlockReduce<int, 64>; __shared__ R::TempStorage s; *x = R(s).Sum(*x) + %d; }"
-    code = "print(ptxcache.compile_source({!r}).hit)"
-    # A busy machine may not finish within the wait at exit. The second process then makes it.
+    code = "print(ptxcache.compile_source({!r}, backend='nvrtc').hit)"
     assert [python(code.format(source % n)).stdout for n in (1, 2)] == ["False\n"] * 2 and len(stored()) == 1
     assert python(code.format(source % 2), PTXCACHE_VERIFY=1).stdout == "True\n"
     assert {entry.toolchain.split()[0] for entry in ptxcache.Cache().entries()} == {"NVRTC"}
@@ -203,14 +243,16 @@ def test_a_heap_that_is_too_small_is_made_as_large_as_nvrtc_asks(tmp_path):
         import ctypes
         from ptxcache.headers.watch import Watch
         from ptxcache.request.compile import CompileRequest
-        from ptxcache.toolchain.nvrtc import arguments, precompiled
+        from ptxcache.toolchain.nvrtc import arguments, precompiled, preprocessed
         from ptxcache.toolchain.results import Workspace
         from ptxcache.toolchain.tools import Tool
         tool, request = Tool({tool("nvrtc").fields!r}), CompileRequest.from_fields({request.fields()!r}, {request.source!r})
         libraries = [ctypes.CDLL(path) for path in tool.fields["libraries"]]
         precompiled._FIRST_HEAP_SIZE = 1 << 20
-        workspace = Workspace(tool, {str(tmp_path)!r}, Watch(request, tool.include_roots), {{"directory": None, "max_size": 0}}, True)
+        workspace = Workspace(tool, {str(tmp_path)!r}, Watch(request, tool.include_roots), {{"directory": None, "max_size": 0}})
         words = arguments.arguments_for(request, tool, arguments.Dialect.NVCC)
-        print([precompiled.Plan(request, workspace, words, lambda path: False).compile()[1] is not None for _ in range(3)])
+        edits = [request.replace(source=request.source + b' ' * n) for n in range(3)]
+        nvidias = preprocessed.NvidiasFiles(tool, request.search)
+        print([precompiled.Plan(edit, workspace, words, nvidias).compile()[1] is not None for edit in edits])
         """
     assert python(code).stdout == "[False, True, True]\n"

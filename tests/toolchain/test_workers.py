@@ -31,7 +31,11 @@ def test_an_application_in_the_place_of_python_is_never_run():
 def test_sigterm_leaves_no_large_file(tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
     source = "#include <cub/block/block_reduce.cuh>\n" + kernel(1)
-    process = spawn(f"for n in range(3): ptxcache.build(kernel(n))\nptxcache.build({source!r})", TMPDIR=temporary)
+    process = spawn(
+        f"for n in range(3): ptxcache.build(kernel(n))\nptxcache.build({source!r})",
+        TMPDIR=temporary,
+        PTXCACHE_BACKEND="nvrtc",
+    )
     wait_until(lambda: list(temporary.glob("*/pch/*")))
     workers = children(process.pid)
     for pid in (*workers, process.pid):

@@ -36,6 +36,8 @@ from support import (
 
 import ptxcache
 
+pytestmark = pytest.mark.any_compiler
+
 
 def frozen_run(cwd="project", arch="sm_90", **keywords):
     return python(APPLICATION, cwd=cwd, PTXCACHE_FROZEN=1, PTXCACHE_ARCH=arch, **keywords).stdout.split()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
@@ -11,7 +12,7 @@ from ..base.config import Settings
 from ..base.files import PathLike, absolute
 from ..request import options
 from ..request.arch import FALLBACK_ARCH, Arch, parse_arch, virtual
-from ..request.compile import DEFAULT_NAME, CompileRequest, memory_headers
+from ..request.compile import DEFAULT_NAME, CompileRequest, ToolkitDir, memory_headers
 from ..request.options import Options
 from ..request.search import NOWHERE, Search
 from ..request.source import clean, read_source
@@ -66,19 +67,23 @@ def _is_toolkit(directory: str) -> bool:
     return os.path.isabs(directory) and os.path.isfile(f"{directory}/cuda_runtime.h")
 
 
-def _split_off_toolkit(search: Search) -> tuple[Search, tuple[str, ...]]:
+def _split_off_toolkit(search: Search) -> tuple[Search, tuple[ToolkitDir, ...]]:
     """A framework names the toolkit's directories. They are not the user's, so that a hit needs no toolkit."""
     kinds = ""
-    roots = []
+    roots: list[str] = []
     toolkit = []
     # Pre-includes' directories come first, so their numbers stay as they are.
     for kind, root in zip(search.kinds, search.roots, strict=True):
         if kind in "Is" and _is_toolkit(root):
-            toolkit.append(root)
+            toolkit.append((len(roots), kind, root))
         else:
             kinds += kind
             roots.append(root)
     return Search(kinds, roots, search.pre_includes), tuple(toolkit)
+
+
+def _may_quote_a_header(source: bytes) -> bool:
+    return bool(re.search(rb"include(?!\w*+[\s(]*+<)", source))
 
 
 class SharedArguments:
@@ -98,6 +103,7 @@ class SharedArguments:
         if verbatim and (backend is None or self.backend not in BACKENDS):
             raise ValueError(f"verbatim=True needs the compiler's name: backend={' or '.join(map(repr, BACKENDS))}")
         self.verbatim = verbatim
+        self.sees_working_dir = True  # False for a framework that gives NVRTC a name in a temporary directory
         self.flags = options.parse(words, now, verbatim and self.backend == "nvrtc")
         self.include_dirs: tuple[PathLike, ...] = ()
         if include_dirs != ():
@@ -146,9 +152,12 @@ class SharedArguments:
         search = NOWHERE
         if folder or self.include_dirs or flags.include_dirs or flags.system_dirs or flags.pre_includes:
             search = Search.of(folder, self.include_dirs, flags)
-        toolkit: tuple[str, ...] = ()
+        toolkit: tuple[ToolkitDir, ...] = ()
         if self.verbatim:
             search, toolkit = _split_off_toolkit(search)
+            # NVRTC looks beside the program's name, which for a bare name is the working directory.
+            if self.backend == "nvrtc" and folder is None and self.sees_working_dir and _may_quote_a_header(text):
+                search = search.with_working_dir(absolute(os.path.dirname(name) or os.curdir))
         if relocatable is None:
             by_default = output in ("ptx", "ltoir") and not self.verbatim
             relocatable = by_default if flags.relocatable is None else flags.relocatable

@@ -10,7 +10,8 @@ from ..base import log
 from ..base.config import Settings, settings
 from ..base.files import PathLike
 from ..cache.build_job import BuildJob
-from ..cache.compile_job import CompileJob, warnings_in
+from ..cache.compile_job import CompileJob
+from ..cache.entries import warnings_in
 from ..cache.link_job import LinkJob, merged_names
 from ..cache.public import Cache, lookup_for
 from ..errors import TargetTooNewError
@@ -36,8 +37,8 @@ def fetch(job: CompileJob | LinkJob | BuildJob, cache: Cache | bool | None, now:
     except TargetTooNewError as error:
         from ..cache.newer_gpu import fetch_as_ptx
 
-        return fetch_as_ptx(lookup, job, error)
-    if entry.record["log"]:  # which a result that may differ from nvcc's always has
+        job, (entry, hit) = fetch_as_ptx(lookup, job, error)
+    if entry.record["log"]:  # warnings are repeated on every hit, and are in the log too
         for step in entry.record["parts"]:
             for warning in warnings_in(step):
                 log.warn_once(warning, warning)

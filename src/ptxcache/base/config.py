@@ -112,6 +112,7 @@ class Settings:
         self.disabled = _parse_switch(values, "PTXCACHE_DISABLE")
         self.verify = _parse_switch(values, "PTXCACHE_VERIFY")
         self.store_pch = _parse_switch(values, "PTXCACHE_STORE_PCH", default=True)
+        self.pch_for_adapters = _parse_switch(values, "PTXCACHE_STORE_PCH")
         self.log = _parse_switch(values, "PTXCACHE_LOG")
         record = values.get("PTXCACHE_RECORD")
         self.record = os.path.abspath(record) if record else None

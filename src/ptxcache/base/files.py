@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 
 PathLike = str | os.PathLike[str]
 
@@ -57,6 +58,14 @@ def touch(path: str) -> None:
         os.utime(path)
     except OSError:
         pass
+
+
+def is_older(path: str, seconds: float) -> bool:
+    """Whether a file was last written or touched at least so long ago."""
+    try:
+        return time.time() - os.lstat(path).st_mtime >= seconds
+    except OSError:
+        return False
 
 
 def remove(path: str) -> bool:

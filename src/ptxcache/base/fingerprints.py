@@ -76,7 +76,7 @@ def read_regular(path: str) -> bytes | None:
             data = file.read()
     except (OSError, ValueError):
         return None
-    return data if b"\0" in data else data.replace(b"\r\n", b"\n")
+    return data if b"\r" not in data or b"\0" in data else data.replace(b"\r\n", b"\n")
 
 
 def content_digest(data: bytes) -> str:

@@ -7,6 +7,9 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+# A worker's first answer to a job. Whatever comes before it was printed while Python started.
+TAKEN = b"\0ok\0"
+
 
 def pack(fields: Mapping[str, object], blobs: Sequence[bytes] = ()) -> bytes:
     parts = [json.dumps(fields).encode(), *blobs]

@@ -14,7 +14,7 @@ _NOT_THE_USERS = re.compile(r"__nv_static_\w+_cuda_device_runtime_|__CNPRT_|\w*_
 
 
 @cache
-def _demangler() -> Callable[[bytes], bytes | None] | None:
+def load_demangler() -> Callable[[bytes], bytes | None] | None:
     import ctypes
 
     try:
@@ -49,7 +49,7 @@ def demangle(symbol: str) -> str:
         symbol = symbol[static.end() + int(static[1]) + 1 :] or symbol
     if not symbol.startswith("_Z") or len(symbol) < 3:
         return symbol
-    demangler = _demangler()
+    demangler = load_demangler()
     text = demangler(symbol.encode()) if demangler else None
     return re.sub(r"_INTERNAL_\w+::", "", text.decode(errors="replace") if text else _qualified_name(symbol))
 

@@ -79,7 +79,7 @@ class BuildJob(Job):
             if step != previous or step["reads"]:  # the same tool and no headers give the same verdict
                 misses.append(check_compile(step, entry.toolkit[step["start"] : step["end"]], source, context))
             previous = step
-        return worst([*misses, check_link(link, self.linker, context)])
+        return worst([*misses, check_link(link, self.linker, entry.record["arch"], context)])
 
     def substitutes(self, context: Context) -> Iterable[Job]:
         targets = compatible_targets(self.sources[0].arch) if self.detected else []

@@ -5,28 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from ..base.config import settings
 from ..base.miss import Miss, Reason
-from ..errors import CompileError
 from ..request.arch import compatible_targets
 from ..request.compile import CompileRequest
 from ..store.entry import Entry
-from ..toolchain.backend import NVCC_FIRST, Severity
-from ..toolchain.registry import BACKEND_OF_TOOL
+from ..toolchain.backend import NVCC_FIRST
+from ..toolchain.discovery import find_tool
+from ..toolchain.registry import BACKEND_OF_TOOL, NVCC, NVRTC, backends_for
 from ..toolchain.tools import RECIPE
-from .entries import make_entry
+from .entries import log_with_warnings, make_entry
 from .job import Context, Job
 from .steps import cannot_compile, check_compile
 
 if TYPE_CHECKING:
     from ..request.keys import Description
     from ..store.record import Step
-    from ..toolchain.dispatch import Built
-
-
-def warnings_in(step: Step) -> list[str]:
-    """Where a compile may have given other code than nvcc would."""
-    reported = [text for severity, text in step.get("differences", ()) if severity != Severity.PREFERENCE]
-    return [f"the result may differ from nvcc's: {text}" for text in reported]
 
 
 def pinned(request: CompileRequest, step: Step) -> CompileRequest:
@@ -59,33 +53,33 @@ class CompileJob(Job):
         return jobs if jobs and cannot_compile(request.backend, context) else ()
 
     def prepare(self, context: Context) -> None:
-        from ..toolchain.dispatch import start_worker
+        """Have a worker start, and load the compiler that this request would try first."""
+        from ..toolchain.workers import pool
 
-        start_worker(self.request, context.memo, self.program)
-
-    def _compile(self, context: Context) -> Built:
-        from ..toolchain.dispatch import Compilation
-
-        try:
-            return Compilation(self.request, context.memo, context.pch, self.program).run()
-        except CompileError:
-            # nvcc refuses a Latin-1 byte inside a literal. Such a file is read as Latin-1 throughout.
-            transcoded = self.request.as_first_release_read_it()
-            if self.request.verbatim or transcoded.key() == self.key:
-                raise
-        return Compilation(transcoded, context.memo, context.pch, self.program).run()
+        backends = backends_for(self.request.backend)
+        may_have_nvcc = not isinstance(NVCC.question(self.request.host_compiler, self.program), str)
+        if NVCC in backends and may_have_nvcc:
+            pool.current.start_early(None)  # there is nothing to load, so it need not wait for nvcc to be probed
+        elif NVRTC in backends and (nvrtc := find_tool(NVRTC.compiler, context.memo)):
+            pool.current.start_early(nvrtc)
 
     def run(self, context: Context) -> Entry:
-        built = self._compile(context)
+        from ..toolchain.dispatch import Compilation
+
+        wants_pch = not self.request.verbatim or settings().pch_for_adapters
+        pch = context.pch if wants_pch else None
+        built = Compilation(self.request, context.memo, pch, self.program).run()
         reply = built.reply
         step: Step = {"tool": built.tool.name, "version": built.tool.version, "recipe": RECIPE, "reads": reply["reads"]}
         if reply["differences"]:
             step["differences"] = reply["differences"]
-        if built.nvcc_refused:
-            step["nvcc_refused"] = True
+        if built.refused_by:
+            step["refused_by"] = built.refused_by
+        if self.request.roots_behind_toolkit():
+            step["roots_behind_toolkit"] = self.request.roots_behind_toolkit()
         if built.passed_over:
             step["passed_over"] = built.passed_over
-        reply["log"] = "\n".join([reply["log"], *(f"warning: {text}" for text in warnings_in(step))]).strip()
+        reply["log"] = log_with_warnings(reply["log"], step)
         entry = make_entry(self, self.request.output, reply, [step], built.data, built.toolkit)
         if reply["not_stored"] is not None:
             reason, text = reply["not_stored"]

@@ -7,11 +7,22 @@ from typing import TYPE_CHECKING
 
 from ..request.keys import digest
 from ..store.entry import Entry
+from ..toolchain.backend import Severity
 from .job import Job
 
 if TYPE_CHECKING:
     from ..store.record import Record, Step
     from ..toolchain.workers.messages import Reply
+
+
+def warnings_in(step: Step) -> list[str]:
+    """Why a step may have given other code than nvcc would."""
+    reported = [text for severity, text in step.get("differences", ()) if severity != Severity.PREFERENCE]
+    return [f"the result may differ from nvcc's: {text}" for text in reported]
+
+
+def log_with_warnings(log: str, step: Step) -> str:
+    return "\n".join([log, *(f"warning: {text}" for text in warnings_in(step))]).strip()
 
 
 def make_entry(job: Job, kind: str, reply: Reply, steps: list[Step], data: bytes, toolkit: bytes = b"") -> Entry:

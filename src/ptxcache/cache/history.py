@@ -89,7 +89,7 @@ def remember_not_cached(store: Store, name: str, kind: str, text: str) -> None:
 
 
 def remember_build(store: Store, entry: Entry) -> None:
-    """Note what is worth knowing about a new result: that it went to nvcc, or was not stored."""
+    """Note what is worth knowing about a new result: that nvcc was passed over, or that it was not stored."""
     key, request = entry.record["key"], entry.record["request"]
     if why := entry.record["parts"][0].get("passed_over"):
         text = f"built with {entry.record['parts'][0]['tool']}: {why}"

@@ -12,9 +12,10 @@ from ..errors import LinkError
 from ..request.arch import compatible_targets, number
 from ..request.link import LinkInput, LinkRequest, find_library
 from ..store.entry import Entry
-from ..toolchain.registry import BACKEND_OF_TOOL
+from ..toolchain.backend import Severity
+from ..toolchain.registry import BACKEND_OF_TOOL, title_of
 from ..toolchain.tools import RECIPE, Tool
-from .entries import make_entry
+from .entries import log_with_warnings, make_entry
 from .job import Context, Job
 from .steps import cannot_link, check_link
 
@@ -63,7 +64,7 @@ class LinkJob(Job):
         return self.request.describe()
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        return check_link(entry.record["parts"][0], self.request.backend, context)
+        return check_link(entry.record["parts"][0], self.request.backend, self.request.arch, context)
 
     def substitutes(self, context: Context) -> Iterable[Job]:
         request = self.request
@@ -98,11 +99,31 @@ class LinkJob(Job):
         return {index: entry for index, entry in entries if backend.can_assemble(tool, entry.data)}
 
     def run(self, context: Context) -> Entry:
-        from ..toolchain.link_dispatch import check_declarations, choose_linker, run_link
+        from ..toolchain.dispatch import first_error
+        from ..toolchain.link_dispatch import another_linker_may_do, check_declarations, linkers_for
+
+        check_declarations(self.request)
+        linkers = linkers_for(self.request, context.memo)
+        first = next(linkers)
+        try:
+            return self._link(first, context)
+        except LinkError as error:
+            second = next(linkers, None) if another_linker_may_do(error) else None
+            if second is None:
+                raise
+            refusal = f"{title_of(first.name)} {first.version} refuses: {first_error(error.log or str(error))}"
+
+        entry = self._link(second, context)
+        warning = f"{title_of(second.name)} linked {self.describe()['name']}, because {refusal}"
+        step = entry.record["parts"][0]
+        step.update({"refused_by": first.version, "passed_over": refusal, "differences": [(Severity.MEANING, warning)]})
+        entry.record["log"] = log_with_warnings(entry.record["log"], step)
+        return entry
+
+    def _link(self, tool: Tool, context: Context) -> Entry:
+        from ..toolchain.link_dispatch import run_link
 
         request = self.request
-        check_declarations(request)
-        tool = choose_linker(request.backend, context.memo)
         inputs = list(request.inputs)
         assembled = self._assembled(tool, context)
         for index, entry in assembled.items():

@@ -26,14 +26,18 @@ def _as_module(job: LinkJob) -> Entry | None:
     return make_entry(job, "ptx", reply, [], first.data)
 
 
-def fetch_as_ptx(lookup: Lookup, job: Job, error: TargetTooNewError) -> tuple[Entry, bool]:
-    """Raises `error` if the caller chose the target, or if the job needs a linker that knows it."""
-    result = None
+def fetch_as_ptx(lookup: Lookup, job: Job, error: TargetTooNewError) -> tuple[CompileJob | LinkJob, tuple[Entry, bool]]:
+    """The job that stands in for `job`, and its result.
+
+    Raises `error` if the caller chose the target, or if the job needs a linker that knows it.
+    """
+    result: tuple[CompileJob | LinkJob, tuple[Entry, bool]]
     if isinstance(job, CompileJob) and job.detected and job.request.output in ("cubin", "ptx"):
-        result = lookup.fetch(CompileJob(job.request.replace(arch=error.newest, output="ptx")))
+        as_ptx = CompileJob(job.request.replace(arch=error.newest, output="ptx"), program=job.program)
+        result = as_ptx, lookup.fetch(as_ptx)
     elif isinstance(job, LinkJob) and job.detected and (entry := _as_module(job)):
-        result = entry, False
-    if result is None:
+        result = LinkJob(job.request.replace(arch=error.newest)), (entry, False)
+    else:
         raise error
     text = f"this GPU is newer than the CUDA toolkit, so the driver gets PTX for {error.newest}; install a newer CUDA"
     log.warn_once("newer GPU", text)

@@ -69,6 +69,7 @@ def pack(request: CompileRequest, facts: HeaderFacts, contents: dict[str, bytes]
     packed["project"] = [_below(root, here) for root in roots]
     packed["origin"] = digest(os.fsencode("\n".join([top, *roots])))[:16]
     packed["host_compiler"] = None
+    packed["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in request.toolkit_dirs[:1]]
     return packed
 
 
@@ -131,4 +132,5 @@ class Unpacker:
         fields = packed.copy()
         fields["search"] = kinds, roots, [(n, name if n == NO_ROOT else _checked(name)) for n, name in pre_includes]
         fields["host_compiler"] = None
+        fields["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in packed.get("toolkit_dirs", ())]
         return CompileRequest.from_fields(fields, source)

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from ..base.fingerprints import file_digest
 from ..base.miss import Miss, Reason
+from ..headers.toolkit import check_toolkit
 from ..request.arch import number
 from ..request.compile import CompileRequest
 from ..request.link import find_library
-from ..toolchain.backend import NVCC_FIRST, Severity
-from ..toolchain.discovery import find_tool, installed_compilers, installed_linkers, with_toolkit
+from ..toolchain.backend import AUTO, Severity
+from ..toolchain.discovery import find_tool, installed_compilers, installed_linkers, is_too_new_for_driver, with_toolkit
 from ..toolchain.driver import driver_release
-from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, title_of
+from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, NVCC, NVRTC, title_of
 from ..toolchain.tools import RECIPE, Tool, release_of
 from .job import Context
 
@@ -60,20 +61,22 @@ def _too_new_for_driver(step: Step) -> str | None:
     return None
 
 
-def _not_nvccs(step: Step, request: CompileRequest, context: Context, program: str | None) -> Miss | None:
-    """For a caller who has named no backend: where the step may differ from nvcc's, nvcc should build it."""
-    differences = step.get("differences", [])
-    for severity, text in differences:
+def _would_not_be_chosen(
+    step: Step, choice: str, arch: str, first_choice: Tool | None, context: Context
+) -> Miss | None:
+    """For a step of NVRTC's or nvJitLink's, where the caller named no backend. `first_choice` is nvcc or nvlink."""
+    for severity, text in step.get("differences", ()):
         if severity == Severity.LAYOUT:
             return Miss(Reason.BACKEND, f"it was built with another data layout than nvcc's: {text}")
-    if request.backend == NVCC_FIRST and BACKEND_OF_TOOL[step["tool"]].imitates_nvcc:
-        text = f"{title_of(step['tool'])} built it, and PyCUDA would use nvcc"
-    elif differences and not step.get("nvcc_refused"):
-        text = f"{title_of(step['tool'])} built it, and {differences[0][1]}"
-    else:
+
+    text = f"{title_of(step['tool'])} built it, and nvcc comes first"
+    if first_choice is None:
+        return Miss(Reason.BACKEND, text, tolerable=True)
+    may_fall_back = choice == AUTO or step["tool"] == NVRTC.linker
+    if may_fall_back and step.get("refused_by") == first_choice.version:
         return None
-    nvcc = None if context.frozen else find_tool("nvcc", context.memo, request.host_compiler, program)
-    return Miss(Reason.BACKEND, text, tolerable=nvcc is None or number(request.arch) not in nvcc.targets)
+    is_usable = number(arch) in first_choice.targets and not is_too_new_for_driver(first_choice, context.memo)
+    return Miss(Reason.BACKEND, text, tolerable=not is_usable)
 
 
 def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Miss | None:
@@ -89,18 +92,35 @@ def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Mis
     return None
 
 
+def _check_users_headers(
+    step: Step, toolkit: bytes, request: CompileRequest, has_tool: bool, context: Context
+) -> Miss | None:
+    from ..headers.check import check_user_headers
+
+    names_toolkit = has_tool or request.toolkit_dirs  # a machine with no toolkit has none to name
+    is_reordered = step.get("roots_behind_toolkit", 0) != request.roots_behind_toolkit()
+    if names_toolkit and is_reordered and step.get("recipe") == RECIPE:
+        return Miss(Reason.HEADER, "the include directories are in another order")
+    if not request.verbatim:
+        return check_user_headers(step["reads"], toolkit, request.search, context.memo, has_tool)
+
+    from ..headers.installed import check_frameworks_headers
+
+    return check_frameworks_headers(step["reads"], toolkit, request.search, context.memo, has_tool)
+
+
 def _check_headers(
     step: Step, toolkit: bytes, request: CompileRequest, tool: Tool | None, context: Context
 ) -> Miss | None:
-    from ..headers.check import check_toolkit, check_user_headers
-    from ..headers.installed import check_frameworks_headers
-
     facts = step["reads"]
-    if tool is not None and request.toolkit_dirs:
-        tool = with_toolkit(tool, request.toolkit_dirs)
-    check = check_frameworks_headers if request.verbatim else check_user_headers
-    miss = check(facts, toolkit, request.search, context.memo, has_toolkit=tool is not None)
-    return miss if miss or tool is None else check_toolkit(facts, toolkit, tool.include_roots, context.memo)
+    has_users_headers = request.search.roots or "files" in facts or "exists" in facts
+    if has_users_headers and (miss := _check_users_headers(step, toolkit, request, tool is not None, context)):
+        return miss
+    if tool is None:
+        return None
+    if request.toolkit_dirs:
+        tool = with_toolkit(tool, request.toolkit_folders())
+    return check_toolkit(facts, toolkit, tool.include_roots, context.memo)
 
 
 def worst(misses: list[Miss | None]) -> Miss | None:
@@ -122,14 +142,15 @@ def check_compile(
     doubts: list[Miss | None] = []
     if step.get("recipe") != RECIPE:
         doubts.append(_other_recipe(step, tool, tool is None and cannot_compile(request.backend, context)))
-    if request.backend == NVCC_FIRST or ("differences" in step and request.backend not in BACKENDS):
-        doubts.append(_not_nvccs(step, request, context, program))
+    if request.backend not in BACKENDS and step["tool"] != NVCC.compiler:
+        nvcc = None if context.frozen else find_tool(NVCC.compiler, context.memo, request.host_compiler, program)
+        doubts.append(_would_not_be_chosen(step, request.backend, request.arch, nvcc, context))
     if tool is None:
         doubts.append(_unusable_here(step, request, context))
     return worst(doubts) if doubts else None
 
 
-def check_link(step: Step, choice: str, context: Context) -> Miss | None:
+def check_link(step: Step, choice: str, arch: str, context: Context) -> Miss | None:
     if miss := _other_backend(step, choice):
         return miss
     tool = None if context.frozen else find_tool(step["tool"], context.memo)
@@ -142,6 +163,9 @@ def check_link(step: Step, choice: str, context: Context) -> Miss | None:
     doubts: list[Miss | None] = []
     if step.get("recipe") != RECIPE:
         doubts.append(_other_recipe(step, tool, tool is None and cannot_link(choice, context)))
+    if choice not in BACKENDS and step["tool"] != NVCC.linker:
+        nvlink = None if context.frozen else find_tool(NVCC.linker, context.memo)
+        doubts.append(_would_not_be_chosen(step, choice, arch, nvlink, context))
     if tool is None and (text := _too_new_for_driver(step)):
         doubts.append(Miss(Reason.DRIVER, text, tolerable=cannot_link(choice, context)))
     return worst(doubts) if doubts else None

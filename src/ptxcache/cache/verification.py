@@ -6,7 +6,7 @@ from ..binary.compare import code_of
 from ..errors import VerificationError
 from ..request.link import LinkRequest
 from ..store.entry import Entry
-from ..toolchain.link_dispatch import choose_linker, run_link
+from ..toolchain.link_dispatch import linkers_for, run_link
 from ..toolchain.registry import BACKEND_OF_TOOL
 from .explain import title, tools_of
 from .job import Context, Job
@@ -19,7 +19,7 @@ def _code(entry: Entry, context: Context) -> list[bytes]:
     # LTO-IR is opaque, and names the directory that it was made in. What it compiles to can be compared.
     backend = BACKEND_OF_TOOL[entry.record["parts"][0]["tool"]].name
     alone = LinkRequest([input_of(entry)], (), (), entry.record["arch"], backend, relocatable=True)
-    return code_of(run_link(alone, choose_linker(backend, context.memo))[1])
+    return code_of(run_link(alone, next(linkers_for(alone, context.memo)))[1])
 
 
 def verify_hit(job: Job, cached: Entry, context: Context) -> None:

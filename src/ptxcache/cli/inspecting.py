@@ -15,7 +15,7 @@ from ..cache import managing
 from ..cache.history import Event, latest_events
 from ..cache.public import Cache, lookup_of
 from ..errors import Error
-from ..headers.facts import ToolkitList
+from ..headers.toolkit import ToolkitList
 from ..request.arch import parse_arch
 from ..store.entry import ROOT, Entry
 from ..store.eviction import Stored
@@ -142,7 +142,7 @@ def _print_details(details: dict[str, Any]) -> None:
         "size": [output.size(details["size"])],
         "last used": [output.ago(details["last_used"])],
         "toolchain": [details["toolchain"]],
-        "why nvcc": details["why_nvcc"],
+        "why this tool": details["why_nvcc"],
         "signature": ["present, not checked here"] if details["signed"] else [],
         "options": [" ".join(details["options"]) or "none"],
         "expressions": list(details["name_expressions"]),

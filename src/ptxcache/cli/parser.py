@@ -143,7 +143,7 @@ def make_parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="link-time optimisation (default: for several files)",
     )
-    sub.add_argument("--backend", choices=CHOICES, help="default: NVRTC where it agrees with nvcc, else nvcc")
+    sub.add_argument("--backend", choices=CHOICES, help="default: auto, which is nvcc wherever nvcc works")
     sub.add_argument(
         "-o",
         "--output",

@@ -4,40 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import lru_cache
 
 from ..base.fingerprints import Memo, Signature, combine, file_digest, settled, signature, unchanged
 from ..base.miss import Miss, Reason
-from ..request.search import PRE_INCLUDE_DIR, Search
-from .facts import HeaderFacts, ToolkitList
+from ..request.search import NOT_SEARCHED, Search
+from .facts import HeaderFacts
 from .listing import could_be_in
+from .toolkit import toolkit_list
 
-_toolkits_checked: set[tuple[object, ...]] = set()
 # For a root and a toolkit list: the root's signature, and the names in the list that it could shadow.
 _could_shadow: dict[tuple[str, bytes], tuple[Signature, list[str]]] = {}
-
-
-@lru_cache(maxsize=64)
-def _toolkit_list(packed: bytes) -> ToolkitList:
-    return ToolkitList.unpack(packed)
-
-
-def toolkit_unchanged(facts: HeaderFacts, packed: bytes, roots: Sequence[str], memo: Memo) -> bool:
-    if "toolkit" not in facts:
-        return True
-    _, contents, probes = facts["toolkit"]
-    listed = _toolkit_list(packed)
-    return listed.probe_digest(roots) == probes and unchanged(listed.paths(roots), contents, memo)
-
-
-def check_toolkit(facts: HeaderFacts, packed: bytes, roots: Sequence[str], memo: Memo) -> Miss | None:
-    """Compare the toolkit's and the system's headers, unless this process already has."""
-    subject = (*facts.get("toolkit", ()), memo, *roots)
-    if subject not in _toolkits_checked:
-        if not toolkit_unchanged(facts, packed, roots, memo):
-            return Miss(Reason.TOOLKIT, "the toolkit's or the system's headers changed")
-        _toolkits_checked.add(subject)
-    return None
 
 
 def _toolkit_names_near(root: str, packed: bytes) -> list[str]:
@@ -49,7 +25,7 @@ def _toolkit_names_near(root: str, packed: bytes) -> list[str]:
     if known is not None and known[0] == sign:
         return known[1]
     root_settled = settled(sign)
-    groups = _toolkit_list(packed).by_first_part()
+    groups = toolkit_list(packed).by_first_part()
     parts = [part for part in could_be_in(root, groups) if os.path.lexists(f"{root}/{part}")]
     names = [name for part in parts for name in groups[part]]
     if root_settled:
@@ -82,7 +58,7 @@ def _check_search(facts: HeaderFacts, packed: bytes, search: Search, skipped: Se
             return Miss(Reason.HEADER, f"`{name}` is gone") if existed else _new_header(path)
     already_there = facts.get("excused", ())
     for root, directory in enumerate(search.roots):
-        if root in skipped or search.kinds[root] == PRE_INCLUDE_DIR:
+        if root in skipped or search.kinds[root] in NOT_SEARCHED:
             continue
         toolkit_names = _toolkit_names_near(directory, packed) if "toolkit" in facts else []
         for name in (*could_be_in(directory, facts.get("outside", ())), *toolkit_names):

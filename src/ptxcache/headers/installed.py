@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import marshal
-from itertools import takewhile
+import os
+from functools import lru_cache
 
 from ..base.fingerprints import Memo
 from ..base.miss import Miss
-from ..request.search import NO_ROOT, Search
+from ..request.search import NO_ROOT, WORKING_DIR, Search
 from .check import check_user_headers
 from .facts import HeaderFacts
 
-_confirmed: set[bytes] = set()
+# For each set of headers that was found unchanged, those of its facts that are about the user's own files.
+_confirmed_files: dict[bytes, HeaderFacts] = {}
+_confirmed_searches: set[bytes] = set()
 
 
-def _is_installed(root: str) -> bool:
-    return "/site-packages/" in root or "/dist-packages/" in root
+@lru_cache(maxsize=1024)
+def _is_installed(folder: str) -> bool:
+    """A package that is a link to a checkout is the user's code."""
+    real = os.path.realpath(folder) + "/"
+    return "/site-packages/" in real or "/dist-packages/" in real
+
+
+def _is_users(search: Search, root: int, name: str) -> bool:
+    if root == NO_ROOT or search.kinds[root] == WORKING_DIR:
+        return True
+    path = search.path(root, name)
+    return not _is_installed(path if os.path.islink(path) else os.path.dirname(path))
 
 
 def _subject(search: Search, has_toolkit: bool, *facts: object) -> bytes:
@@ -26,21 +39,25 @@ def check_frameworks_headers(
     facts: HeaderFacts, packed: bytes, search: Search, memo: Memo, has_toolkit: bool
 ) -> Miss | None:
     """As `check_user_headers`, for a compile that a framework has put together."""
-    if not all(map(_is_installed, search.roots)):
+    roots = [root for kind, root in zip(search.kinds, search.roots, strict=True) if kind != WORKING_DIR]
+    if not all(map(_is_installed, roots)):
         return check_user_headers(facts, packed, search, memo, has_toolkit)
     files, exists = facts.get("files", []), facts.get("exists", [])
     # Kernels that read the same headers still differ in the names that they looked for, so the two are kept apart.
     read = _subject(search, has_toolkit, files, exists)
     looked_for = _subject(search, has_toolkit, facts.get("outside"), facts.get("excused"), facts.get("toolkit"))
+
     remaining = facts.copy()
-    if read in _confirmed:
-        # A header named by its absolute path can be anyone's. The rows are sorted, so those come first.
-        remaining["files"] = list(takewhile(lambda row: row[0] == NO_ROOT, files))
-        remaining["exists"] = list(takewhile(lambda row: row[0] == NO_ROOT, exists))
-    if looked_for in _confirmed:
+    remaining.update(_confirmed_files.get(read, {}))
+    if looked_for in _confirmed_searches:
         remaining.pop("outside", None)
         remaining.pop("toolkit", None)
     miss = check_user_headers(remaining, packed, search, memo, has_toolkit)
     if miss is None:
-        _confirmed.update((read, looked_for))
+        _confirmed_searches.add(looked_for)
+        if read not in _confirmed_files:
+            _confirmed_files[read] = {
+                "files": [row for row in files if _is_users(search, row[0], row[1])],
+                "exists": [row for row in exists if _is_users(search, row[0], row[1])],
+            }
     return miss

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from ..base.fingerprints import Signature, settled, signature
 from ..request.compile import CompileRequest
-from ..request.search import INCLUDE_DIR, NO_ROOT, PRE_INCLUDE_DIR, SOURCE_DIR, SYSTEM_DIR
+from ..request.search import INCLUDE_DIR, NO_ROOT, NOT_SEARCHED, SOURCE_DIR, SYSTEM_DIR, WORKING_DIR
 from ..request.source import as_bytes
 from .scan import Name, Scan, scan_file
 
@@ -130,6 +130,8 @@ class Walk:
         places = []
         if quoted and includer is not None:
             places.append((includer[0], os.path.join(os.path.dirname(includer[1]), name)))
+        elif quoted and WORKING_DIR in self.search.kinds:
+            places.append((self.search.kinds.index(WORKING_DIR), name))
         for root, kind in enumerate(self.search.kinds):
             # NVRTC and gcc disagree on whether headers see the source's directory; both are noted.
             if kind in (INCLUDE_DIR, SYSTEM_DIR) or (kind == SOURCE_DIR and quoted):
@@ -162,7 +164,7 @@ class Walk:
     def _not_found(self, name: str, passed: Iterable[Place]) -> None:
         """The name alone stands for its absence from every root. Other places are noted one by one."""
         for root, below in passed:
-            if root == NO_ROOT or below != name or self.search.kinds[root] == PRE_INCLUDE_DIR:
+            if root == NO_ROOT or below != name or self.search.kinds[root] in NOT_SEARCHED:
                 self.exists[root, below] = False
         if not os.path.isabs(name):
             self.outside.add(name)

@@ -17,8 +17,9 @@ from typing import NamedTuple, TypeVar
 from ..base.fingerprints import SETTLE_NS, changed_at, combine, content_digest
 from ..base.miss import Miss, Reason
 from ..request.compile import CompileRequest
-from ..request.search import NO_ROOT, PRE_INCLUDE_DIR
-from .facts import HeaderFacts, ToolkitList
+from ..request.search import NO_ROOT, NOT_SEARCHED
+from .facts import HeaderFacts
+from .toolkit import ToolkitList
 from .walk import Place, Snapshot, Walk, identity
 
 Result = TypeVar("Result")
@@ -60,12 +61,15 @@ def _spellings(roots: Iterable[str]) -> Spellings:
 
 def _places_of(path: str, roots: Spellings) -> list[Place]:
     """`path` as a place under each root that holds it."""
-    forms = (_with_slashes(path), _with_slashes(os.path.normpath(path)))
+    if not roots:
+        return []
+    as_listed, normal = _with_slashes(path), _with_slashes(os.path.normpath(path))
     places = []
     for index, spellings in enumerate(roots):
-        names = [form[len(root) :] for form in forms for root in spellings if form.startswith(root)]
-        if names:
-            places.append((index, names[0].lstrip("/")))
+        form = as_listed if as_listed.startswith(spellings) else normal
+        if form.startswith(spellings):
+            root = next(filter(form.startswith, spellings))
+            places.append((index, form[len(root) :].lstrip("/")))
     return places
 
 
@@ -159,7 +163,7 @@ class Watch:
                 walk.add((root, name), scan)
                 names.add((name, True))
                 for earlier in range(len(kinds) if root in walk.demoted else root):
-                    if kinds[earlier] != PRE_INCLUDE_DIR:
+                    if kinds[earlier] not in NOT_SEARCHED:
                         walk.exists[earlier, name] = walk.has((earlier, name))
         walk.finish()
         if users := walk.macro_users():
@@ -196,7 +200,7 @@ class Watch:
         places = set()
         for root, kind in enumerate(search.kinds):
             for first_part, names in groups.items():
-                if kind != PRE_INCLUDE_DIR and os.path.lexists(search.path(root, first_part)):
+                if kind not in NOT_SEARCHED and os.path.lexists(search.path(root, first_part)):
                     places |= {(root, name) for name in names if walk.has((root, name))}
         return places
 
@@ -245,14 +249,13 @@ def watched(
     is_last_try = False
     while True:
         result, listed = compile_once(watch)
-        source = watch.before.texts[0]
-        if listed is None and (source.includes or source.has_macro_include or request.search.pre_includes):
-            return result, Miss(Reason.UNLISTED, "the compiler did not list the headers that it read")
+        if listed is None:
+            return result, Miss(Reason.UNLISTED, "the compiler did not list all the headers that it read")
         try:
             if isinstance(listed, Recorded):
                 refuse_untrackable(watch.before)
                 return result, listed
-            return result, watch.record(listed or [])
+            return result, watch.record(listed)
         except CannotStore as error:
             if is_last_try or not isinstance(error, _ModifiedTooRecently):
                 return result, error.miss

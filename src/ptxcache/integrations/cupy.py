@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import os
 from contextvars import ContextVar
 from typing import Any
 
@@ -39,8 +40,9 @@ _patches = Patches()
 class _Loading:
     """One call of CuPy's `_compile_with_cache_cuda`."""
 
-    def __init__(self, untouched: bool) -> None:
+    def __init__(self, untouched: bool, in_memory: bool = False) -> None:
         self.untouched = untouched
+        self.in_memory = in_memory  # what CuPy was asked for; it then gives NVRTC no temporary file's name
         self.linked = False
 
 
@@ -90,9 +92,10 @@ class _Hooks:
         if uses_jitify:
             Cache().note_uncached(_NAME, "CuPy compiles it with Jitify")
         else:
+            loading = _Loading(untouched=False, in_memory=bool(call.arguments.get("cache_in_memory")))
             call.arguments["cache_in_memory"] = True
             with contextlib.suppress(_LeftToCuPy):
-                return self._load(_Loading(untouched=False), *call.args, **call.kwargs)
+                return self._load(loading, *call.args, **call.kwargs)
         return self._load(_Loading(untouched=True), *arguments, **keywords)
 
     def _load(self, loading: _Loading, *arguments: Any, **keywords: Any) -> Any:
@@ -178,6 +181,8 @@ class _Program:
             _hand_back()
             return None
         call = HostCompile("nvrtc", self.source, options, self.output, _NAME, self.expressions)
+        loading = _loading.get()
+        call = call._replace(sees_working_dir=loading.in_memory if loading else not os.path.dirname(self.name))
         return _cached(call, lambda: "{}.{}".format(*self.theirs["_get_nvrtc_version"]()))
 
     def compile(self, options: tuple[str, ...] = (), log_stream: Any = None) -> Any:
@@ -210,7 +215,7 @@ def install() -> bool:
         return False
     hooks = _Hooks(compiler)
     for name in _HOOKS.keys() - _ONLY_CALLED:
-        _patches.set(compiler, name, getattr(hooks, name))
+        _patches.set_everywhere("cupy", hooks.theirs[name], name, getattr(hooks, name))
     return True
 
 

@@ -1,4 +1,4 @@
-"""One compile that a framework is about to make, made through ptxcache's public calls instead.
+"""One compile that a framework is about to make, made through the cache instead.
 
 Whatever we cannot do exactly as the framework would is handed back to it. So is a source that does
 not compile, so that the user gets the framework's own exception and text.
@@ -6,18 +6,21 @@ not compile, so that the user gets the framework's own exception and text.
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from ..api.functions import compile_source
+from ..api.arguments import SharedArguments, expressions_of
+from ..api.functions import fetch
 from ..base.config import settings
+from ..cache.compile_job import CompileJob
 from ..cache.public import Cache, lookup_for
 from ..errors import CompileError, ToolchainError
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
+from ..toolchain.nvcc import named_nvcc
+from ..toolchain.programs import which
 
 # Gives the release of the framework's NVRTC, like "13.0"; None if it is ours or is not known.
 Release = Callable[[], str | None]
@@ -32,17 +35,18 @@ class HostCompile(NamedTuple):
     name_expressions: tuple[str, ...] = ()
     nvcc: str | None = None  # the one that the framework would start. Where that is missing, ours serves.
 
+    # False if the framework names its source after a temporary file, so that NVRTC looks for no header here.
+    sees_working_dir: bool = True
+
+    def job(self) -> CompileJob:
+        arguments = SharedArguments(settings(), self.options, backend=self.compiler, verbatim=True)
+        arguments.sees_working_dir = self.sees_working_dir
+        request = arguments.request(self.source, self.name, self.output, None, expressions_of(self.name_expressions))
+        nvcc = self.nvcc and which(self.nvcc)
+        return CompileJob(request, arguments.detected, nvcc and named_nvcc(nvcc))
+
     def run(self) -> Artifact:
-        return compile_source(
-            self.source,
-            options=self.options,
-            output=self.output,
-            name=self.name,
-            name_expressions=self.name_expressions,
-            backend=self.compiler,
-            verbatim=True,
-            nvcc=self.nvcc and shutil.which(self.nvcc),
-        )
+        return Artifact(*fetch(self.job(), None, settings()))
 
 
 Observer = Callable[[HostCompile, Artifact | None], None]

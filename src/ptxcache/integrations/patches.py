@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import Any
@@ -22,6 +23,12 @@ class Patches:
     def set(self, owner: object, name: str, value: Any) -> None:
         self._undo.append((owner, name, vars(owner).get(name, _ABSENT)))
         setattr(owner, name, value)
+
+    def set_everywhere(self, package: str, original: object, name: str, value: Any) -> None:
+        """Replace `original` in each of a package's modules that has it, also those that have imported it by name."""
+        for module_name, module in list(sys.modules.items()):
+            if module_name.startswith(package) and getattr(module, "__dict__", {}).get(name) is original:
+                self.set(module, name, value)
 
     def wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
         """Replace a function or method by `around`, which gets the original as its first argument."""

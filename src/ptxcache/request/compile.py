@@ -2,17 +2,22 @@
 
 # No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NotRequired, TypedDict
 
 from ..base.files import stays_inside
 from .keys import Description, digest, tagged
-from .search import NO_ROOT, SOURCE_DIR, Search
+from .search import INCLUDE_DIR, NO_ROOT, SOURCE_DIR, SYSTEM_DIR, Search
 from .source import as_bytes, as_text, clean, kernel_names
 
 DEFAULT_NAME = "kernel.cu"
+
+
+# An include directory of the toolkit's that a framework named: how many roots come before it, its kind and its path.
+# In a recording the path is empty, and stands for the compiler's own directories.
+ToolkitDir = tuple[int, str, str]
 
 
 class RequestFields(TypedDict):
@@ -29,6 +34,7 @@ class RequestFields(TypedDict):
     backend: str
     host_compiler: str | None
     verbatim: NotRequired[bool]
+    toolkit_dirs: NotRequired[list[ToolkitDir]]
 
 
 @lru_cache(maxsize=256)  # a program's kernels mostly differ in their sources alone
@@ -68,7 +74,7 @@ class CompileRequest:
         backend: str = "auto",
         host_compiler: str | None = None,
         verbatim: bool = False,
-        toolkit_dirs: tuple[str, ...] = (),
+        toolkit_dirs: tuple[ToolkitDir, ...] = (),
     ) -> None:
         self.source = source
         self.name = name
@@ -83,8 +89,7 @@ class CompileRequest:
         self.host_compiler = host_compiler
         # The compiler is run as a framework would run it, with nothing of ours added.
         self.verbatim = verbatim
-        # The toolkit's include directories that the framework named. They belong to this machine, like the
-        # compiler, so they are in no key and no recording.
+        # These belong to this machine, like the compiler, so they are no roots, and a hit does not need them.
         self.toolkit_dirs = toolkit_dirs
 
     def replace(self, **changes: Any) -> "CompileRequest":
@@ -105,6 +110,22 @@ class CompileRequest:
     def shown_path(self) -> str:
         """What the compiler calls the source in its messages and in `__FILE__`."""
         return os.path.join(*self.search.directories(SOURCE_DIR), os.path.basename(self.name))
+
+    def toolkit_folders(self) -> tuple[str, ...]:
+        return tuple(folder for _, _, folder in self.toolkit_dirs if folder)
+
+    def roots_behind_toolkit(self) -> int:
+        """How many of the user's include directories the framework put after the toolkit's."""
+        if not self.toolkit_dirs:
+            return 0
+        return self.search.kinds[self.toolkit_dirs[0][0] :].count(INCLUDE_DIR)
+
+    def include_path(self, own_toolkit: Sequence[str]) -> list[tuple[str, str]]:
+        """The kind and path of each include directory, in order, with the toolkit's in their places."""
+        path = list(zip(self.search.kinds, self.search.roots, strict=True))
+        for place, kind, folder in reversed(self.toolkit_dirs):
+            path[place:place] = [(kind, each) for each in ([folder] if folder else own_toolkit)]
+        return [(kind, folder) for kind, folder in path if kind in (INCLUDE_DIR, SYSTEM_DIR)]
 
     def describe(self) -> Description:
         options = [*self.options, *(f"-include={name.lstrip('/')}" for name in self._pre_includes())]
@@ -135,6 +156,7 @@ class CompileRequest:
             "backend": self.backend,
             "host_compiler": self.host_compiler,
             "verbatim": self.verbatim,
+            "toolkit_dirs": list(self.toolkit_dirs),
         }
 
     @classmethod
@@ -153,6 +175,7 @@ class CompileRequest:
             fields["backend"],
             fields["host_compiler"],
             fields.get("verbatim", False),
+            tuple((place, kind, folder) for place, kind, folder in fields.get("toolkit_dirs", ())),
         )
 
     def as_first_release_read_it(self) -> "CompileRequest":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -175,6 +177,8 @@ SPELLINGS = {
     for spelling in (option.name[1:], *option.aliases)
     for dashes in ("-", "--")
 }
+# Most of these come in many forms, so the table does not list them.
+_ONLY_NVRTC = re.compile(r"--?(default-device|device-(int|float)128|minimal|builtin-[\w=-]+|no-source-include|pch-.*)")
 _GLUED = ("-isystem", "-D", "-U", "-I", "-L", "-O", "-l")
 
 
@@ -192,3 +196,8 @@ def parse_word(word: str) -> tuple[Option | None, str | None]:
         if word.startswith(prefix):
             return SPELLINGS[prefix], word[len(prefix) :]
     return None, None
+
+
+def options_of_nvrtc_alone(words: Iterable[str]) -> list[str]:
+    """The words that nvcc would refuse as unknown, because they are NVRTC's own."""
+    return [word for word in words if _ONLY_NVRTC.fullmatch(word)]

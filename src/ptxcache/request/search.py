@@ -13,6 +13,10 @@ SOURCE_DIR = "q"  # the source's own directory, searched for quoted includes
 PRE_INCLUDE_DIR = "p"  # the directory of a file given to -include; not searched
 INCLUDE_DIR = "I"
 SYSTEM_DIR = "s"
+# Where a framework's NVRTC would look first for the source's quoted includes. It is always the last root.
+WORKING_DIR = "w"
+# Not every #include looks in these.
+NOT_SEARCHED = PRE_INCLUDE_DIR + WORKING_DIR
 # In the place of a root's number: the name is absolute or, for a pre-include, is searched for.
 NO_ROOT = -1
 
@@ -53,6 +57,9 @@ class Search:
 
     def pre_include_paths(self) -> list[str]:
         return [self.path(root, name) for root, name in self.pre_includes]
+
+    def with_working_dir(self, folder: str) -> Search:
+        return Search(self.kinds + WORKING_DIR, [*self.roots, folder], self.pre_includes)
 
     def moved(self, roots: list[str]) -> Search:
         return Search(self.kinds, roots, self.pre_includes)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..base.files import TEMP_PREFIX, list_folder, remove
+from ..base.files import TEMP_PREFIX, is_older, list_folder, remove
 from .disk import Store, disk_size
 from .entry import is_hex
 from .journal import totals
@@ -50,20 +50,13 @@ def least_used(entries: list[Stored], limit: int) -> list[Stored]:
     return victims
 
 
-def _older(path: str, seconds: float) -> bool:
-    try:
-        return time.time() - os.lstat(path).st_mtime >= seconds
-    except OSError:
-        return False
-
-
 def sweep_litter(store: Store, age: float = _ABANDONED) -> None:
     """Remove what killed processes left. Both folders are almost always empty."""
     for name in list_folder(f"{store.root}/tmp"):
-        if name.startswith(TEMP_PREFIX) and _older(f"{store.root}/tmp/{name}", age):
+        if name.startswith(TEMP_PREFIX) and is_older(f"{store.root}/tmp/{name}", age):
             remove(f"{store.root}/tmp/{name}")
     for name in list_folder(f"{store.root}/locks"):
-        if is_hex(name, 64) and _older(path := f"{store.root}/locks/{name}", age):
+        if is_hex(name, 64) and is_older(path := f"{store.root}/locks/{name}", age):
             with locked(path, wait=False) as free:
                 if free:
                     remove(path)
@@ -73,7 +66,7 @@ def sweep(store: Store, everything: bool = False) -> None:
     """Remove litter, long unused memos and empty folders; with `everything`, all but the entries."""
     sweep_litter(store, 0 if everything else _ABANDONED)
     for name in list_folder(f"{store.root}/notes"):
-        if is_hex(name, 32) and (everything or _older(f"{store.root}/notes/{name}", _UNUSED_MEMO)):
+        if is_hex(name, 32) and (everything or is_older(f"{store.root}/notes/{name}", _UNUSED_MEMO)):
             remove(f"{store.root}/notes/{name}")
     for shard in store.shards():
         for name in list_folder(shard):

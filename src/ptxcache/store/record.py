@@ -15,11 +15,14 @@ class Step(TypedDict):
     version: str
     # The version of ptxcache's own way of running the tool. Absent in what 0.1.0 wrote, which is recipe 1.
     recipe: NotRequired[int]
+    differences: NotRequired[list[tuple[str, str]]]  # (severity, text): why the result may not be nvcc's
+    passed_over: NotRequired[str]  # why `auto` did not take nvcc or nvlink, although it is installed
+    refused_by: NotRequired[str]  # the version of the nvcc or nvlink that refuses this work
+
     # For a compile:
     reads: NotRequired[HeaderFacts]
-    differences: NotRequired[list[tuple[str, str]]]  # (severity, text): where the result may not be nvcc's
-    passed_over: NotRequired[str]  # why `auto` did not take its first choice of compiler
-    nvcc_refused: NotRequired[bool]  # the differences were accepted because nvcc cannot compile the source
+    # How many of the user's include directories a framework put after the toolkit's.
+    roots_behind_toolkit: NotRequired[int]
     stdout: NotRequired[str]  # of a launcher command
     # For a compile within a build: which bytes of the entry's toolkit section are its own.
     start: NotRequired[int]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from zlib import crc32
 
-from ..base.files import list_folder, read_or_empty, remove, touch, write_file
+from ..base.files import is_older, list_folder, read_or_empty, remove, touch, write_file
 from .entry import is_hex
 
 BLOCK = 4096
@@ -45,6 +45,14 @@ def trim(folder: str, budget: int | None = None) -> int:
         if budget is not None and total > budget and remove(f"{folder}/{name}"):
             total -= size
     return total
+
+
+def remove_unused_pchs(root: str, seconds: float) -> None:
+    """Remove the precompiled headers that have not been used for so long."""
+    for name in list_folder(f"{root}/pch"):
+        path = f"{root}/pch/{name}"
+        if is_hex(name.removesuffix(".pch"), 32) and is_older(path, seconds):
+            remove(path)
 
 
 def side_size(root: str, trim_for: int | None = None) -> int:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Besides a backend's name, a request can have one of these.
 AUTO = "auto"
-# Not for callers. The PyCUDA drop-in uses nvcc, as PyCUDA would, and another compiler only where there is no nvcc.
+# Not for callers. The PyCUDA drop-in is like `auto`, but fails where nvcc does, as PyCUDA would.
 NVCC_FIRST = "nvcc-first"
 
 # All that a probe's answer depends on, apart from files. It is JSON, and only its backend reads it.
@@ -21,11 +21,11 @@ Question = dict[str, Any]
 
 
 class Severity(StrEnum):
-    """How much it matters that another compiler's result may differ from nvcc's."""
+    """How much it matters that a result may differ from nvcc's."""
 
-    PREFERENCE = "preference"  # nvcc builds the source if it is there; if not, there is nothing to report
-    MEANING = "meaning"  # with no nvcc, a warning
-    LAYOUT = "layout"  # with no nvcc, an error, unless the caller asked for that compiler by name
+    PREFERENCE = "preference"  # only in entries of 0.2.0: nothing to report
+    MEANING = "meaning"  # a warning
+    LAYOUT = "layout"  # an error, unless the caller asked for that compiler by name
 
 
 class Backend(Protocol):
@@ -48,6 +48,9 @@ class Backend(Protocol):
 
     def accepts(self, request: CompileRequest) -> str | None:
         """None if it is worth trying this request; otherwise why not."""
+
+    def lasting_options(self, request: CompileRequest) -> list[str]:
+        """Those of the request's options that the compiler may go on applying to later compiles in its process."""
 
     def can_assemble(self, tool: Tool, code: bytes) -> bool:
         """Whether its linker may assemble this PTX alone, or may later link this relocatable cubin."""

@@ -4,30 +4,44 @@ from __future__ import annotations
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ..base.config import COMPILER_VARIABLES
 from ..base.files import read_or_empty
 from .results import Failed
 
 
-def run(command: list[str], cwd: str | None = None, variables: Mapping[str, str] | None = None) -> tuple[int, str]:
-    """The exit status and all output. Of the variables that steer nvcc, it sees only those in `variables`."""
+def start(
+    command: list[str], cwd: str | None = None, variables: Mapping[str, str] | None = None
+) -> Callable[[], tuple[int, str]]:
+    """Start a program. Returns a function that waits for its exit status and all its output.
+
+    Of the variables that steer nvcc, it sees only those in `variables`.
+    """
     environment = {name: value for name, value in os.environ.items() if name not in COMPILER_VARIABLES}
     environment.update(variables or {})
     try:
-        done = subprocess.run(
+        process = subprocess.Popen(
             command,
             cwd=cwd,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            check=False,
         )
     except OSError as error:
-        return 127, f"{command[0]}: {error.strerror}"
-    return done.returncode, done.stdout.decode(errors="replace")
+        problem = f"{command[0]}: {error.strerror}"
+        return lambda: (127, problem)
+
+    def wait() -> tuple[int, str]:
+        output, _ = process.communicate()
+        return process.returncode, output.decode(errors="replace")
+
+    return wait
+
+
+def run(command: list[str], cwd: str | None = None, variables: Mapping[str, str] | None = None) -> tuple[int, str]:
+    return start(command, cwd, variables)()
 
 
 def run_or_fail(command: list[str], cwd: str, variables: Mapping[str, str] | None = None) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-import shutil
 import time
+from typing import TYPE_CHECKING
 
 from ..base.files import write_scratch
 from ..base.miss import Miss
@@ -19,7 +19,10 @@ from . import overlay
 from .backend import Backend
 from .results import Compiled, Failed, Workspace
 from .tools import Tool
-from .workers.messages import CompileMessage, CompileReply
+from .workers.scratch import remove_tree
+
+if TYPE_CHECKING:
+    from .workers.messages import CompileMessage, CompileReply
 
 
 def _enter_job_folder(request: CompileRequest, included: list[str], scratch: str) -> str:
@@ -42,7 +45,7 @@ def _compile_with(backend: Backend, request: CompileRequest, workspace: Workspac
     view = f"{workspace.scratch}/job/overlay"
     hidden: set[str] = set()
     if overlay.is_needed(walk, request.headers):
-        shutil.rmtree(view, ignore_errors=True)
+        remove_tree(view)
         hidden = overlay.make_overlay(walk, request.headers, folder, view)
         roots = [view + os.path.realpath(root) for root in request.search.roots]
         request = request.replace(search=request.search.moved(roots))
@@ -91,7 +94,7 @@ def compile_job(
     started = time.monotonic()
 
     def compile_once(watch: Watch) -> tuple[Compiled, list[str] | Recorded | None]:
-        result = _compile(backend, request, Workspace(tool, scratch, watch, message["pch"], message["last_resort"]))
+        result = _compile(backend, request, Workspace(tool, scratch, watch, message["pch"]))
         return result, result.headers
 
     result, recorded = watched(request, tool.include_roots, compile_once)
@@ -100,20 +103,18 @@ def compile_job(
         not_stored = recorded.reason, recorded.text
         recorded = Recorded({}, b"")
     data = result.data
-    if data and request.output == "ptx" and not request.verbatim:
+    if request.output == "ptx" and not request.verbatim:
         data = with_comments(data, request.name, carried_to_link(request.options, lto=False))
     reply: CompileReply = {
         "outcome": "done",
         "log": result.log,
         "names": result.names,
-        "kernels": kernels_of(data, request.output) if data else {},
-        "variables": variables_of(data, request.output) if data else {},
+        "kernels": kernels_of(data, request.output),
+        "variables": variables_of(data, request.output),
         "milliseconds": int((time.monotonic() - started) * 1000),
         "reads": recorded.facts,
         "not_stored": not_stored,
         "differences": [(severity, text) for severity, text in result.differences],
-        "unknown_macros": result.unknown_macros,
-        "unfinished_work": result.unfinished_work,
         "retire_worker": result.headers is None,
     }
     return reply, [data, recorded.toolkit]

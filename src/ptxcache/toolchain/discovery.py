@@ -14,7 +14,8 @@ from ..base.config import settings
 from ..base.fingerprints import Memo, ProcessMemo, memo_name
 from ..errors import ToolchainError
 from .backend import Backend, Question
-from .registry import BACKEND_OF_TOOL, backends_for
+from .driver import driver_release
+from .registry import BACKEND_OF_TOOL, NVCC, NVRTC, backends_for
 from .tools import RECIPE, Installation, Tool
 
 _NO_MEMO = ProcessMemo()
@@ -35,7 +36,7 @@ def _recall_or_probe(backend: Backend, question: Question, memo: Memo) -> Instal
         found = probe(name, backend, question)
     except ToolchainError as error:  # no worker can be started; a hit must not fail for that
         return Installation.absent(f"looking for it failed ({error})", may_be_installed=True)
-    if found.tools:  # a failure may pass, so it is not written down
+    if found.tools or found.answer.get("is_lasting"):  # any other failure may pass, so it is not written down
         memo.put(name, json.dumps(found.answer).encode())
     return found
 
@@ -68,15 +69,22 @@ def find_tool(
 
 @lru_cache(maxsize=16)
 def with_toolkit(tool: Tool, folders: tuple[str, ...]) -> Tool:
-    """NVRTC, with the toolkit's headers taken from `folders` first. nvcc always has its own."""
-    if tool.name != "nvrtc":
-        return tool
-    supplied, *own = tool.include_roots
-    known = set(map(os.path.realpath, own))
+    """The compiler, with `folders` counted among the toolkit's include directories."""
+    known = set(map(os.path.realpath, tool.include_roots))
     others = [folder for folder in dict.fromkeys(folders) if os.path.realpath(folder) not in known]
+    after_supplied = 1 if tool.name == NVRTC.compiler else 0
     fields = tool.fields.copy()
-    fields["include_roots"] = [supplied, *others, *own]
+    fields["include_roots"] = [*tool.include_roots[:after_supplied], *others, *tool.include_roots[after_supplied:]]
     return Tool(fields)
+
+
+def is_too_new_for_driver(tool: Tool, memo: Memo) -> bool:
+    """Whether this is nvcc or nvlink of a CUDA that the driver cannot load, beside an NVRTC of one that it can."""
+    driver = driver_release() if BACKEND_OF_TOOL[tool.name] is NVCC else None
+    if driver is None or tool.release[0] <= driver[0]:
+        return False
+    nvrtc = find_tool(NVRTC.compiler, memo)
+    return nvrtc is not None and nvrtc.release[0] <= driver[0]
 
 
 def installed_compilers(choice: str, memo: Memo) -> list[Tool]:

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..base import log
-from ..base.fingerprints import Memo, memo_name
+from ..base.fingerprints import Memo
 from ..errors import CompileError, Error, TargetTooNewError, ToolchainError
 from ..request.arch import number
 from ..request.compile import CompileRequest
+from ..request.option_table import options_of_nvrtc_alone
 from .backend import NVCC_FIRST, Backend, Severity
-from .discovery import find_tool, installation, with_toolkit
-from .registry import BACKENDS, backends_for, title_of
+from .discovery import find_tool, installation, is_too_new_for_driver, with_toolkit
+from .registry import BACKENDS, NVCC, NVRTC, backends_for, title_of
 from .tools import Tool
 from .workers import pool
-from .workers.messages import CompileMessage, CompileReply, Failure, PchPlan
 
-INSTALL_HINT = "Install NVIDIA's wheels with pip install \".[cu13]\" in ptxcache's checkout, or put nvcc on PATH."
+if TYPE_CHECKING:
+    from .workers.messages import CompileMessage, CompileReply, Failure, PchPlan
+
+INSTALL_HINT = 'Install NVIDIA\'s wheels with pip install ".[nvcc]" or ".[cu13]" in ptxcache\'s checkout.'
 # In a log, the signs that the compiler only lacks something that nvcc has.
 _LIMITS = re.compile(
     r"unrecognized option|considered a host function|host functions are not allowed"
     r"|host variables are not allowed|cannot open source file"
 )
-_INCLUDE_LINE = re.compile(rb"^[ \t]*#[ \t]*include.*", re.MULTILINE)
+# In nvcc's log, the signs that it will refuse this request every time, and did not just run out of memory or disk.
+_VERDICT = re.compile(
+    r"\(\d+\): (?:catastrophic )?error|:\d+:\d+: (?:fatal )?error: (?!.*No space)|nvcc fatal +: (?:Un|Value)"
+)
 
 
 class Built(NamedTuple):
@@ -31,8 +37,8 @@ class Built(NamedTuple):
     reply: CompileReply
     data: bytes
     toolkit: bytes
-    passed_over: str  # why an earlier compiler was not used
-    nvcc_refused: bool = False
+    passed_over: str = ""  # why nvcc was not used, where it is installed
+    refused_by: str = ""  # the version of the nvcc that refuses this request
 
 
 class _Refusal(NamedTuple):
@@ -53,6 +59,11 @@ def unsupported_target(tool: Tool, arch: str) -> ToolchainError | None:
     error = TargetTooNewError(text)
     error.newest = f"sm_{max(tool.targets)}"
     return error
+
+
+def first_error(log: str) -> str:
+    lines = log.splitlines() or [""]
+    return next((line for line in lines if "error" in line or "fatal" in line), lines[0])[:300]
 
 
 def checked(failure: Failure, tool: Tool) -> Failure:
@@ -88,127 +99,96 @@ class Compilation:
             self.absent.append(found.problem)
         elif reason := backend.accepts(self.request):
             self.unable.append(reason)
-            self.passed_over = reason
         elif error := unsupported_target(tool, self.request.arch):
             self.wrong_target.append(error)
             self.passed_over = f"{title_of(tool.name)} {tool.version} does not know {self.request.arch}"
+        elif self.request.backend not in BACKENDS and is_too_new_for_driver(tool, self.memo):
+            self.passed_over = f"{title_of(tool.name)} {tool.version} is newer than the driver"
         else:
-            return with_toolkit(tool, self.request.toolkit_dirs)
+            return with_toolkit(tool, self.request.toolkit_folders())
         return None
 
-    def _run(self, backend: Backend, tool: Tool, last_resort: bool) -> Built | None:
+    def _send(self, backend: Backend, tool: Tool, request: CompileRequest) -> Built | Failure:
         message: CompileMessage = {
             "op": "compile",
             "backend": backend.name,
             "tool": tool.fields,
-            "request": self.request.fields(),
+            "request": request.fields(),
             "pch": self.pch,
-            "last_resort": last_resort,
         }
+        lasting_options = backend.lasting_options(request)
         reply: CompileReply | Failure
-        reply, blobs = pool.call(message, [self.request.source], tool)
+        reply, blobs = pool.call(message, [request.source], tool, lasting_options)
         if reply["outcome"] == "crashed":  # perhaps for what earlier jobs left in the worker
             message["pch"] = None
-            reply, blobs = pool.call(message, [self.request.source], tool)
-        if reply["outcome"] != "done":
-            self.refusals.append(_Refusal(backend, checked(reply, tool)))
-            return None
-        return Built(tool, reply, blobs[0], blobs[1], self.passed_over)
+            reply, blobs = pool.call(message, [request.source], tool, lasting_options)
+        return Built(tool, reply, blobs[0], blobs[1]) if reply["outcome"] == "done" else checked(reply, tool)
 
-    def _nvcc_may_be_there(self) -> bool:
-        """A quick look, since asking nvcc itself would cost more than a small compile."""
-        return not isinstance(BACKENDS["nvcc"].question(self.request.host_compiler, self.program), str)
-
-    def _add_host_macros(self, reply: CompileReply) -> None:
-        """The shipped list of nvcc's macros comes from one host compiler. Ask this machine's about the rest."""
-        nvcc = reply["unknown_macros"] and find_tool("nvcc", self.memo, self.request.host_compiler, self.program)
-        if nvcc:
-            from .nvcc.macros import predefined_macros
-
-            for name in sorted(predefined_macros(nvcc, self.memo).intersection(reply["unknown_macros"])):
-                reply["differences"].append((Severity.MEANING, f"it tests `{name}`, which only nvcc defines"))
-
-    def _opening_name(self, tool: Tool) -> str:
-        """Stands for all the sources that include the same headers, with the same options."""
-        includes = [line.decode("latin-1") for line in _INCLUDE_LINE.findall(self.request.source)]
-        search = self.request.search
-        return memo_name("refused", tool.version, includes, self.request.options, search.roots, search.pre_includes)
-
-    def _refused_in_a_header(self) -> bool:
-        """Whether the first compiler's refusal had nothing to do with the source's own code."""
-        first = re.search(r"^(.*)\(\d+\): (?:catastrophic )?error.*", self.refusals[0].failure["log"], re.MULTILINE)
-        return first is not None and (first[1] != self.request.shown_path() or "cannot open source" in first[0])
-
-    def _try_imitation(self, backend: Backend, tool: Tool) -> tuple[Built | None, bool]:
-        """Try a compiler while nvcc is still to come. Returns its result, and whether that is nvcc's too."""
-        if remembered := self.memo.get(self._opening_name(tool)):
-            self.passed_over = f"{remembered.decode()} (remembered from a source with the same headers)"
-            return None, False
-        built = self._run(backend, tool, last_resort=False)
-        if built is None:
-            lines = self.refusals[-1].failure["log"].splitlines()
-            first_error = next((line for line in lines if "error" in line), lines[0] if lines else "")
-            self.passed_over = f"{title_of(tool.name)} cannot compile it: {first_error[:300]}"
-            return None, False
-        self._add_host_macros(built.reply)
-        if built.reply["differences"]:
-            self.passed_over = built.reply["differences"][0][1]
-        return built, not built.reply["differences"]
+    def _run(self, backend: Backend, tool: Tool) -> Built | None:
+        outcome = self._send(backend, tool, self.request)
+        if not isinstance(outcome, Built) and not self.request.verbatim:
+            # nvcc refuses a Latin-1 byte inside a literal. Such a file is read as Latin-1 throughout.
+            transcoded = self.request.as_first_release_read_it()
+            if transcoded.key() != self.request.key():
+                outcome = self._send(backend, tool, transcoded)
+        if isinstance(outcome, Built):
+            return outcome
+        self.refusals.append(_Refusal(backend, outcome))
+        return None
 
     def run(self) -> Built:
-        backends = backends_for(self.request.backend)
-        set_aside: list[tuple[Backend, Tool, Built | None]] = []
-        for backend in backends:
-            tool = self._tool(backend)
-            if tool is None:
-                continue
-            if backend.imitates_nvcc and backend is not backends[-1] and self._nvcc_may_be_there():
-                built, is_exact = self._try_imitation(backend, tool)
-                if built is not None and is_exact:
-                    return built
-                set_aside.append((backend, tool, built))
-                continue
-            if self.request.backend == NVCC_FIRST and backend.imitates_nvcc:
-                why = "; ".join([*self.absent, *map(str, self.wrong_target)])
-                log.warn_once("no nvcc", f"PyCUDA would use nvcc, but {why}; compiling with {title_of(tool.name)}")
-            built = self._run(backend, tool, last_resort=True)
-            if built is not None:
-                if backend.imitates_nvcc:
-                    self._add_host_macros(built.reply)
-                elif set_aside and self.refusals and self._refused_in_a_header():
-                    self.memo.put(self._opening_name(set_aside[0][1]), self.passed_over.encode(errors="replace"))
-                return self._accepted(built)
-            if self.request.backend == NVCC_FIRST:  # PyCUDA would fail too
-                break
-        return self._last_resort(set_aside)
-
-    def _last_resort(self, set_aside: list[tuple[Backend, Tool, Built | None]]) -> Built:
-        """nvcc has failed, or turned out not to work. Take what another compiler can make of the source."""
-        nvcc_refused = any(not refusal.backend.imitates_nvcc for refusal in self.refusals)
-        for backend, tool, built in set_aside:
-            earlier = [refusal for refusal in self.refusals if refusal.backend is backend]
-            if earlier and not earlier[0].failure.get("worth_second_try"):
-                continue
-            if built is None or not built.data:
-                built = self._run(backend, tool, last_resort=True)
-            if built is not None:
-                return self._accepted(built._replace(passed_over="", nvcc_refused=nvcc_refused))
-        raise self._error()
-
-    def _accepted(self, built: Built) -> Built:
-        dropped = [text for severity, text in built.reply["differences"] if severity == Severity.LAYOUT]
-        if not dropped or self.request.backend in BACKENDS:
-            return built
-        if any(not refusal.backend.imitates_nvcc for refusal in self.refusals):
+        choice = self.request.backend
+        if choice in BACKENDS:
+            tool = self._tool(BACKENDS[choice])
+            built = self._run(BACKENDS[choice], tool) if tool else None
+        else:
+            built = self._nvcc_or_else_nvrtc()
+        if built is None:
             raise self._error()
-        problem = "\n".join(dropped)
-        why = self.absent[0] if self.absent else "nvcc cannot be used"
-        raise CompileError(
-            f"{title_of(built.tool.name)} would give {self.request.name} another data layout than nvcc does:\n"
-            f"{problem}\n"
-            f'Change that, or install nvcc ({why}). backend="{built.tool.name}" accepts the other layout.',
-            problem,
-        )
+        return built
+
+    def _nvcc_or_else_nvrtc(self) -> Built | None:
+        nvcc = self._tool(NVCC)
+        if nvcc is None:
+            return self._in_nvccs_place()
+        if self.request.backend == NVCC_FIRST:
+            return self._run(NVCC, nvcc)
+
+        if options := options_of_nvrtc_alone(self.request.options):
+            built = self._in_nvccs_place(f"it has no option {options[0]}")
+            # With no NVRTC to take it, the option is left out, as under the nvcc backend.
+            return built._replace(refused_by=nvcc.version) if built else self._run(NVCC, nvcc)
+
+        if built := self._run(NVCC, nvcc):
+            return built
+        said = self.refusals[0].failure["log"]
+        built = self._in_nvccs_place(first_error(said))
+        return built._replace(refused_by=nvcc.version) if built and _VERDICT.search(said) else built
+
+    def _in_nvccs_place(self, nvccs_refusal: str = "") -> Built | None:
+        """What NVRTC makes of the source, for a caller who did not ask for it by name."""
+        why_not_nvcc = "; ".join([*self.absent, *map(str, self.wrong_target)]) or self.passed_over
+        passed_over = f"nvcc refuses it: {nvccs_refusal}" if nvccs_refusal else self.passed_over
+        tool = self._tool(NVRTC)
+        built = self._run(NVRTC, tool) if tool else None
+        if built is None:
+            return None
+
+        differences = built.reply["differences"]
+        if dropped := "\n".join(text for severity, text in differences if severity == Severity.LAYOUT):
+            if self.refusals or nvccs_refusal:
+                return None
+            raise CompileError(
+                f"NVRTC would give {self.request.name} another data layout than nvcc does:\n{dropped}\n"
+                f'Change that, or install nvcc ({why_not_nvcc}). backend="nvrtc" accepts the other layout.',
+                dropped,
+            )
+        if nvccs_refusal:
+            # One warning will do. The others are about details of a source that nvcc does not take at all.
+            differences[:] = [(Severity.MEANING, f"NVRTC built {self.request.name}, because {passed_over}")]
+        elif self.request.backend == NVCC_FIRST:
+            log.warn_once("no nvcc", f"PyCUDA would use nvcc, but {why_not_nvcc}; compiling with NVRTC")
+        return built._replace(passed_over=passed_over)
 
     def _error(self) -> Error:
         request = self.request
@@ -227,25 +207,13 @@ class Compilation:
         return f"The backend is set to {self.request.backend}; {usable[0]} is installed." if usable else INSTALL_HINT
 
     def _compile_error(self) -> CompileError:
-        logs = {refusal.backend: refusal.failure for refusal in self.refusals}
-        backend, failure = next(iter(logs.items()))
-        only_limited = backend.imitates_nvcc and bool(_LIMITS.search(failure["log"]))
-        order = list(logs)
-        if only_limited or failure["outcome"] == "crashed":  # then nvcc's log is the one about the user's mistake
-            order.reverse()
-        leading = logs[order[0]]["log"]
-        others = [f"{title_of(other.compiler)} said:\n{logs[other]['log']}" for other in order[1:]]
-        message = (
-            f"{title_of(order[0].compiler)} cannot compile {self.request.name} for {self.request.arch}:\n{leading}"
-        )
-        if only_limited and not others and not self.request.verbatim:
-            why = self.absent[0] if self.absent else f"the backend is set to {backend.name}"
+        """The first compiler's log leads, unless that compiler only crashed."""
+        first, *others = sorted(self.refusals, key=lambda refusal: refusal.failure["outcome"] == "crashed")
+        request = self.request
+        said = first.failure["log"]
+        message = f"{title_of(first.backend.compiler)} cannot compile {request.name} for {request.arch}:\n{said}"
+        if first.backend is NVRTC and _LIMITS.search(said) and not others and not request.verbatim:
+            why = self.absent[0] if self.absent else self.passed_over or "the backend is set to nvrtc"
             message += f"\nHost code, most standard headers and some options need nvcc, but {why}."
-        return CompileError(message, "\n\n".join([leading, *others]))
-
-
-def start_worker(request: CompileRequest, memo: Memo, program: str | None) -> None:
-    """Have a worker load the first compiler that this request would try."""
-    tool = find_tool(backends_for(request.backend)[0].compiler, memo, request.host_compiler, program)
-    if tool is not None:
-        pool.current.start_early(tool)
+        logs = [f"{title_of(other.backend.compiler)} said:\n{other.failure['log']}" for other in others]
+        return CompileError(message, "\n\n".join([said, *logs]))

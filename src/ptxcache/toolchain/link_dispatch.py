@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from ..base.fingerprints import Memo
 from ..binary.declarations import declarations_in
@@ -11,28 +12,42 @@ from ..binary.symbols import demangle
 from ..errors import LinkError, ToolchainError
 from ..request.arch import number, runs_on, suffix
 from ..request.link import LinkRequest
-from .backend import NVCC_FIRST
-from .discovery import find_tool, installation
+from .discovery import find_tool, installation, is_too_new_for_driver
 from .dispatch import INSTALL_HINT, checked, unsupported_target
-from .registry import BACKEND_OF_TOOL, backends_for, title_of
+from .registry import BACKEND_OF_TOOL, BACKENDS, backends_for, title_of
 from .tools import Tool
 from .workers import pool
 from .workers.messages import Failure, LinkMessage, Reply
 
+# In a linker's log, the signs that the inputs or the options are beyond it, and that nothing is wrong with the program.
+_BEYOND_THE_LINKER = re.compile(
+    r"Unsupported \.version|newer than|[Ii]ncompatible.*version|nvvm error|libnvvm\.so"
+    r"|Unknown option|cannot find library|not supported on \.target"  # with LTO, nvlink 13.0 drops a target's `f`
+)
 
-def choose_linker(choice: str, memo: Memo) -> Tool:
-    """The newest, since a linker refuses what a newer compiler made. With nvcc first, its own if it is there."""
-    tools = []
-    problems = []
-    for backend in backends_for(choice):
+
+def linkers_for(request: LinkRequest, memo: Memo) -> Iterator[Tool]:
+    """The installed linkers that know the target, in the order to try them. Raises if there is none."""
+    absent = []
+    wrong_target = []
+    has_one = False
+    for backend in backends_for(request.backend):
         found = installation(backend, memo, fresh=True)
-        if backend.linker in found.tools:
-            tools.append(found.tools[backend.linker])
-        else:
-            problems.append(found.problem or f"{title_of(backend.linker)} is missing")
-    if not tools:
-        raise ToolchainError(f"no linker: {'; '.join(problems)}. {INSTALL_HINT}")
-    return tools[0] if choice == NVCC_FIRST else max(tools, key=lambda tool: tool.release[:2])
+        tool = found.tools.get(backend.linker)
+        if tool is None:
+            absent.append(found.problem or f"{title_of(backend.linker)} is missing")
+        elif error := unsupported_target(tool, request.arch):
+            wrong_target.append(error)
+        elif request.backend in BACKENDS or not is_too_new_for_driver(tool, memo):
+            has_one = True
+            yield tool
+    if not has_one:
+        raise wrong_target[0] if wrong_target else ToolchainError(f"no linker: {'; '.join(absent)}. {INSTALL_HINT}")
+
+
+def another_linker_may_do(error: LinkError) -> bool:
+    """Never for a fault in the program: nvJitLink overlooks some that nvlink finds."""
+    return bool(_BEYOND_THE_LINKER.search(error.log or str(error)))
 
 
 def _why_unusable(members: list[Member], arch: str) -> str | None:
@@ -107,8 +122,6 @@ def _hint(log: str, tool: Tool) -> str:
 
 
 def run_link(request: LinkRequest, tool: Tool) -> tuple[Reply, bytes]:
-    if error := unsupported_target(tool, request.arch):
-        raise error
     warnings = _check_containers(request)
     labelled = zip(request.inputs, request.labels(), strict=True)
     message: LinkMessage = {

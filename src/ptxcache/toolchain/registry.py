@@ -6,11 +6,10 @@ from .backend import AUTO, NVCC_FIRST, Backend
 from .nvcc import NvccBackend
 from .nvrtc import NvrtcBackend
 
+NVCC: Backend = NvccBackend()
+NVRTC: Backend = NvrtcBackend()
 # In the order in which `auto` tries them.
-_ROWS: tuple[Backend, ...] = (
-    NvrtcBackend(),
-    NvccBackend(),
-)
+_ROWS = (NVCC, NVRTC)
 
 BACKENDS = {backend.name: backend for backend in _ROWS}
 BACKEND_OF_TOOL = {tool: backend for backend in _ROWS for tool in (backend.compiler, backend.linker)}
@@ -27,9 +26,7 @@ def parse_backend(backend: object, what: str = "backend") -> str:
 
 def backends_for(choice: str) -> list[Backend]:
     """The backends that a request may use, in the order to try them."""
-    if choice == NVCC_FIRST:
-        return sorted(_ROWS, key=lambda backend: backend.imitates_nvcc)
-    return list(_ROWS) if choice == AUTO else [BACKENDS[choice]]
+    return list(_ROWS) if choice in (AUTO, NVCC_FIRST) else [BACKENDS[choice]]
 
 
 def title_of(tool: str) -> str:

@@ -1,13 +1,14 @@
 """An installed compiler or linker, as a probe found it."""
 
 # No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
+import os
 from typing import NotRequired, TypedDict
 
-from ..base.fingerprints import Signature, signature
+from ..base.fingerprints import Signature, content_digest, signature
 
 # The version of our own way of running the tools. Raise it whenever a release would build other
 # code from the same request: entries of another recipe are then built again.
-RECIPE = 4
+RECIPE = 5
 
 
 class ToolFields(TypedDict):
@@ -27,6 +28,12 @@ class ProbeAnswer(TypedDict):
     tools: list[ToolFields]
     problem: str  # why a tool is missing
     watched: list[tuple[str, Signature | None]]  # the answer holds while these files keep their signatures
+    variables: NotRequired[dict[str, str]]  # and while these variables keep their `variable_digest`
+    is_lasting: NotRequired[bool]  # a missing tool stays missing for as long as the question is the same
+
+
+def variable_digest(name: str) -> str:
+    return content_digest(os.fsencode(os.environ.get(name, "")))
 
 
 def release_of(version: str) -> tuple[int, ...]:
@@ -67,4 +74,6 @@ class Installation:
         return found
 
     def is_current(self) -> bool:
+        if any(variable_digest(name) != digest for name, digest in self.answer.get("variables", {}).items()):
+            return False
         return all(signature(path) == (sign and tuple(sign)) for path, sign in self.answer["watched"])

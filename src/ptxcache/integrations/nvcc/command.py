@@ -112,6 +112,6 @@ class NvccCommand:
             self.depfile = values.get("-MF") or os.path.splitext(self.output)[0] + ".d"
         elif values.keys() & {"-MF", "-MT", "-MP"}:
             raise Unsupported("option")
-        self.dep_target = values.get("-MT") or self.output
+        self.dep_target = values.get("-MT") or values.get("-o") or f"{stem}.o"
         self.lists_system_headers = "-MMD" not in values
         self.phony_targets = "-MP" in values

@@ -62,7 +62,7 @@ class LauncherJob(CompileJob):
         self.source_signature = signature(command.source)
         super().__init__(_request(command), program=nvcc)
         self.command = command
-        self.listed: list[str] = []  # the headers, if nvcc ran
+        self.listed: list[str] | None = None  # the headers as nvcc spelled them, if it ran
 
     def nvcc(self, context: Context) -> Tool | None:
         return find_tool("nvcc", context.memo, self.request.host_compiler, self.program)
@@ -90,7 +90,7 @@ class LauncherJob(CompileJob):
     def prepare(self, context: Context) -> None:
         """nvcc runs as this process's child, so there is no worker to start."""
 
-    def _run_nvcc(self, tool: Tool) -> tuple[tuple[CompletedProcess[bytes], bytes], list[str]]:
+    def _run_nvcc(self, tool: Tool) -> tuple[tuple[CompletedProcess[bytes], bytes], list[str] | None]:
         import subprocess
         import tempfile
 
@@ -106,8 +106,9 @@ class LauncherJob(CompileJob):
             rule = read_or_empty(depfile)
         if done.returncode or not data or not rule:
             raise NvccFailed(done)
-        self.listed = [absolute(path) for path in read_dependencies(os.fsdecode(rule))[1:]]
-        return (done, data), self.listed
+        listed = read_dependencies(os.fsdecode(rule))
+        self.listed = listed and listed[1:]
+        return (done, data), self.listed and [absolute(path) for path in self.listed]
 
     def run(self, context: Context) -> Entry:
         from ...binary.symbols import kernels_of, variables_of

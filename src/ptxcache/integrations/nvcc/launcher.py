@@ -7,23 +7,34 @@ import sys
 
 from ...base import log
 from ...base.config import settings
-from ...base.files import write_file
+from ...base.files import absolute, write_file
 from ...cache.lookup import Lookup
 from ...cache.public import lookup_for
 from ...errors import ToolchainError
-from ...headers.facts import ToolkitList
+from ...headers.toolkit import ToolkitList
+from ...request.search import Search
 from ...store.entry import Entry
 from ...toolchain.nvcc import find_nvcc, named_nvcc
 from .command import NvccCommand, Unsupported
 from .job import LauncherJob, NvccFailed
 
 
+def _as_spelled(job: LauncherJob) -> Search:
+    """The job's roots as the command spells them. To ninja, a relative and an absolute path are two files."""
+    flags = job.command.flags
+    files = [job.command.source, *flags.pre_includes]
+    given = [*(os.path.dirname(path) or os.curdir for path in files), *flags.include_dirs, *flags.system_dirs]
+    spellings = {absolute(path): path.rstrip("/") for path in reversed(given)}
+    return job.request.search.moved([spellings.get(root, root) for root in job.request.search.roots])
+
+
 def _headers(job: LauncherJob, entry: Entry, lookup: Lookup) -> list[str]:
     """What a dependency file lists, with this checkout's paths."""
     facts = entry.record["parts"][0]["reads"]
     if entry.not_stored and not facts:
-        return job.listed
-    paths = [job.request.search.path(root, name) for root, name, _ in facts.get("files", ())]
+        return job.listed or []
+    search = _as_spelled(job)
+    paths = [search.path(root, name).removeprefix("./") for root, name, _ in facts.get("files", ())]
     if job.command.lists_system_headers and "toolkit" in facts and not lookup.frozen:
         tool = job.nvcc(lookup.context)
         paths += ToolkitList.unpack(entry.toolkit).paths(tool.include_roots) if tool else []
@@ -56,7 +67,8 @@ def _cached(arguments: list[str], nvcc: str | None, lookup: Lookup) -> int:
         return status if status >= 0 else 128 - status
     if hit:
         write_file(os.path.realpath(command.output), entry.data)
-    if command.depfile:
+    # A list that was cut short stays as nvcc left it.
+    if command.depfile and (hit or job.listed is not None):
         write_file(os.path.realpath(command.depfile), _dependency_rule(command, _headers(job, entry, lookup)))
     _say(job.with_paths(entry.record["parts"][0]["stdout"]), job.with_paths(entry.record["log"]))
     return 0

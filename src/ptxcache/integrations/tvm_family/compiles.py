@@ -16,9 +16,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from ...api.arguments import SharedArguments
 from ...api.functions import compile_source
-from ...base.config import settings
 from ...base.threads import time_limit
 from ...cache.public import Cache
 from ...errors import CacheMissError
@@ -42,8 +40,14 @@ def compile_cached(call: HostCompile, release: Release = lambda: None) -> Artifa
         return cached(call, release)
     except CacheMissError:
         with contextlib.suppress(CacheMissError):  # ptxcache 0.1.0 stored these compiles without `verbatim`
+            backend = call.compiler if call.compiler == "nvcc" else None
             return compile_source(
-                call.source, options=call.options, output=call.output, name=call.name, relocatable=False
+                call.source,
+                options=call.options,
+                output=call.output,
+                name=call.name,
+                relocatable=False,
+                backend=backend,
             )
         raise
 
@@ -62,8 +66,7 @@ def request_of(compile_one: Callable[[], object]) -> CompileRequest:
     if not asked:
         raise ValueError("this module is compiled in a way that ptxcache cannot warm")
     (call,) = asked
-    arguments = SharedArguments(settings(), call.options, backend=call.compiler, verbatim=True)
-    return arguments.request(call.source, call.name, call.output, None)
+    return call.job().request
 
 
 def _parse_nvcc(command: list[str]) -> tuple[HostCompile, str] | None:

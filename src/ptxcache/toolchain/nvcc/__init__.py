@@ -60,12 +60,16 @@ class NvccBackend:
             return "nvcc is not on PATH or under CUDA_HOME"
         named = host_compiler or ("cl" if EXE else "gcc")
         host = which(os.path.join(named, "gcc") if os.path.isdir(named) else named)
-        if host is None:
-            return "nvcc has no host compiler (gcc or -ccbin)"
+        if host is None and host_compiler:
+            return f"nvcc's host compiler {host_compiler} does not exist"
+        # With no gcc on PATH, nvcc may still have one of its own.
         return {"nvcc": nvcc, "host": host, "ccbin": host if host_compiler else None}
 
     def accepts(self, request: CompileRequest) -> str | None:
         return None
+
+    def lasting_options(self, request: CompileRequest) -> list[str]:
+        return []
 
     def can_assemble(self, tool: Tool, code: bytes) -> bool:
         return True
@@ -73,7 +77,10 @@ class NvccBackend:
     def probe(self, question: Question) -> ProbeAnswer:
         from .probe import probe_nvcc
 
-        return probe_nvcc(question["nvcc"], question["host"], question["ccbin"])
+        found = probe_nvcc(question["nvcc"], question["host"], question["ccbin"])
+        if not found["tools"] and question["host"] is None:
+            found.update({"problem": "nvcc has no host compiler (gcc or -ccbin)", "is_lasting": True})
+        return found
 
     def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
         from .compile import compile_with_nvcc

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 
 from ...base.files import read_or_empty, write_scratch
+from ...binary.symbols import load_demangler
+from ...headers.walk import Snapshot
 from ...request.arch import virtual
 from ...request.compile import CompileRequest
-from ...request.option_table import parse_word
-from ...request.search import INCLUDE_DIR, SOURCE_DIR, SYSTEM_DIR
+from ...request.option_table import options_of_nvrtc_alone, parse_word
+from ...request.search import INCLUDE_DIR, SOURCE_DIR
 from ..commands import read_output, run_or_fail
 from ..results import Compiled, Failed
 from ..seed import seed_option
@@ -18,15 +21,14 @@ from .dependencies import read_dependencies, read_gcc_dependencies
 
 _NAMES_PASS = "PTXCACHE_NAMES"
 _HEADER_LIST = ".headers.d"
-# NVRTC's own options that the option table does not list, because they come in many forms.
-_ONLY_NVRTC = re.compile(r"--?(device-float128|minimal|builtin-[\w=-]+|no-source-include|pch-.*)")
+_POLL_SECONDS = 0.02
 
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _preprocessor_arguments(request: CompileRequest, folder: str) -> list[str]:
+def _preprocessor_arguments(request: CompileRequest, tool: Tool, folder: str) -> list[str]:
     """Macros and paths.
 
     nvcc would split them at commas and paste them into a shell command, so they go to the host
@@ -37,9 +39,10 @@ def _preprocessor_arguments(request: CompileRequest, folder: str) -> list[str]:
     beside_source = "-I" if os.name == "nt" else "-iquote"
     if request.headers:
         words += [beside_source, ".", "-I", "."]
-    for kind, option in ((SOURCE_DIR, beside_source), (INCLUDE_DIR, "-I"), (SYSTEM_DIR, "-isystem")):
-        for root in search.directories(kind):
-            words += [option, root]
+    for root in search.directories(SOURCE_DIR):
+        words += [beside_source, root]
+    for kind, root in request.include_path(tool.include_roots[:1]):
+        words += ["-I" if kind == INCLUDE_DIR else "-isystem", root]
     pre_includes = [word for path in search.pre_include_paths() for word in ("-include", path)]
     if os.name == "nt":
         return words + pre_includes
@@ -56,7 +59,7 @@ def _own_arguments(request: CompileRequest) -> tuple[list[str], dict[str, str]]:
     for word in request.options:
         option, value = parse_word(word)
         if option is None:
-            if not _ONLY_NVRTC.fullmatch(word):
+            if not options_of_nvrtc_alone([word]):
                 arguments.append(word)
         elif option.name == "-environment":
             name, _, text = (value or "").partition("=")
@@ -99,19 +102,42 @@ def _write_source(request: CompileRequest, folder: str) -> str:
     return file
 
 
+def _is_from_the_compile(listed: list[str]) -> bool:
+    """nvcc includes this header in every source. It also runs gcc once beforehand, to see which one it is."""
+    return any(path.endswith("/cuda_runtime.h") for path in listed)
+
+
+def _read_headers_meanwhile(header_list: str, is_over: threading.Event) -> None:
+    """gcc lists the headers long before nvcc ends. Reading them now spares `Watch.record` that wait."""
+    snapshot = Snapshot()
+    while not is_over.wait(_POLL_SECONDS):
+        listed = read_gcc_dependencies(os.fsdecode(read_or_empty(header_list)))
+        if listed and _is_from_the_compile(listed):
+            for path in filter(os.path.isabs, listed):
+                snapshot.scan(path)
+            load_demangler()
+            return
+
+
 def _run_and_list_headers(
     command: list[str], folder: str, variables: dict[str, str], tool: Tool
-) -> tuple[str, list[str]]:
-    """The log, and the headers that were read.
+) -> tuple[str, list[str] | None]:
+    """The log, and the headers that were read; None if their list was cut short.
 
     nvcc's -MD runs the preprocessor once more, which adds a fifth to a small compile. gcc can list them as it goes.
     """
     if "(gcc " in tool.version:
         write_scratch(f"{folder}/{_HEADER_LIST}", b"")  # gcc appends, and this may be a second try
-        log = run_or_fail(command, folder, variables | {"SUNPRO_DEPENDENCIES": f"{_HEADER_LIST} result"})
+        is_over = threading.Event()
+        reader = threading.Thread(target=_read_headers_meanwhile, args=(f"{folder}/{_HEADER_LIST}", is_over))
+        reader.start()
+        try:
+            log = run_or_fail(command, folder, variables | {"SUNPRO_DEPENDENCIES": f"{_HEADER_LIST} result"})
+        finally:
+            is_over.set()
+            reader.join()
         listed = read_gcc_dependencies(os.fsdecode(read_or_empty(f"{folder}/{_HEADER_LIST}")))
-        # nvcc includes this in every source. Without it, a wrapper has kept the variable from gcc.
-        if any(path.endswith("/cuda_runtime.h") for path in listed):
+        if listed is None or _is_from_the_compile(listed):  # or else a wrapper has kept the variable from gcc
             return log, listed
     log = run_or_fail([*command, "-MD", "-MF", _HEADER_LIST], folder, variables)
     return log, read_dependencies(os.fsdecode(read_output(f"{folder}/{_HEADER_LIST}", log)))
@@ -121,7 +147,7 @@ def compile_with_nvcc(request: CompileRequest, tool: Tool, outputs: str) -> Comp
     folder = os.getcwd()
     arguments, variables = _own_arguments(request)
     command = [tool.path, "-x", "cu", _write_source(request, folder), *arguments]
-    command += _preprocessor_arguments(request, folder)
+    command += _preprocessor_arguments(request, tool, folder)
     command += ["-Wno-deprecated-gpu-targets", *seed_option(request, tool)]
     if ccbin := tool.fields.get("ccbin"):
         command += ["-ccbin", ccbin]
@@ -135,5 +161,5 @@ def compile_with_nvcc(request: CompileRequest, tool: Tool, outputs: str) -> Comp
         names = _lowered_names(request, read_output(f"{outputs}/names", log).decode(errors="replace"))
 
     own = os.path.normpath(request.shown_path())
-    headers = [path for path in listed if os.path.normpath(path) != own]
+    headers = listed and [path for path in listed if os.path.normpath(path) != own]
     return Compiled(read_output(f"{outputs}/result", log), log, names, headers)

@@ -6,26 +6,12 @@ import os
 import re
 import shlex
 
-from ...base.fingerprints import content_digest, read_regular
-from ..commands import run
+from ...base.fingerprints import content_digest
+from ..commands import start
 from ..probing import VERSION, answer, first_line, library_dirs, version_inside
 from ..programs import EXE
-from ..tools import ProbeAnswer, ToolFields
-
-
-def _host_compiler(host: str) -> tuple[str, list[str], list[str]]:
-    """Its version, its system include directories, and the programs behind it."""
-    if EXE:
-        return first_line(run([host])[1]), os.environ.get("INCLUDE", "").split(";"), []
-    text = run([host, "-E", "-v", "-x", "c++", os.devnull], variables={"LC_ALL": "C"})[1]
-    found = re.search(r"^(?:\w+ )?(\w+) version (\S+)", text, re.MULTILINE)
-    target = re.search(r"^Target: (\w+)", text, re.MULTILINE)
-    listed = text.partition("#include <...> search starts here:")[2].partition("End of search list")[0]
-    version = f"{found[1]} {found[2]}" if found else f"host {content_digest(read_regular(host) or b'')[:12]}"
-    folders = [os.path.realpath(line.strip()) for line in listed.strip().splitlines()]
-    if target:
-        version += f" {target[1]}"
-    return version, folders, re.findall(r"^ (/\S+/cc1plus) ", text, re.MULTILINE)
+from ..tools import ProbeAnswer, ToolFields, variable_digest
+from . import host_compiler
 
 
 def _steps(dry_run: str) -> list[str]:
@@ -40,39 +26,57 @@ def _include_dirs(variables: dict[str, str]) -> list[str]:
     return [word.removeprefix("-I") for word in unquoted if word != "-isystem"]
 
 
-def probe_nvcc(nvcc: str, host: str, ccbin: str | None) -> ProbeAnswer:
+def probe_nvcc(nvcc: str, host_on_path: str | None, ccbin: str | None) -> ProbeAnswer:
+    """The programs are started together, since a first compile waits for all of them."""
     arguments = ["--dryrun", "-ptx", "-x", "cu", os.devnull, "-allow-unsupported-compiler"]
     if ccbin:
         arguments += ["-ccbin", ccbin]
-    status, dry_run = run([nvcc, *arguments])
+    wait_for_dry_run = start([nvcc, *arguments])
+    wait_for_version = start([nvcc, "--version"])
+    wait_for_targets = start([nvcc, "--list-gpu-arch"])
+    banner = VERSION.search(wait_for_version()[1])
+    targets = [int(number) for number in re.findall(r"compute_(\d+)\b", wait_for_targets()[1])]
+    status, dry_run = wait_for_dry_run()
     variables = dict(re.findall(r"^#\$ (\w+)=(.*)$", dry_run, re.MULTILINE))
-    banner = VERSION.search(run([nvcc, "--version"])[1])
-    if status or not banner or "_HERE_" not in variables:
-        return answer([], [f"{nvcc} does not work ({first_line(dry_run)})"], [nvcc, host])
+    host_path = host_compiler.named_in(dry_run, variables.get("PATH"))
+    if status or not banner or not host_path or "_HERE_" not in variables:
+        return answer([], [f"{nvcc} does not work ({first_line(dry_run)})"], [nvcc])
+
     version = banner[1]
     here = variables["_HERE_"].strip()  # `nvcc` may be a wrapper script
     programs = {name: os.path.join(here, name + EXE) for name in ("nvcc", "ptxas", "nvlink")}
     programs["cicc"] = os.path.join(variables.get("CICC_PATH", f"{here}/../nvvm/bin").strip(), "cicc" + EXE)
-    versions = {name: version_inside(path, version) for name, path in programs.items() if os.path.isfile(path)}
-    host_version, system_dirs, host_programs = _host_compiler(host)
+    is_wrapped = os.path.realpath(nvcc) != os.path.realpath(programs["nvcc"])
+    wait_for_unwrapped = start([programs["nvcc"], *arguments]) if is_wrapped else None
+    # nvcc asks the one on our PATH about itself, and only then puts its own directories first.
+    host_paths = dict.fromkeys([host_path, host_on_path or host_path])
+    hosts = [host_compiler.examine(path) for path in host_paths]
+    parts = [name for name in ("cicc", "ptxas", "nvlink") if os.path.isfile(programs[name])]
+    versions = {name: version_inside(programs[name], version) for name in parts}
 
     # pip can install nvcc's parts at different versions, and a wrapper can add options.
-    details = [host_version]
+    details = list(dict.fromkeys(host.version for host in hosts))
     details += [f"{name} {versions[name]}" for name in ("cicc", "ptxas") if versions.get(name, version) != version]
-    if os.path.realpath(nvcc) != os.path.realpath(programs["nvcc"]):
-        steps = _steps(dry_run)
-        if steps != _steps(run([programs["nvcc"], *arguments])[1]):
-            details.append(f"wrapper {content_digest(repr(steps).encode())[:12]}")
+    if wait_for_unwrapped and _steps(dry_run) != _steps(wait_for_unwrapped()[1]):
+        details.append(f"wrapper {content_digest(repr(_steps(dry_run)).encode())[:12]}")
 
     include_dirs = _include_dirs(variables)
-    targets = [int(number) for number in re.findall(r"compute_(\d+)\b", run([nvcc, "--list-gpu-arch"])[1])]
     compiler = ToolFields(name="nvcc", version=f"{version} ({', '.join(details)})", path=nvcc, targets=targets)
-    compiler.update({"ccbin": ccbin, "home": os.path.dirname(here), "include_roots": include_dirs + system_dirs})
+    compiler.update(
+        {"ccbin": ccbin, "home": os.path.dirname(here), "include_roots": include_dirs + hosts[0].include_dirs}
+    )
     tools = [compiler]
     if "nvlink" in versions:
         linker = ToolFields(name="nvlink", version=versions["nvlink"], path=programs["nvlink"], targets=targets)
         linker["nvvm"] = os.path.dirname(os.path.dirname(programs["cicc"]))
         linker["library_dirs"] = library_dirs(include_dirs[:1] or [here])
         tools.append(linker)
-    watched = [nvcc, host, *programs.values(), f"{here}/nvcc.profile", *host_programs, "/usr/local/cuda"]
-    return answer(tools, [], watched)
+
+    scripts = host_compiler.wrapper_scripts(nvcc)
+    for path in host_paths:
+        scripts |= host_compiler.wrapper_scripts(path)
+    host_programs = [program for host in hosts for program in host.programs]
+    own_files = [*programs.values(), f"{here}/nvcc.profile", f"{here}/gcc"]
+    found = answer(tools, [], [nvcc, *own_files, *host_programs, *scripts, "/usr/local/cuda"])
+    found["variables"] = {name: variable_digest(name) for name in host_compiler.variables_in(scripts)}
+    return found

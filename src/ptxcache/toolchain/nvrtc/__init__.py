@@ -43,6 +43,13 @@ class NvrtcBackend:
         refused = [] if request.verbatim else options_for_nvcc_only(request.options)
         return f"NVRTC does not have the option {refused[0]}" if refused else None
 
+    def lasting_options(self, request: CompileRequest) -> list[str]:
+        """NVRTC is known to keep -restrict. Nothing is known of options for its inner tools, or of unlisted ones."""
+        from ...request.option_table import parse_word
+
+        parsed = [(word, parse_word(word)[0]) for word in request.options]
+        return [word for word, option in parsed if option is None or option.name in ("-restrict", "-Xnvvm", "-Xcicc")]
+
     def can_assemble(self, tool: Tool, code: bytes) -> bool:
         """nvJitLink has `-r` from CUDA 13. But it fixes offsets into constant and shared memory there
         and then, and the final link silently reads the wrong data."""
@@ -66,4 +73,4 @@ class NvrtcBackend:
     def link(self, request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
         from .link import link_with_nvjitlink
 
-        return link_with_nvjitlink(request, tool, scratch)
+        return link_with_nvjitlink(request, tool)

@@ -10,11 +10,15 @@ from enum import Enum
 from ...request.arch import virtual
 from ...request.compile import CompileRequest
 from ...request.option_table import Nvrtc
-from ...request.search import INCLUDE_DIR, SYSTEM_DIR
+from ...request.search import WORKING_DIR
 from ...request.steps import Parsed, effective
 from ..tools import Tool
 
 PRELUDE = "ptxcache/prelude.h"
+# Our headers name each other relative to these.
+_SUPPLIED_FOLDERS = ("ptxcache", "cuda/std", "cuda/std/__cuda")
+# NVRTC gives a `static const` member that is used by reference no value, and only warns.
+_REFUSE_UNDEFINED_STATICS = "-diag-error=20044"
 # Options of the host compiler that cannot change device code.
 _HARMLESS_FOR_HOST = re.compile(r"-W(?!p,).*|-w|-O\w?|-g\w*|-f(PI[CE]|pi[ce]|no-strict-aliasing|visibility=\w+)|-pipe")
 # The other kinds of -Werror are about host code.
@@ -38,6 +42,8 @@ def _translated(parsed: Parsed) -> list[str] | None:
     word, option, value = parsed
     if option.name == "-Xcompiler" and _HARMLESS_FOR_HOST.fullmatch(value):
         return []
+    if option.name == "-w":
+        return ["-Xptxas=-w"]  # the front end's warnings are read first, and taken out of the log afterwards
     if option.name == "-Werror":
         return [word for kind in value.split(",") for word in _WARNING_KINDS.get(kind, ())]
     if isinstance(option.nvrtc, tuple):
@@ -49,19 +55,28 @@ def options_for_nvcc_only(options: Iterable[str]) -> list[str]:
     return [parsed.word for parsed in effective(options) if _translated(parsed) is None]
 
 
+def _translated_options(options: tuple[str, ...]) -> list[str]:
+    parsed = effective(options)
+    if "-w" in options:  # under nvcc, a warning that is turned off cannot become an error
+        parsed = [item for item in parsed if item.option.name != "-Werror"]
+    return [word for item in parsed for word in _translated(item) or ()]
+
+
 def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list[str]:
     """All but the seed, which differs from source to source."""
     supplied, *toolkit = tool.include_roots
     arguments = [f"-arch={request.arch if request.output == 'cubin' else virtual(request.arch)}"]
-    folders = ["."] if request.headers else []
-    folders += request.search.directories(INCLUDE_DIR + SYSTEM_DIR)
+    folders = ["."] if request.headers and not request.verbatim else []
+    folders += [folder for _, folder in request.include_path(toolkit)]
     pre_includes = request.search.pre_include_paths()
     if request.verbatim:
         arguments += request.options
-        folders += toolkit
+        folders += [folder for folder in toolkit if folder not in folders]
     else:
-        arguments += [word for parsed in effective(request.options) for word in _translated(parsed) or ()]
+        arguments += [*_translated_options(request.options), _REFUSE_UNDEFINED_STATICS]
         folders += [supplied, *toolkit]
+        if any(word.lstrip("-") == "no-source-include" for word in request.options):
+            folders += [f"{supplied}/{folder}" for folder in _SUPPLIED_FOLDERS]
         if os.name != "nt" and "-device-int128" not in arguments:
             arguments.append("-device-int128")
         if dialect is not Dialect.NVCC:
@@ -78,21 +93,18 @@ def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list
     return arguments + [f"--pre-include={path}" for path in pre_includes]
 
 
-def headers_in(opened: list[str], tool: Tool) -> list[str]:
+def headers_in(opened: list[str], request: CompileRequest, tool: Tool) -> list[str]:
     """The paths in NVRTC's list, without the prelude's own. The recipe's number stands for those."""
     supplied = tool.include_roots[0]
+    working_dirs = request.search.directories(WORKING_DIR)
     paths = []
     in_prelude = False
     for line in opened:
         if not line.startswith(" "):
             in_prelude = line == f"{supplied}/{PRELUDE}"
         path = line.lstrip(" ")
+        if working_dirs and path and not path.startswith("__nv_") and path not in request.headers:
+            path = os.path.join(working_dirs[0], path)
         if os.path.isabs(path) and not (in_prelude and path.startswith(supplied)):
             paths.append(path)
     return list(dict.fromkeys(paths))
-
-
-def is_library_root(root: str) -> bool:
-    """Whether an include directory is NVIDIA's. Its headers are written for both compilers."""
-    landmarks = ("cuda_runtime.h", "cuda/std/version", "cub/config.cuh", "thrust/version.h")
-    return any(os.path.exists(f"{root}/{name}") for name in landmarks)

@@ -11,11 +11,10 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from ...base.files import read_or_empty
 from ...request.compile import CompileRequest
 from ..results import Failed
 from ..tools import Tool
-from ..workers.scratch import captured_output
+from .printed import captured_output
 
 _BUILTIN_HEADER = "__nv_nvrtc_builtin_header.h"
 _GETTERS = {"ptx": "PTX", "cubin": "CUBIN", "ltoir": "LTOIR"}
@@ -89,27 +88,27 @@ class Nvrtc:
             raise Failed(f"NVRTC cannot take the source: {self._c.nvrtcGetErrorString(status).decode()}")
         return program
 
-    def _run(self, program: ctypes.c_void_p, arguments: Sequence[str], scratch: str) -> tuple[int, bytes]:
+    def _run(self, program: ctypes.c_void_p, arguments: Sequence[str]) -> tuple[int, bytes]:
         """The status, and what NVRTC printed."""
-        with captured_output(scratch) as path:
+        with captured_output() as printed:
             status = self._c.nvrtcCompileProgram(program, len(arguments), _strings(map(os.fsencode, arguments)))
-        return status, read_or_empty(path)
+        return status, printed.getvalue()
 
-    def preprocess(self, request: CompileRequest, arguments: Sequence[str], scratch: str, mode: str = "-E") -> bytes:
-        """The preprocessed source or, with `--list_macros`, its macros. NVRTC documents neither."""
+    def preprocess(self, request: CompileRequest, arguments: Sequence[str]) -> bytes:
+        """The preprocessed source. NVRTC does not document this option."""
         program = self._create(request)
         try:
-            return self._run(program, [*arguments, f"-Xcudafe={mode}"], scratch)[1]
+            return self._run(program, [*arguments, "-Xcudafe=-E"])[1]
         finally:
             self._c.nvrtcDestroyProgram(ctypes.byref(program))
 
-    def compile(self, request: CompileRequest, arguments: Sequence[str], scratch: str) -> Output:
+    def compile(self, request: CompileRequest, arguments: Sequence[str]) -> Output:
         program = self._create(request)
         try:
             for expression in request.expressions:
                 self._c.nvrtcAddNameExpression(program, expression.encode())
             # NVRTC has no -M. With this undocumented option, its front end prints each header that it opens.
-            status, printed = self._run(program, [*arguments, "-Xcudafe=-H"], scratch)
+            status, printed = self._run(program, [*arguments, "-Xcudafe=-H"])
             log = self._get(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
             if status:
                 # Once NVRTC has given up in the middle of a header, its state is not to be trusted.

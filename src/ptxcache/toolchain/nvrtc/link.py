@@ -6,14 +6,13 @@ import contextlib
 import re
 from typing import Any
 
-from ...base.files import read_or_empty
 from ...request.link import LinkRequest
 from ...request.steps import split_link_options
 from ..linking import link_in_two_steps, link_named, mixes_ltoir
 from ..programs import enable_site
 from ..results import Failed
 from ..tools import Tool
-from ..workers.scratch import captured_output
+from .printed import captured_output
 
 # The start of a line that reports an error. The word alone may be part of a kernel's name.
 _ERROR_LINE = re.compile(r"^(?:\w+ +)?(?:error|fatal) *:|Multiple definition of", re.MULTILINE)
@@ -64,12 +63,12 @@ def _run(request: LinkRequest, files: list[str], tool: Tool) -> tuple[bytes, str
         nvjitlink.destroy(handle)
 
 
-def link_with_nvjitlink(request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
+def link_with_nvjitlink(request: LinkRequest, tool: Tool) -> tuple[bytes, str]:
     def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
-        with captured_output(scratch) as path:
+        with captured_output() as output:
             image, log = _run(request, files, tool)
         # For a duplicate symbol, or declarations that disagree, it prints an error and reports success.
-        printed = _SEVERITY_MARK.sub("", read_or_empty(path).decode(errors="replace"))
+        printed = _SEVERITY_MARK.sub("", output.getvalue().decode(errors="replace"))
         said = f"{log}\n{printed}".strip()
         if _ERROR_LINE.search(said):
             raise Failed(said, retire_worker=True)  # it can crash in the link after such a one

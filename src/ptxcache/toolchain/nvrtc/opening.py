@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from ...headers.scan import Scan, without_comments
+from .preprocessed import Line
 
 # A precompiled header keeps macros and declarations. It loses the state of pragmas, and what was printed.
 _KEPT = (b"include", b"define", b"undef", b"if", b"ifdef", b"ifndef", b"elif", b"else", b"endif")
 _DIRECTIVE = re.compile(rb"(?:\s|\\\n)*+#[ \t]*(\w*)(?:[^\n\\]++|\\.)*+", re.DOTALL)
 _LINE_DIRECTIVE = re.compile(rb"#\s*(?:line\b|\d)")  # with a precompiled header, NVRTC crashes on it
-_OTHER_STATE = re.compile(
-    rb"#\s*pragma\s+(?!once\b|unroll\b|nv_exec_check_disable\b|hd_warning_disable\b)"
-    rb'|_Pragma\s*\((?!\s*"unroll)|__BASE_FILE__|__COUNTER__|__DATE__|__TIME'
+# After preprocessing, any directive that is left is a pragma, and a pragma from a macro is spelled out.
+_PRAGMA = re.compile(rb"^\s*(?:#|%:|\?\?=)|\b_+[Pp]ragma\b")
+_HARMLESS_PRAGMA = re.compile(
+    rb'(?:^\s*#\s*pragma\s+|\b_Pragma\s*\(\s*")(?:once|unroll|nv_exec_check_disable|hd_warning_disable|nv_hdrstop)\b'
 )
+_CHANGING_MACROS = re.compile(rb"__BASE_FILE__|__COUNTER__|__DATE__|__TIME")
 _LONGEST = 1 << 16
 
 
@@ -36,6 +40,11 @@ def opening_of(source: bytes) -> bytes | None:
     return opening if len(opening) < _LONGEST else None
 
 
-def leaves_other_state(scan: Scan) -> bool:
-    """Whether a header does something that a precompiled one would forget."""
-    return bool(_OTHER_STATE.search(scan.code))
+def uses_changing_macro(scan: Scan) -> bool:
+    """Whether a header expands a macro whose value a precompiled header would freeze."""
+    return bool(_CHANGING_MACROS.search(scan.code))
+
+
+def has_lasting_pragma(preprocessed: Iterable[Line]) -> bool:
+    """Whether the lines have a pragma whose effect a precompiled header would forget."""
+    return any(_PRAGMA.search(_HARMLESS_PRAGMA.sub(b"", line.text)) for line in preprocessed)

@@ -3,6 +3,9 @@
 NVRTC would go on using a PCH after one of its headers was edited, and does not list the headers
 inside one. So a PCH is made from a source's opening alone and keeps the facts of that compile. It
 serves only sources with the very same opening and no later #include, and only while the facts hold.
+
+A PCH is large and slow to make, so one is made only on evidence that it will be used: the same opening
+and options have come before, with another body.
 """
 
 from __future__ import annotations
@@ -10,13 +13,12 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Callable
 
 from ...base.files import remove
-from ...base.fingerprints import Memo, ProcessMemo, memo_name, signature
-from ...base.threads import usable_cpus
-from ...headers.check import check_user_headers, toolkit_unchanged
+from ...base.fingerprints import Memo, ProcessMemo, content_digest, memo_name, signature
+from ...headers.check import check_user_headers
 from ...headers.scan import Scan
+from ...headers.toolkit import toolkit_unchanged
 from ...headers.watch import Recorded, Watch, watched
 from ...request.compile import CompileRequest
 from ...request.source import as_bytes
@@ -28,17 +30,16 @@ from ..tools import RECIPE
 from ..workers import layout
 from .arguments import headers_in
 from .library import Output, library_of
-from .opening import leaves_other_state, opening_of
+from .opening import has_lasting_pragma, opening_of, uses_changing_macro
 from .pch_files import PchFolder, PchInfo
+from .preprocessed import NvidiasFiles, users_lines
 
 # Only address space, until it is used. If a PCH needs more, NVRTC says how much.
 _FIRST_HEAP_SIZE = 512 << 20
 _LARGEST_HEAP = 3 << 30
 _WORKERS_OWN_BUDGET = 700 << 20
-# Libraries whose headers take seconds. For these, a PCH is worth making at first sight.
-_SLOW_LIBRARIES = ("cub/", "thrust/", "cuda/", "cute/", "cutlass/", "cooperative_groups")
 _ABOUT_THE_PCH = re.compile(r"^.*(?:\bPCH\b|precompiled header).*\n*", re.MULTILINE)
-_SEEN = b"seen"
+# An opening's history is one of these, or else the digest of the body that it last came with.
 _REFUSED = b"refused"
 _TOO_LARGE = b"too large"
 
@@ -53,14 +54,13 @@ class Plan:
         request: CompileRequest,
         workspace: Workspace,
         arguments: list[str],
-        is_library_file: Callable[[str], bool],
+        nvidias: NvidiasFiles,
     ) -> None:
         self.request = request
         self.workspace = workspace
         self.tool = workspace.tool
         self.arguments = arguments
-        self.is_library_file = is_library_file
-        self.left_a_child = False
+        self.nvidias = nvidias
         possible = workspace.pch is not None and self.tool.release >= (12, 8) and sys.platform == "linux"
         self.opening = opening_of(request.source) if possible and not request.headers else None
         self.key = self._key()
@@ -95,9 +95,14 @@ class Plan:
         """For what happened with this opening while the user's headers had the contents that they have now."""
         return memo_name("pch history", self.key, [scan.digest for scan in self.workspace.watch.before.files.values()])
 
+    def _refuse(self) -> None:
+        """Do not try this opening again."""
+        for memo in (self.memo, _workers_memo):
+            memo.put(self._history_name(), _REFUSED)
+
     def _run(self, request: CompileRequest, *extra: str) -> Output:
         arguments = [*self.arguments, *seed_option(request, self.tool), *extra]
-        return library_of(self.tool).compile(request, arguments, self.workspace.scratch)
+        return library_of(self.tool).compile(request, arguments)
 
     def _run_with_heap(self, request: CompileRequest, heap_size: int, option: str) -> Output:
         layout.free_room_for_heap()
@@ -135,7 +140,7 @@ class Plan:
             return output, Recorded(info["facts"], bytes.fromhex(info["toolkit"]))
         # NVRTC would not take it, and has compiled plainly instead.
         folder.discard(self.key)
-        self.memo.put(self._history_name(), _REFUSED)
+        self._refuse()
         if output is None or output.opened is None:
             return None
         return output._replace(log=_ABOUT_THE_PCH.sub("", output.log).strip()), None
@@ -143,6 +148,9 @@ class Plan:
     def _create(self, path: str) -> tuple[int, Recorded] | None:
         """Write the PCH to `path`. Returns its heap's size and its facts, or None if it must not be used."""
         opening = self.request.replace(source=(self.opening or b"") + b"\ntypedef int ptxcache_end;\n", expressions=())
+        preprocessed = library_of(self.tool).preprocess(opening, self.arguments)
+        if has_lasting_pragma(users_lines(preprocessed, self.nvidias)):
+            return None
         heap_size = _FIRST_HEAP_SIZE
 
         def compile_once(_: Watch) -> tuple[Output, list[str] | None]:
@@ -151,7 +159,7 @@ class Plan:
             if heap_size < output.heap_needed < _LARGEST_HEAP:
                 heap_size = (output.heap_needed // (64 << 20) + 2) * (64 << 20)
                 output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
-            return output, output.opened and headers_in(output.opened, self.tool)
+            return output, output.opened and headers_in(output.opened, opening, self.tool)
 
         output, recorded = watched(opening, self.tool.include_roots, compile_once)
         # A warning from the opening would be missing from the logs of later compiles.
@@ -159,10 +167,10 @@ class Plan:
             return None
         snapshot = self.workspace.watch.before.snapshot
         paths = [self.request.search.path(root, name) for root, name, _ in recorded.facts.get("files", ())]
-        scans = [snapshot.scan(path) for path in paths if not self.is_library_file(path)]
+        scans = [snapshot.scan(path) for path in paths if path not in self.nvidias]
         # A header can also use a macro that the opening or an option defines.
         scans += [Scan(opening.source), Scan(as_bytes("\n".join(opening.options)))]
-        return None if any(scan is None or leaves_other_state(scan) for scan in scans) else (heap_size, recorded)
+        return None if any(scan is None or uses_changing_macro(scan) for scan in scans) else (heap_size, recorded)
 
     def _make(self, folder: PchFolder) -> None:
         path = ""
@@ -170,7 +178,7 @@ class Plan:
             path = folder.new_file(self.workspace.scratch)
             made = self._create(path)
             if made is None:
-                self.memo.put(self._history_name(), _REFUSED)
+                self._refuse()
                 return
             size = os.path.getsize(path)
             if size > folder.budget:
@@ -183,61 +191,41 @@ class Plan:
                 self.store.ledger.append(f"bytes {size}")
                 after_write(self.store)
         except (Failed, OSError):
-            self.memo.put(self._history_name(), _REFUSED)
+            self._refuse()
         finally:
             remove(path)
 
-    def _make_once(self) -> None:
-        """Make the cache's PCH, or wait for the process that is making it."""
+    def _came_with_another_body(self, memo: Memo) -> bool:
+        body = memo_name(content_digest(self.request.source), self.request.expressions).encode()
+        earlier = memo.get(self._history_name())
+        if earlier is None:
+            memo.put(self._history_name(), body)
+        return earlier not in (None, body, _REFUSED)
+
+    def _make_if_worthwhile(self) -> bool:
+        """There is no PCH to use. Returns whether there may be one now."""
+        history = self.memo.get(self._history_name())
+        if self.store is None or history == _TOO_LARGE:
+            is_worthwhile = self._came_with_another_body(_workers_memo)
+            if is_worthwhile:
+                self._make(self.own_folder)
+            return is_worthwhile
+        if not self._came_with_another_body(self.memo):
+            return False
+
         from ...store.locks import locked
 
-        with locked(self.folder.lock_path(self.key), "a precompiled header"):
-            history = Store(self.store.directory).memo.get(self._history_name()) if self.store else None
-            if history not in (_REFUSED, _TOO_LARGE) and self._find() is None:
+        # If another process is making it, the plain compile is quicker than waiting.
+        with locked(self.folder.lock_path(self.key), wait=False) as is_free:
+            if is_free and self._find() is None:
                 self._make(self.folder)
-
-    def _make_in_a_child(self) -> None:
-        """Making a PCH takes longer than the plain compile, so the caller should not have to wait for it."""
-        self.left_a_child = True
-        if os.fork() == 0:
-            try:
-                self._make_once()
-            finally:
-                os._exit(0)
-
-    def _is_slow(self) -> bool:
-        before = self.workspace.watch.before
-        names = [*before.outside, *(name for _, name in before.files)]
-        return any(name.startswith(_SLOW_LIBRARIES) for name in names)
-
-    def _prepare(self) -> bool:
-        """There is no PCH to use. Returns True if it has made one, or waited for one."""
-        history = self.memo.get(self._history_name())
-        if history == _REFUSED:
-            return False
-        if self.store is None or history == _TOO_LARGE:
-            seen_here = _workers_memo.get(self._history_name())
-            if seen_here == _SEEN:
-                self._make(self.own_folder)
-            elif seen_here is None:
-                _workers_memo.put(self._history_name(), _SEEN)
-            return seen_here == _SEEN
-        if history is None:
-            self.memo.put(self._history_name(), _SEEN)
-            # If there is one, it is stale. Someone who is editing a header would never get to use a new one.
-            if not self._is_slow() or self.folder.info(self.key) is not None:
-                return False
-            if usable_cpus() > 1:
-                self._make_in_a_child()
-                return False
-        self._make_once()
-        return True
+        return is_free
 
     def compile(self) -> tuple[Output, Recorded | None]:
         """The output and, if it came through a PCH, the facts about its headers."""
         result = None
         if self.opening is not None:
             result = self._use()
-            if result is None and self._prepare():
+            if result is None and self._make_if_worthwhile():
                 result = self._use()
         return result or (self._run(self.request), None)

@@ -56,7 +56,7 @@ def _machine_code(data: bytes) -> tuple[object, ...]:
     return cubin.resources(), {name: cubin.section(f".text.{name}") for name in cubin.kernels()}
 
 
-def slimmed(output: Output, request: CompileRequest, tool: Tool, scratch: str) -> bytes:
+def slimmed(output: Output, request: CompileRequest, tool: Tool) -> bytes:
     """The cubin without the unused variables, if that leaves every instruction as it was."""
     ptx, removed = without_unused(output.ptx)
     if removed < _WORTH_ASSEMBLING or request.relocatable or b".loc\t" in ptx:
@@ -64,7 +64,7 @@ def slimmed(output: Output, request: CompileRequest, tool: Tool, scratch: str) -
     options = tuple(option for option in request.options if option[:2] not in ("-D", "-U"))
     again = request.replace(source=_as_source(ptx), options=options, headers={}, search=NOWHERE, expressions=())
     try:
-        smaller = library_of(tool).compile(again, arguments_for(again, tool, Dialect.NVRTC), scratch).data
+        smaller = library_of(tool).compile(again, arguments_for(again, tool, Dialect.NVRTC)).data
     except Failed as failure:
         if failure.retire_worker:
             raise

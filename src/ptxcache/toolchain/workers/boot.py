@@ -13,9 +13,10 @@ def _start() -> None:
     package = type(sys)("ptxcache")
     package.__path__ = [os.path.dirname(os.path.dirname(os.path.dirname(__file__)))]
     sys.modules["ptxcache"] = package
-    from ptxcache.toolchain.workers import layout
+    if libraries:
+        from ptxcache.toolchain.workers import layout
 
-    layout.settle([path for path in libraries.split(os.pathsep) if path])
+        layout.settle(libraries.split(os.pathsep))
     sys.path += [path for path in paths if path not in sys.path]
     from ptxcache.toolchain.workers.main import serve
 

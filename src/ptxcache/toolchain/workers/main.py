@@ -4,33 +4,25 @@ from __future__ import annotations
 
 import os
 import queue
-import shutil
 import signal
 import sys
 import threading
 import time
-from collections.abc import Mapping
-from typing import IO, NoReturn
+from typing import IO, TYPE_CHECKING, NoReturn
 
 from ...base import wire
 from ..compiling import compile_job
 from ..registry import BACKENDS
 from ..results import Failed
-from .messages import TAKEN, DeviceReply, Envelope, Failure, Message, ProbeReply
-from .scratch import remove_scratch, sweep_orphans
+from .scratch import remove_scratch, remove_tree, sweep_orphans
+
+if TYPE_CHECKING:
+    from .messages import Answer, Envelope, Message
 
 _STOP_SIGNALS = [signal.SIGTERM, signal.SIGHUP] if hasattr(signal, "sigtimedwait") else []
 
 
-def _wait_for_children() -> None:
-    try:
-        while True:
-            os.wait()
-    except ChildProcessError:
-        pass
-
-
-def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Mapping[str, object], list[bytes]]:
+def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, list[bytes]]:
     if message["op"] == "compile":
         return compile_job(BACKENDS[message["backend"]], message, blobs[0], scratch)
     if message["op"] == "link":
@@ -41,27 +33,23 @@ def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Mapping[st
         answer = BACKENDS[message["backend"]].probe(message["question"])
         # A probe that has loaded a library has it at an address that no other worker will.
         loaded = any("libraries" in tool for tool in answer["tools"])
-        return ProbeReply(outcome="probed", answer=answer, retire_worker=loaded), []
-    if message["op"] == "device":
-        from ..driver import first_device_arch
+        return {"outcome": "probed", "answer": answer, "retire_worker": loaded}, []
 
-        return DeviceReply(outcome="device", arch=first_device_arch(), retire_worker=True), []
-    _wait_for_children()
-    return {}, []
+    from ..driver import first_device_arch
+
+    return {"outcome": "device", "arch": first_device_arch(), "retire_worker": True}, []
 
 
-def _answer(message: Message, blobs: list[bytes], scratch: str) -> tuple[Mapping[str, object], list[bytes]]:
+def _answer(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, list[bytes]]:
     try:
         os.makedirs(f"{scratch}/job", exist_ok=True)
         os.chdir(f"{scratch}/job")
         os.ftruncate(2, 0)
         return _run(message, blobs, scratch)
     except Failed as error:
-        failure = Failure(outcome="refused", log=error.log, worth_second_try=error.worth_second_try)
-        failure["retire_worker"] = error.retire_worker
-        return failure, []
+        return {"outcome": "refused", "log": error.log, "retire_worker": error.retire_worker}, []
     except OSError as error:
-        return Failure(outcome="broken", log=str(error)), []
+        return {"outcome": "broken", "log": str(error)}, []
 
 
 def _leave(scratch: str) -> NoReturn:
@@ -113,9 +101,8 @@ def serve(scratch: str, idle_seconds: float) -> NoReturn:
         try:
             envelope, blobs = jobs.get(timeout=idle_seconds)
         except queue.Empty:
-            _wait_for_children()
             _leave(scratch)
-        replies.write(TAKEN)
+        replies.write(wire.TAKEN)
         replies.flush()
         if envelope["environment"] != environment:
             environment = envelope["environment"]
@@ -124,4 +111,4 @@ def serve(scratch: str, idle_seconds: float) -> NoReturn:
         replies.write(wire.pack(*_answer(envelope["message"], blobs, scratch)))
         replies.flush()
         os.chdir(scratch)
-        shutil.rmtree(f"{scratch}/job", ignore_errors=True)
+        remove_tree(f"{scratch}/job")

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, TypedDict
 
 from ...headers.facts import HeaderFacts
 from ...request.compile import RequestFields
 from ..backend import Question
 from ..tools import ProbeAnswer, ToolFields
-
-# A worker's first answer to a job. Whatever comes before it was printed while Python started.
-TAKEN = b"\0ok\0"
 
 
 class PchPlan(TypedDict):
@@ -28,7 +25,6 @@ class CompileMessage(TypedDict):
     tool: ToolFields
     request: RequestFields
     pch: PchPlan | None
-    last_resort: bool
 
 
 class InputFields(TypedDict):
@@ -55,13 +51,13 @@ class ProbeMessage(TypedDict):
     question: Question
 
 
-class PlainMessage(TypedDict):
-    """`device` asks for the first GPU's target. `finish` is answered once the worker's children have ended."""
+class DeviceMessage(TypedDict):
+    """Asks for the first GPU's target."""
 
-    op: Literal["device", "finish"]
+    op: Literal["device"]
 
 
-Message = CompileMessage | LinkMessage | ProbeMessage | PlainMessage
+Message = CompileMessage | LinkMessage | ProbeMessage | DeviceMessage
 
 
 class Envelope(TypedDict):
@@ -73,7 +69,6 @@ class _Answer(TypedDict, total=False):
     """What any answer may tell the pool."""
 
     retire_worker: bool
-    unfinished_work: bool
 
 
 class Reply(_Answer):
@@ -93,14 +88,12 @@ class CompileReply(Reply):
     reads: HeaderFacts
     not_stored: tuple[str, str] | None  # a `Reason` and its text
     differences: list[tuple[str, str]]
-    unknown_macros: list[str]
 
 
 class Failure(_Answer):
     # `refused` by the tool; `crashed` with it; or `broken`, because the worker cannot use its directory.
     outcome: Literal["refused", "crashed", "broken"]
     log: str
-    worth_second_try: NotRequired[bool]
 
 
 class ProbeReply(_Answer):
@@ -111,3 +104,6 @@ class ProbeReply(_Answer):
 class DeviceReply(_Answer):
     outcome: Literal["device"]
     arch: str | None
+
+
+Answer = Reply | Failure | ProbeReply | DeviceReply

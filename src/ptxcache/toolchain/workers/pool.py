@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import atexit
 import os
-import select
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ...base import wire
 from ...base.threads import check_cancelled, on_cancel, usable_cpus
 from ...errors import ToolchainError
 from ..tools import Tool
-from .messages import Envelope, Failure, Message
 from .process import Worker, worker_environment
 
-# How long an exiting program waits for a precompiled header that is still being written.
-_LONGEST_WAIT_AT_EXIT = 5.0
+if TYPE_CHECKING:
+    from .messages import Envelope, Failure, Message
 
 
 def _packed(message: Message, blobs: Sequence[bytes] = ()) -> bytes:
-    return wire.pack(Envelope(message=message, environment=worker_environment()), blobs)
+    envelope: Envelope = {"message": message, "environment": worker_environment()}
+    return wire.pack(envelope, blobs)
 
 
 def _libraries_of(tool: Tool | None) -> tuple[str, ...]:
@@ -51,17 +50,17 @@ class Pool:
         self.workers.add(worker)
         return worker
 
-    def start_early(self, tool: Tool) -> None:
+    def start_early(self, tool: Tool | None) -> None:
         """Start the first worker now, so that it loads while the caller does other things."""
         with self.lock:
             if not self.workers:
                 self.idle.append(self._start(tool))
 
-    def _take(self, tool: Tool | None) -> tuple[Worker, bool]:
+    def _take(self, tool: Tool | None, lasting_options: frozenset[str]) -> tuple[Worker, bool]:
         """A worker, and whether it is new. The last one used is the likeliest to hold a useful PCH."""
         with self.lock:
             for worker in reversed(self.idle):
-                if _suits(worker, tool):
+                if _suits(worker, tool) and worker.lasting_options <= lasting_options:
                     self.idle.remove(worker)
                     return worker, False
             if self.idle and len(self.workers) >= self.size:
@@ -85,9 +84,10 @@ class Pool:
             self._retire(worker)
             raise
 
-    def call(self, message: bytes, tool: Tool | None) -> tuple[Any, list[bytes]]:
+    def call(self, message: bytes, tool: Tool | None, lasting_options: frozenset[str]) -> tuple[Any, list[bytes]]:
         while True:
-            worker, is_new = self._take(tool)
+            worker, is_new = self._take(tool, lasting_options)
+            worker.lasting_options = lasting_options
             taken, reply = self._exchange(worker, message)
             if reply is not None:
                 self._hand_back(worker, tool, reply[0])
@@ -95,7 +95,8 @@ class Pool:
             ending = self._retire(worker)
             check_cancelled()
             if taken:
-                return Failure(outcome="crashed", log=ending), []
+                crash: Failure = {"outcome": "crashed", "log": ending}
+                return crash, []
             if is_new:
                 raise ToolchainError(f"the compiler process did not start ({ending})")
 
@@ -103,7 +104,6 @@ class Pool:
         if answer.get("retire_worker"):
             self._retire(worker)
             return
-        worker.has_unfinished_work |= answer.get("unfinished_work", False)
         if tool is not None:
             worker.versions.add((tool.name, tool.version))
         with self.lock:
@@ -111,27 +111,27 @@ class Pool:
 
     def shutdown(self) -> None:
         with self.lock:
-            idle, self.idle = self.idle, []
-        try:
-            for worker in idle:
-                if worker.has_unfinished_work and worker.hand(_packed({"op": "finish"})):
-                    select.select([worker.receive], [], [], _LONGEST_WAIT_AT_EXIT)
-        finally:
-            for worker in list(self.workers):
-                worker.kill()
-            for worker in list(self.workers):
-                self._retire(worker)
+            self.idle = []
+        for worker in list(self.workers):
+            worker.kill()
+        for worker in list(self.workers):
+            self._retire(worker)
 
 
 current = Pool()
 
 
-def call(message: Message, blobs: Sequence[bytes] = (), tool: Tool | None = None) -> tuple[Any, list[bytes]]:
-    """Run a job in a worker. The answer is the reply for that kind of message, or a `Failure`."""
+def call(
+    message: Message, blobs: Sequence[bytes] = (), tool: Tool | None = None, lasting_options: Iterable[str] = ()
+) -> tuple[Any, list[bytes]]:
+    """Run a job in a worker. The answer is the reply for that kind of message, or a `Failure`.
+
+    A worker whose compiler has had one of `lasting_options` serves only jobs that have that option too.
+    """
     pool = current
     with pool.slots:
         check_cancelled()
-        return pool.call(_packed(message, blobs), tool)
+        return pool.call(_packed(message, blobs), tool, frozenset(lasting_options))
 
 
 @atexit.register

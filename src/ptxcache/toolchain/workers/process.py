@@ -6,15 +6,13 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...base.files import read_or_empty
+from ...base.wire import TAKEN
 from ...errors import ToolchainError
-from . import layout
-from .messages import TAKEN
-from .scratch import OUTPUT, PREFIX, remove_scratch
+from .scratch import OUTPUT, make_scratch, remove_scratch
 
 # Long enough to span the pauses of a program's start-up or an autotuner's timing runs.
 IDLE_SECONDS = 30.0
@@ -63,17 +61,32 @@ def _no_sigpipe() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+@contextmanager
+def _fixed_addresses(libraries: tuple[str, ...]) -> Iterator[None]:
+    """For starting a worker that loads NVRTC. `layout.py` says why."""
+    if not libraries:
+        yield
+        return
+
+    from . import layout
+
+    was_randomised = layout.set_randomisation(False)
+    try:
+        yield
+    finally:
+        layout.set_randomisation(was_randomised)
+
+
 class Worker:
     def __init__(self, libraries: tuple[str, ...]) -> None:
         self.libraries = libraries  # which it loads at its start, for good
         self.versions: set[tuple[str, str]] = set()  # of the libraries that it has used
-        self.has_unfinished_work = False
+        self.lasting_options: frozenset[str] = frozenset()  # which its compiler may still remember
         command = [_interpreter(), *_interpreter_flags(), _BOOT]
-        was_randomised = layout.set_randomisation(False)
         try:
-            self.scratch = os.path.realpath(tempfile.mkdtemp(prefix=PREFIX))
+            self.scratch = make_scratch()
             command += [self.scratch, str(IDLE_SECONDS), os.pathsep.join(libraries), *filter(os.path.isabs, sys.path)]
-            with open(f"{self.scratch}/{OUTPUT}", "ab") as output:
+            with open(f"{self.scratch}/{OUTPUT}", "ab") as output, _fixed_addresses(libraries):
                 self.process = subprocess.Popen(
                     command,
                     stdin=subprocess.PIPE,
@@ -85,8 +98,6 @@ class Worker:
                 )
         except OSError as error:
             raise ToolchainError(f"cannot start a compiler process: {error}. Is TMPDIR writable?") from None
-        finally:
-            layout.set_randomisation(was_randomised)
         assert self.process.stdin and self.process.stdout
         self.send = self.process.stdin
         self.receive = self.process.stdout

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ...base.files import list_folder, remove
 
@@ -19,29 +15,32 @@ UNFINISHED = "unfinished"
 _ORPHANED_AFTER = 6 * 3600
 
 
-@contextmanager
-def captured_output(scratch: str) -> Iterator[str]:
-    """Send what a library in this process prints to a file of its own. Yields that file's path."""
-    path = f"{scratch}/printed{os.getpid()}"
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with open(path, "wb") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    try:
-        yield path
-    finally:
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
-        for descriptor, copy in saved.items():
-            os.dup2(copy, descriptor)
-            os.close(copy)
+def make_scratch() -> str:
+    """A new directory that only this user can enter. Importing `tempfile` for it would slow every first miss."""
+    named = [os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP")]
+    problem: OSError = FileNotFoundError()
+    for folder in filter(None, (*named, "/tmp", "/var/tmp")):
+        path = os.path.join(os.path.realpath(folder), PREFIX + os.urandom(8).hex())
+        try:
+            os.mkdir(path, 0o700)
+        except OSError as error:
+            problem = error
+        else:
+            return path
+    raise problem
+
+
+def remove_tree(folder: str) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_scratch(scratch: str) -> None:
     for name in list_folder(scratch):
         if name.startswith(UNFINISHED):
             remove(os.path.realpath(f"{scratch}/{name}"))
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_tree(scratch)
 
 
 def sweep_orphans(scratch: str) -> None:
@@ -51,6 +50,6 @@ def sweep_orphans(scratch: str) -> None:
             try:
                 ours = entry.name.startswith(PREFIX) and os.path.exists(f"{entry.path}/{OUTPUT}")
                 if ours and time.time() - entry.stat().st_mtime > _ORPHANED_AFTER:
-                    shutil.rmtree(entry.path, ignore_errors=True)
+                    remove_tree(entry.path)
             except OSError:
                 continue
