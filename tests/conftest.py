@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 
 import pytest
@@ -7,15 +8,29 @@ sys.path.insert(0, os.path.dirname(__file__))
 pytest.register_assert_rewrite("support")
 
 from servers import nginx, no_remembered_servers, s3, seaweed, tls_nginx  # noqa: E402, F401
-from support import has_tool, why_no_gpu  # noqa: E402
+from support import has_tool, python, why_no_gpu  # noqa: E402
 
 import ptxcache  # noqa: E402
 from ptxcache.base import log  # noqa: E402
 
 
+@pytest.fixture(scope="session")
+def probed(tmp_path_factory):
+    """A cache that knows the toolchain and has no entry. Probing takes longer than most tests do."""
+    folder = tmp_path_factory.mktemp("probed")
+    code = """
+        for backend in ("nvcc", "nvrtc"):
+            ptxcache.toolchain.discovery.find_tool(backend, ptxcache.cache.public.lookup_of(ptxcache.Cache()).store.memo)
+        """
+    python(code, PTXCACHE_DIR=folder)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch):
+def isolated(request, tmp_path, monkeypatch, probed):
     """Each test has its own cache and working directory, and none of the user's settings."""
+    if not request.node.get_closest_marker("empty_cache"):
+        shutil.copytree(probed, tmp_path / "cache")
     for name in list(os.environ):
         ours = name.startswith(("PTXCACHE_", "PYCUDA_", "NVCC_", "AWS_", "AZURE_", "GOOGLE_")) and not name.startswith(
             "PTXCACHE_TEST_"

@@ -61,19 +61,18 @@ def test_a_hit_loads_only_these():
     python("before = set()\n" + "import sys; ptxcache.build(kernel(1))")
     from support import execute, script
 
-    loaded = set(
-        execute([sys.executable, "-c", "import sys; before = set(sys.modules)\n" + script(code)]).stdout.split()
-    )
+    command = [sys.executable, "-c", "import sys; before = set(sys.modules)\n" + script(code)]
+    loaded = set(execute(command, COVERAGE_PROCESS_CONFIG=None).stdout.split())
     assert not loaded & {"subprocess", "ctypes", "logging", "dataclasses", "pathlib", "shutil", "tempfile", "filelock"}
     ours = {name.removeprefix("ptxcache.") for name in loaded if name.startswith("ptxcache.")} - set(ROOMS)
     allowed = {
         "api": "arguments functions link_arguments",
         "runtime": "artifact context device module",
-        "cache": "build_job compile_job counters entries job link_job lookup public steps",
-        "toolchain": "backend discovery driver nvcc nvrtc programs registry tools",
+        "cache": "build_job compile_job counters entries job link_job lookup public validity",
+        "toolchain": "discovery driver nvcc nvrtc programs registry tools",
         "store": "disk entry journal side_files",
         "headers": "listing toolkit",
-        "request": "arch compile keys link options search source",
+        "request": "arch choice compile keys link options search source",
         "binary": "kinds ptx",
         "base": "config files fingerprints log miss version",
     }

@@ -75,3 +75,9 @@ def test_every_command_and_option_is_in_the_reference():
         assert f"`{name}" in reference
         for action in parser._actions[1:]:
             assert not action.option_strings or any(flag in reference for flag in action.option_strings), action
+
+
+def test_the_readmes_example_runs_as_pasted():
+    example = re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+    said = [execute([sys.executable, "-c", example]).stdout.splitlines()[0] for _ in range(2)]
+    assert said == ["['scale'] compiled", "['scale'] from the cache"]

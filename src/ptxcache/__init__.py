@@ -17,14 +17,16 @@ from .errors import (
     KernelNotFoundError,
     LinkError,
     ToolchainError,
+    VerificationError,
 )
 from .runtime.artifact import Artifact
 from .runtime.module import Module
 
 if TYPE_CHECKING:
     from . import pycuda as pycuda
+    from .cache.managing import EntryInfo, Stats
     from .integrations import install, uninstall
-    from .warming.warm import warm
+    from .warming.warm import WarmReport, warm
 
 __version__ = _VERSION
 __all__ = [
@@ -33,11 +35,15 @@ __all__ = [
     "CacheMissError",
     "CompileError",
     "DeviceError",
+    "EntryInfo",
     "Error",
     "KernelNotFoundError",
     "LinkError",
     "Module",
+    "Stats",
     "ToolchainError",
+    "VerificationError",
+    "WarmReport",
     "build",
     "compile_source",
     "compile_to_ptx",
@@ -49,12 +55,22 @@ __all__ = [
     "warm",
 ]
 
+# The modules of the names that are imported at first use, since a hit needs none of them.
+_HOMES = {
+    "EntryInfo": "cache.managing",
+    "Stats": "cache.managing",
+    "WarmReport": "warming.warm",
+    "install": "integrations",
+    "pycuda": "pycuda",
+    "uninstall": "integrations",
+    "warm": "warming.warm",
+}
+
 
 def __getattr__(name: str) -> object:
-    homes = {"install": "integrations", "uninstall": "integrations", "warm": "warming.warm", "pycuda": "pycuda"}
-    if name not in homes:
+    if name not in _HOMES:
         raise AttributeError(f"module 'ptxcache' has no attribute {name!r}")
     import importlib
 
-    module = importlib.import_module(f"{__name__}.{homes[name]}")
+    module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
     return module if name == "pycuda" else getattr(module, name)

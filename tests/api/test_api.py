@@ -133,6 +133,7 @@ def test_with_no_target_and_no_gpu():
     assert done.stderr.count("sm_75") == 1
 
 
+@pytest.mark.empty_cache
 def test_the_cache_can_be_bypassed(cache, monkeypatch):
     assert [compiled(kernel(100), cache=False) for _ in range(2)] == [(100, False)] * 2
     monkeypatch.setenv("PTXCACHE_DISABLE", "1")

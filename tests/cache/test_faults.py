@@ -135,9 +135,9 @@ ptxcache.base.log.forget_warnings(); print("primed", file=sys.stderr, flush=True
 from ptxcache.toolchain import discovery, registry
 known = {{name: discovery.installation(backend) for name, backend in registry.BACKENDS.items()}}
 for found in known.values(): found.answer["watched"] = []
-discovery._recall_or_probe = lambda backend, question, memo: known[backend.name]
-question = registry.BACKENDS["nvrtc"].question(None, None)
-registry.BACKENDS["nvrtc"].question = lambda *_: question
+discovery._recall_or_probe = lambda backend, inputs, memo: known[backend.name]
+inputs = registry.BACKENDS["nvrtc"].probe_inputs(None, None)
+registry.BACKENDS["nvrtc"].probe_inputs = lambda *_: inputs
 import ptxcache.store.eviction, ptxcache.cache.history
 os.umask({umask}); os.setegid({uid}); os.seteuid({uid})
 """
@@ -175,6 +175,7 @@ def test_no_home():
     assert done.stdout.split() == ["None", "False", "False"] and done.stderr.count("ptxcache:") == 1
 
 
+@pytest.mark.empty_cache
 def test_files_honour_the_umask():
     python("import os; os.umask(0o027); ptxcache.compile_source(kernel(1))")
     assert {stat.S_IMODE(path.stat().st_mode) for path in all_files()} == {0o640}

@@ -184,7 +184,7 @@ def test_it_works_with_no_compiler_gpu_or_pycuda(filled):
     command = [bare.pop("interpreter"), "-m", "ptxcache"]
     for arguments in (["list"], ["show", filled[0].key], ["stats"], ["explain"], ["verify"], ["prune"], ["--help"]):
         assert execute([*command, *arguments], **bare).stdout
-    assert ".[cu13]" in execute([*command, "doctor"], status=1, **bare).stdout
+    assert "cuda-toolkit[nvrtc" in execute([*command, "doctor"], status=1, **bare).stdout
 
 
 def test_run_is_python_with_the_same_arguments_status_and_main():

@@ -76,7 +76,7 @@ def test_another_environments_command_keeps_its_python():
     write(next(Path("other").glob("lib/*/site-packages")) / "kernel_tuner.py", "")
     for name in ("tool", "train.py"):
         write(folder / name, f"#!{folder}/python\nimport sys, kernel_tuner; print(sys.prefix)").chmod(0o755)
-    variables = {"PATH": f"{folder}:{os.environ['PATH']}"}
+    variables = {"PATH": f"{folder}:{os.environ['PATH']}", "PYTHONPATH": None}
     for command in (folder / "tool", "train.py"):
         done = cli("run", "--with", "kernel_tuner", command, **variables)
         assert done.stdout == f"{folder.parent}\n" and f"install ptxcache for {folder}/python" in done.stderr

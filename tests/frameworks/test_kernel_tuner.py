@@ -8,7 +8,7 @@ import ptxcache
 pytest.importorskip("kernel_tuner")
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 @pytest.mark.parametrize("options", [[], ["-arch=sm_90"]])
 def test_its_default_backend_is_served_nvrtcs_ptx(options):
     """With no GPU, its `compile` gets as far as handing the PTX to the driver. We look at what it hands over."""

@@ -89,7 +89,7 @@ def marked(monkeypatch):
     return f"from marked import *; given = dict({arguments})\n"
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 @pytest.mark.parametrize(
     "backend",
     [

@@ -12,7 +12,7 @@ def exported(arguments):
     return f"print(len(export('.', build({arguments})).read_text()))"
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 def test_a_kernel():
     cold, warm = in_two_places("tirx_complex", exported("double, None"))
     assert (cold[:2], warm[:2]) == ((0, 1), (1, 0)) and cold[2] == warm[2]

@@ -9,7 +9,7 @@ pytest.importorskip("torch")
 ON = "ptxcache.install('torch')\n"
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 @needs("nvcc")
 def test_its_ninja_files_build_through_the_launcher():
     """This works with a CPU build of PyTorch too, which only has to be told where CUDA is."""
@@ -28,7 +28,7 @@ def test_its_ninja_files_build_through_the_launcher():
     assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 def test_another_nvcc_gets_another_launcher():
     """Or ccache, which PyTorch puts in front, would go on serving the old compiler's objects."""
     code = """
@@ -44,7 +44,7 @@ def test_another_nvcc_gets_another_launcher():
     assert first == again != upgraded
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 def test_its_nvrtc_compiles_are_cached():
     code = """
         import os, torch.utils.cpp_extension as extensions, torch.cuda._utils as utils

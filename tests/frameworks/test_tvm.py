@@ -31,7 +31,7 @@ def test_its_own_flags_are_kept():
     assert in_two_places("tvm_relax", LOAD, TVM_CUDA_NVRTC_EXTRA_OPTS="-DEXTRA")[0][:2] == (0, 1)
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 def test_the_code_is_what_tvm_makes_alone():
     code = """
         import ptxcache.binary.elf
@@ -44,7 +44,7 @@ def test_the_code_is_what_tvm_makes_alone():
     assert python(code, CUDA_PATH=tool("nvcc").fields["home"]).stdout.split() == ["True", "True", "1"]
 
 
-@pytest.mark.quick
+@pytest.mark.in_ci
 @pytest.mark.parametrize("compiler", ["nvrtc", "nvcc"])
 def test_a_failure_is_tvms_own(compiler):
     code = f"""

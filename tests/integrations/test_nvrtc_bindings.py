@@ -21,10 +21,14 @@ def test_asking_for_the_ptx_behind_a_cubin_goes_to_the_real_nvrtc():
     code = """
 from ptxcache.integrations.host_compile import cached
 from ptxcache.integrations.nvrtc_bindings import serving
+from ptxcache.integrations.patches import Patches
 
+theirs = nvrtc.nvrtcCreateProgram
 plain = build("PTX")
 assert b".entry" in plain
-assert serving(build, cached)("PTX") == plain
+assert serving(patches := Patches(), build, cached)("PTX") == plain
+patches.undo()
+assert nvrtc.nvrtcCreateProgram is theirs
 """
     python(FRAMEWORK + code)
     assert "the framework wants the ptx of a cubin" in last_reason()

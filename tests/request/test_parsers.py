@@ -15,7 +15,7 @@ from ptxcache.api.arguments import SharedArguments
 from ptxcache.base.config import parse_size
 from ptxcache.base.miss import Miss
 from ptxcache.binary import elf as images
-from ptxcache.binary.kinds import kind_of
+from ptxcache.binary.kinds import Kind, kind_of
 from ptxcache.binary.symbols import _qualified_name, demangle
 from ptxcache.cache.compile_job import CompileJob
 from ptxcache.cache.lookup import Lookup
@@ -23,6 +23,7 @@ from ptxcache.cli.cleaning import parse_age
 from ptxcache.headers.scan import Scan
 from ptxcache.integrations.nvcc.command import NvccCommand
 from ptxcache.request.arch import parse_arch
+from ptxcache.request.choice import Choice
 from ptxcache.request.keys import key_of
 from ptxcache.request.option_table import SPELLINGS
 from ptxcache.request.options import Flags
@@ -131,8 +132,8 @@ def test_records_with_a_true_checksum_over_false_contents(changes):
 def test_false_header_facts_give_a_verdict_and_no_exception(field, value):
     entry = Entry.decode(sample()._entry.encode())
     entry.record["parts"][0]["reads"][field] = value
-    call = SharedArguments(ptxcache.base.config.settings(), include_dirs=["."], arch=90)
-    job = CompileJob(call.request("#include <float.h>" + LIBRARY, "kernel.cu", "cubin", None))
+    call = SharedArguments(ptxcache.base.config.settings(), include_dirs=["."], arch=90, choice=Choice.NVRTC)
+    job = CompileJob(call.request("#include <float.h>" + LIBRARY, "kernel.cu", Kind.CUBIN))
     verdict = Lookup(EmptyStore())._check(job, entry)
     assert verdict is None or isinstance(verdict, Miss)
 

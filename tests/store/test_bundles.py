@@ -98,6 +98,7 @@ def rewritten(bundle, change):
         (lambda m: [*m[:2], (m[2][0], b'{"version": 2, "entries": 2}')], "format 2"),
     ],
 )
+@pytest.mark.empty_cache
 def test_a_bad_bundle_is_refused_and_changes_nothing(bundle, change, words):
     rewritten(bundle, change)
     assert words in cli("import", bundle, "bad.zip", "--max-unpacked", "1M", status=1).stderr

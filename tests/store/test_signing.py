@@ -115,7 +115,7 @@ def test_bad_keys_and_a_missing_package_fail_closed():
     public, code = keygen("team.key"), "ptxcache.compile_to_ptx(kernel(1))"
     assert "not a public key" in python(code, PTXCACHE_TRUSTED_KEYS=public[:-5], status=1).stderr
     write("site/cryptography/__init__.py", "raise ImportError")
-    assert "[signing]" in python(code, PTXCACHE_TRUSTED_KEYS=public, PYTHONPATH="site", status=1).stderr
+    assert "pip install cryptography" in python(code, PTXCACHE_TRUSTED_KEYS=public, PYTHONPATH="site", status=1).stderr
     compiled(kernel(100))
     assert "neither" in cli("export", "b.zip", PTXCACHE_SIGNING_KEY="lost.key", status=2).stderr
     assert not os.path.exists("b.zip") and "exists" in cli("keygen", "team.key", status=2).stderr

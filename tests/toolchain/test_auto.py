@@ -45,7 +45,7 @@ def test_a_header_beside_a_copy_of_thrust_has_nvccs_layout():
 def test_a_miss_asks_nothing_of_nvrtc():
     code = f"""
         from ptxcache.toolchain import registry
-        registry.NVRTC.question = None
+        registry.NVRTC.probe_inputs = None
         print(*ptxcache.build({[LIBRARY, KERNELS]!r}).kernels)
         """
     assert python(code).stdout == "negate scale\n" and toolchains() == {"nvcc", "nvlink"}

@@ -236,17 +236,20 @@ def test_cubs_is_stored_by_the_second_process_and_passes_verification(fixed_layo
 def test_a_heap_that_is_too_small_is_made_as_large_as_nvrtc_asks(tmp_path):
     from ptxcache.api.arguments import SharedArguments
     from ptxcache.base.config import settings
+    from ptxcache.binary.kinds import Kind
+    from ptxcache.request.choice import Choice
 
     define("inc/v.h", 100)
-    request = SharedArguments(settings(), include_dirs=["inc"]).request(variant(1), "kernel.cu", "ptx", None)
+    arguments = SharedArguments(settings(), include_dirs=["inc"], choice=Choice.NVRTC)
+    request = arguments.request(variant(1), "kernel.cu", Kind.PTX)
     code = f"""
         import ctypes
         from ptxcache.headers.watch import Watch
         from ptxcache.request.compile import CompileRequest
         from ptxcache.toolchain.nvrtc import arguments, precompiled, preprocessed
-        from ptxcache.toolchain.results import Workspace
+        from ptxcache.toolchain.backend import Workspace
         from ptxcache.toolchain.tools import Tool
-        tool, request = Tool({tool("nvrtc").fields!r}), CompileRequest.from_fields({request.fields()!r}, {request.source!r})
+        tool, request = Tool({tool("nvrtc").fields!r}), CompileRequest.from_fields({json.loads(json.dumps(request.fields()))!r}, {request.source!r})
         libraries = [ctypes.CDLL(path) for path in tool.fields["libraries"]]
         precompiled._FIRST_HEAP_SIZE = 1 << 20
         workspace = Workspace(tool, {str(tmp_path)!r}, Watch(request, tool.include_roots), {{"directory": None, "max_size": 0}})

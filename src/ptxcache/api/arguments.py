@@ -10,20 +10,21 @@ from functools import lru_cache
 from ..base import log
 from ..base.config import Settings
 from ..base.files import PathLike, absolute
+from ..binary.kinds import Kind
 from ..request import options
 from ..request.arch import FALLBACK_ARCH, Arch, parse_arch, virtual
+from ..request.choice import Choice, parse_backend
 from ..request.compile import DEFAULT_NAME, CompileRequest, ToolkitDir, memory_headers
 from ..request.options import Options
 from ..request.search import NOWHERE, Search
 from ..request.source import clean, read_source
 from ..runtime.device import detect_arch
-from ..toolchain.registry import BACKENDS, parse_backend
 
 Source = str | bytes | os.PathLike[str]
 
 
 @lru_cache(maxsize=1)
-def _from_environment(now: Settings) -> tuple[str | None, str]:
+def _from_environment(now: Settings) -> tuple[str | None, Choice]:
     """The target and the backend that the variables name."""
     arch = None if now.arch in (None, "native") else parse_arch(now.arch, "PTXCACHE_ARCH")
     return arch, parse_backend(now.backend, "PTXCACHE_BACKEND")
@@ -38,8 +39,14 @@ def target(arch: Arch | None, from_options: str | None, now: Settings) -> tuple[
     return detect_arch(), True
 
 
-def backend_of(backend: str | None, now: Settings) -> str:
-    return _from_environment(now)[1] if backend is None else parse_backend(backend)
+def choice_of(backend: str | None, now: Settings, *, verbatim: bool = False) -> Choice:
+    """What a call's `backend` and `verbatim` mean."""
+    choice = _from_environment(now)[1] if backend is None else parse_backend(backend)
+    if not verbatim:
+        return choice
+    if backend is None or not choice.is_named:
+        raise ValueError("verbatim=True needs the compiler's name: backend='nvcc' or 'nvrtc'")
+    return Choice.of(choice.backend, verbatim=True)
 
 
 def expressions_of(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -96,21 +103,18 @@ class SharedArguments:
         include_dirs: PathLike | Iterable[PathLike] = (),
         headers: Mapping[str, str] | None = None,
         arch: Arch | None = None,
-        backend: str | None = None,
-        verbatim: bool = False,
+        *,
+        choice: Choice,
     ) -> None:
-        self.backend = backend_of(backend, now)
-        if verbatim and (backend is None or self.backend not in BACKENDS):
-            raise ValueError(f"verbatim=True needs the compiler's name: backend={' or '.join(map(repr, BACKENDS))}")
-        self.verbatim = verbatim
+        self.choice = choice
         self.sees_working_dir = True  # False for a framework that gives NVRTC a name in a temporary directory
-        self.flags = options.parse(words, now, verbatim and self.backend == "nvrtc")
+        self.flags = options.parse(words, now, as_nvrtc_reads_them=choice is Choice.HOSTS_NVRTC)
         self.include_dirs: tuple[PathLike, ...] = ()
         if include_dirs != ():
             self.include_dirs = (include_dirs,) if isinstance(include_dirs, (str, os.PathLike)) else tuple(include_dirs)
         self.headers = memory_headers(headers)
         named = self.flags.arch
-        if verbatim and named is None:  # a fatbin for several GPUs must not depend on the one that is here
+        if choice.verbatim and named is None:  # a fatbin for several GPUs must not depend on the one that is here
             named = self.flags.oldest_code
         found, self.detected = target(arch, named, now)
         if found is None:
@@ -118,9 +122,9 @@ class SharedArguments:
             log.warn_once("target", f"no GPU found, so compiling for {FALLBACK_ARCH}; {cure}")
         self.arch = found or FALLBACK_ARCH
 
-    def _options_for(self, output: str) -> tuple[str, ...]:
+    def _options_for(self, output: Kind) -> tuple[str, ...]:
         flags = self.flags
-        if output != "fatbin" or not flags.codes:
+        if output != Kind.FATBIN or not flags.codes:
             return flags.options
         # In a fatbin, -arch is one more target beside those of -gencode, or the one that -code builds on.
         named = flags.named_arch
@@ -130,7 +134,13 @@ class SharedArguments:
         return (*flags.options, f"-arch={virtual(named) if has_code else named}", *flags.codes)
 
     def request(
-        self, source: Source, name: str, output: str, relocatable: bool | None, expressions: tuple[str, ...] = ()
+        self,
+        source: Source,
+        name: str,
+        output: Kind,
+        expressions: tuple[str, ...] = (),
+        *,
+        relocatable: bool | None = None,
     ) -> CompileRequest:
         flags = self.flags
         folder = None
@@ -153,26 +163,30 @@ class SharedArguments:
         if folder or self.include_dirs or flags.include_dirs or flags.system_dirs or flags.pre_includes:
             search = Search.of(folder, self.include_dirs, flags)
         toolkit: tuple[ToolkitDir, ...] = ()
-        if self.verbatim:
+        if self.choice.verbatim:
             search, toolkit = _split_off_toolkit(search)
             # NVRTC looks beside the program's name, which for a bare name is the working directory.
-            if self.backend == "nvrtc" and folder is None and self.sees_working_dir and _may_quote_a_header(text):
+            if (
+                self.choice is Choice.HOSTS_NVRTC
+                and folder is None
+                and self.sees_working_dir
+                and _may_quote_a_header(text)
+            ):
                 search = search.with_working_dir(absolute(os.path.dirname(name) or os.curdir))
         if relocatable is None:
-            by_default = output in ("ptx", "ltoir") and not self.verbatim
+            by_default = output in (Kind.PTX, Kind.LTOIR) and not self.choice.verbatim
             relocatable = by_default if flags.relocatable is None else flags.relocatable
         return CompileRequest(
-            text,
-            name,
-            self._options_for(output),
-            self.headers,
-            search,
-            self.arch,
-            output,
-            bool(relocatable),
-            expressions,
-            self.backend,
-            flags.host_compiler,
-            self.verbatim,
-            toolkit,
+            source=text,
+            name=name,
+            arch=self.arch,
+            output=output,
+            choice=self.choice,
+            relocatable=bool(relocatable),
+            options=self._options_for(output),
+            headers=self.headers,
+            search=search,
+            expressions=expressions,
+            host_compiler=flags.host_compiler,
+            toolkit_dirs=toolkit,
         )

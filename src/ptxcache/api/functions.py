@@ -6,47 +6,25 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..base import log
 from ..base.config import Settings, settings
 from ..base.files import PathLike
+from ..binary.kinds import Kind
 from ..cache.build_job import BuildJob
 from ..cache.compile_job import CompileJob
-from ..cache.entries import warnings_in
 from ..cache.link_job import LinkJob, merged_names
 from ..cache.public import Cache, lookup_for
-from ..errors import TargetTooNewError
 from ..request.arch import Arch
+from ..request.choice import Choice
 from ..request.compile import DEFAULT_NAME
 from ..request.link import LinkExtras, LinkRequest, fit_target
 from ..request.options import Options
 from ..runtime.artifact import Artifact, entry_of
 from ..runtime.module import Module, function_of_foreign, open_module
-from ..store.entry import Entry
 from ..toolchain.nvcc import named_nvcc
-from .arguments import SharedArguments, Source, backend_of, expressions_of, target
+from .arguments import SharedArguments, Source, choice_of, expressions_of, target
 from .link_arguments import Linkable, hand_out, link_extras, link_input, read_named_file
 
-_OUTPUTS = ("ptx", "cubin", "ltoir", "fatbin")
-
-
-def fetch(job: CompileJob | LinkJob | BuildJob, cache: Cache | bool | None, now: Settings) -> tuple[Entry, bool]:
-    """Every call's way into the cache."""
-    lookup = lookup_for(cache, now)
-    try:
-        entry, hit = lookup.fetch(job)
-    except TargetTooNewError as error:
-        from ..cache.newer_gpu import fetch_as_ptx
-
-        job, (entry, hit) = fetch_as_ptx(lookup, job, error)
-    if entry.record["log"]:  # warnings are repeated on every hit, and are in the log too
-        for step in entry.record["parts"]:
-            for warning in warnings_in(step):
-                log.warn_once(warning, warning)
-    if now.record:
-        from ..cache.recorder import record
-
-        record(now.record, job, entry)
-    return entry, hit
+_OUTPUTS = (Kind.PTX, Kind.CUBIN, Kind.LTOIR, Kind.FATBIN)
 
 
 def compile_to_ptx(
@@ -62,9 +40,9 @@ def compile_to_ptx(
 ) -> bytes:
     """Compile CUDA source (text or a Path) to relocatable PTX. `headers` maps include names to text."""
     now = settings()
-    call = SharedArguments(now, options, include_dirs, headers, arch, backend)
-    request = call.request(source, name, "ptx", None)
-    entry, _ = fetch(CompileJob(request, call.detected), cache, now)
+    call = SharedArguments(now, options, include_dirs, headers, arch, choice=choice_of(backend, now))
+    request = call.request(source, name, Kind.PTX)
+    entry, _ = lookup_for(cache, now).fetch(CompileJob(request, call.detected))
     return hand_out(entry)
 
 
@@ -92,10 +70,10 @@ def compile_source(
     if output not in _OUTPUTS:
         raise ValueError(f"output must be one of {', '.join(_OUTPUTS)}, not {output!r}")
     now = settings()
-    call = SharedArguments(now, options, include_dirs, headers, arch, backend, verbatim)
-    request = call.request(source, name, output, relocatable, expressions_of(name_expressions))
+    call = SharedArguments(now, options, include_dirs, headers, arch, choice=choice_of(backend, now, verbatim=verbatim))
+    request = call.request(source, name, Kind(output), expressions_of(name_expressions), relocatable=relocatable)
     program = None if nvcc is None else named_nvcc(os.fspath(nvcc))
-    return Artifact(*fetch(CompileJob(request, call.detected, program), cache, now))
+    return Artifact(*lookup_for(cache, now).fetch(CompileJob(request, call.detected, program)))
 
 
 def link_modules(
@@ -115,23 +93,23 @@ def link_modules(
     if not items:
         raise ValueError("link_modules needs at least one module, but the list is empty")
     now = settings()
-    return link(items, link_extras(options, libraries), arch, backend_of(backend, now), cache, now)
+    return link(items, link_extras(options, libraries), arch, choice_of(backend, now), cache, now)
 
 
 def link(
     items: list[Linkable],
     extras: LinkExtras,
     arch: Arch | None,
-    backend: str,
+    choice: Choice,
     cache: Cache | bool | None,
     now: Settings,
 ) -> Module:
     inputs = [link_input(item, index) for index, item in enumerate(items)] + extras.files
     found, detected = target(arch, extras.arch, now)
     fitted = fit_target(found, inputs, chosen=arch is not None or extras.arch is not None)
-    request = LinkRequest(inputs, extras.options, extras.libraries, fitted, backend)
+    request = LinkRequest(inputs, extras.options, extras.libraries, fitted, choice)
     names = merged_names([entry_of(item) for item in items if isinstance(item, Artifact)])
-    entry, hit = fetch(LinkJob(request, detected), cache, now)
+    entry, hit = lookup_for(cache, now).fetch(LinkJob(request, detected))
     return Module(entry, hit, names)
 
 
@@ -169,9 +147,12 @@ def plan_build(
     if lto is None:
         lto = (len(sources) > 1 or flags.lto) and "-G" not in flags.options  # debug code cannot be optimised
     if len(sources) == 1 and not (lto or flags.relocatable or extras.options or extras.files or extras.libraries):
-        return CompileJob(call.request(sources[0], name, "cubin", False, expressions.get(0, ())), call.detected)
-    output = "ltoir" if lto else "ptx"
-    requests = [call.request(source, name, output, True, expressions.get(i, ())) for i, source in enumerate(sources)]
+        request = call.request(sources[0], name, Kind.CUBIN, expressions.get(0, ()), relocatable=False)
+        return CompileJob(request, call.detected)
+    output = Kind.LTOIR if lto else Kind.PTX
+    requests = [
+        call.request(source, name, output, expressions.get(i, ()), relocatable=True) for i, source in enumerate(sources)
+    ]
     return BuildJob(requests, extras, call.detected)
 
 
@@ -197,9 +178,11 @@ def build(
         raise ValueError("build needs at least one source, but the list is empty")
     now = settings()
     extras = link_extras(link_options, libraries, "link_options")
-    call = SharedArguments(now, options, include_dirs, headers, extras.arch if arch is None else arch, backend)
+    call = SharedArguments(
+        now, options, include_dirs, headers, extras.arch if arch is None else arch, choice=choice_of(backend, now)
+    )
     job = plan_build(call, items, name, lto, name_expressions, extras)
-    entry, hit = fetch(job, cache, now)
+    entry, hit = lookup_for(cache, now).fetch(job)
     return Module(entry, hit or (isinstance(job, BuildJob) and job.steps_hit))
 
 

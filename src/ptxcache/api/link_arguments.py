@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from ..base.files import PathLike, read_file
+from ..binary.kinds import Kind
 from ..cache.link_job import input_of
 from ..errors import LinkError
 from ..request.link import LinkExtras, LinkInput, find_library
@@ -42,7 +43,7 @@ def link_input(item: Linkable, index: int) -> LinkInput:
         return LinkInput.of(item, None, index)
     if isinstance(item, Artifact):
         entry = entry_of(item)
-        if item.kind == "ltoir" and item.data is entry.data:  # only its record has its options and a family target
+        if item.kind == Kind.LTOIR and item.data is entry.data:  # only its record has its options and a family target
             return input_of(entry)
         return LinkInput.of(item.data, entry.record["request"]["name"], index)
     if isinstance(item, str):

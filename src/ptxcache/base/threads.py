@@ -115,7 +115,7 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 
 
 @contextmanager
-def serial(wanted: bool) -> Iterator[None]:
+def serial(*, wanted: bool = True) -> Iterator[None]:
     """If `wanted`, `run_all` on this thread starts no threads, because the caller already has enough."""
     before = _thread.serial
     _thread.serial = wanted

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .elf import Elf
-from .kinds import kind_of
+from .kinds import Kind, kind_of
 
 _MAGIC = b"\x50\xed\x55\xba"
-_KINDS = {1: "ptx", 2: "cubin", 8: "ltoir"}
+_KINDS = {1: Kind.PTX, 2: Kind.CUBIN, 8: Kind.LTOIR}
 _ARCH_SPECIFIC = 1 << 20  # in a member's flags
 _FAMILY_SPECIFIC = 1 << 21
 _ARCHIVE_HEADER = 60
 
 
 class Member(NamedTuple):
-    kind: str
+    kind: Kind | None  # None for any other
     arch: str
     relocatable: bool  # also True where the fatbin does not say
     data: bytes  # may be compressed
@@ -27,7 +27,7 @@ def _member(header: bytes, data: bytes) -> Member:
     kind, number, flags = struct.unpack_from("<H26xI8xI", header)
     suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
     finished = data.startswith(b"\x7fELF") and not Elf(data).relocatable
-    return Member(_KINDS.get(kind, "other"), f"sm_{number}{suffix}", not finished, data)
+    return Member(_KINDS.get(kind), f"sm_{number}{suffix}", not finished, data)
 
 
 def members_of(fatbin: bytes) -> list[Member]:
@@ -46,10 +46,10 @@ def members_of(fatbin: bytes) -> list[Member]:
                 header = fatbin[at : at + header_size]
                 found.append(_member(header, fatbin[at + header_size : at + header_size + size]))
                 # A compressed cubin does not show how it was built, but the PTX beside it does.
-                whole_program |= found[-1].kind == "ptx" and b"--compile-only" not in header
+                whole_program |= found[-1].kind == Kind.PTX and b"--compile-only" not in header
                 at += header_size + size
             for member in found:
-                finished = whole_program and member.kind == "cubin"
+                finished = whole_program and member.kind == Kind.CUBIN
                 members.append(Member(member.kind, member.arch, member.relocatable and not finished, member.data))
     except (struct.error, OverflowError):
         raise ValueError("its fatbin is cut short or damaged") from None
@@ -70,13 +70,15 @@ def _archive_files(archive: bytes) -> Iterator[bytes]:
 def device_code(data: bytes) -> list[list[Member]]:
     """For each compiled source in a fatbin, an object or an archive, its code for the various targets."""
     kind = kind_of(data)
-    if kind == "library":
-        return [unit for file in _archive_files(data) if kind_of(file) == "object" for unit in device_code(file)]
-    if kind == "object":
+    if kind == Kind.LIBRARY:
+        return [unit for file in _archive_files(data) if kind_of(file) == Kind.OBJECT for unit in device_code(file)]
+    if kind == Kind.OBJECT:
         elf = Elf(data)
         members = members_of(elf.section("__nv_relfatbin"))
         if not members:  # linkers never look at this other section, which nvcc fills when there is no -rdc
-            members = [Member(m.kind, m.arch, False, m.data) for m in members_of(elf.section(".nv_fatbin"))]
+            members = [
+                Member(m.kind, m.arch, relocatable=False, data=m.data) for m in members_of(elf.section(".nv_fatbin"))
+            ]
     else:
         members = members_of(data)
     return [members] if members else []

@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
+
 from .ptx import target_of
+
+
+class Kind(StrEnum):
+    """What a piece of compiled code is. The values are in keys, records and the public interface."""
+
+    PTX = "ptx"
+    CUBIN = "cubin"
+    LTOIR = "ltoir"
+    FATBIN = "fatbin"
+    OBJECT = "object"  # the host's
+    LIBRARY = "library"  # an archive of objects
+
 
 _EM_CUDA = 190
 _MAGIC = {
-    b"\xed\x43\x4e\x7f": "ltoir",
-    b"BC\xc0\xde": "ltoir",
-    b"\x50\xed\x55\xba": "fatbin",
-    b"!<ar": "library",
+    b"\xed\x43\x4e\x7f": Kind.LTOIR,
+    b"BC\xc0\xde": Kind.LTOIR,
+    b"\x50\xed\x55\xba": Kind.FATBIN,
+    b"!<ar": Kind.LIBRARY,
 }
 
 
-def kind_of(data: bytes) -> str | None:
-    """`ptx`, `cubin`, `ltoir`, `fatbin`, `library` or `object` (the host's); None for anything else."""
+def kind_of(data: bytes) -> Kind | None:
+    """None for anything that is not compiled code."""
     if data.startswith(b"\x7fELF"):
-        return "cubin" if int.from_bytes(data[18:20], "little") == _EM_CUDA else "object"
+        return Kind.CUBIN if int.from_bytes(data[18:20], "little") == _EM_CUDA else Kind.OBJECT
     if data[:4] in _MAGIC:
         return _MAGIC[data[:4]]
-    return "ptx" if target_of(data) else None
+    return Kind.PTX if target_of(data) else None
 
 
-def arch_of(data: bytes, kind: str) -> str | None:
+def arch_of(data: bytes, kind: Kind) -> str | None:
     """None for the kinds that can hold code for several targets."""
-    if kind == "ptx":
+    if kind == Kind.PTX:
         return target_of(data)
-    if kind == "cubin":
+    if kind == Kind.CUBIN:
         from .elf import Cubin
 
         return Cubin(data).arch
-    if kind == "ltoir" and data[24:26] == b"\1\0":
+    if kind == Kind.LTOIR and data[24:26] == b"\1\0":
         # The header goes on with (tag, value) pairs of 16 bits: 1 is the target, 32 its `a`. None says `f`.
         number = int.from_bytes(data[26:28], "little") // 10
         suffix = "a" if data[32:36] == b"\x20\0\1\0" else ""

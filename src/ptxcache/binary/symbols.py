@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache
 
 from .elf import Cubin
+from .kinds import Kind
 
 # What cudadevrt brings along, and CCCL's hundreds of empty tag objects, which every hit would have to parse.
 _NOT_THE_USERS = re.compile(r"__nv_static_\w+_cuda_device_runtime_|__CNPRT_|\w*_INTERNAL_\w+(4cuda|6thrust|3cub)\d")
@@ -72,14 +73,14 @@ def _with_names(symbols: list[str]) -> dict[str, str]:
     return named
 
 
-def kernels_of(data: bytes, kind: str) -> dict[str, str]:
-    if kind == "ptx":
+def kernels_of(data: bytes, kind: Kind) -> dict[str, str]:
+    if kind == Kind.PTX:
         return _with_names([name.decode() for name in re.findall(rb"\.entry\s+([\w$]+)", data)])
-    return _with_names(Cubin(data).kernels()) if kind == "cubin" else {}
+    return _with_names(Cubin(data).kernels()) if kind == Kind.CUBIN else {}
 
 
-def variables_of(data: bytes, kind: str) -> dict[str, str]:
-    return _with_names(Cubin(data).variables()) if kind == "cubin" else {}
+def variables_of(data: bytes, kind: Kind) -> dict[str, str]:
+    return _with_names(Cubin(data).variables()) if kind == Kind.CUBIN else {}
 
 
 def _before_group(text: str, opening: str, closing: str) -> str:

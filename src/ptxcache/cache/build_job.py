@@ -6,17 +6,19 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ..base.miss import Miss, Reason
+from ..binary.kinds import Kind
 from ..request.arch import compatible_targets
+from ..request.choice import Choice
 from ..request.compile import CompileRequest
-from ..request.keys import key_of
+from ..request.keys import BUILD, key_of
 from ..request.link import LinkExtras, LinkRequest
 from ..store.entry import Entry
-from ..toolchain.registry import BACKEND_OF_TOOL
+from ..toolchain.registry import choice_of_tool
 from .compile_job import CompileJob, pinned
 from .entries import make_entry
 from .job import Context, Job
 from .link_job import LinkJob, input_of, merged_names
-from .steps import cannot_compile, check_compile, check_link, worst
+from .validity import cannot_compile, check_compile, check_link, worst
 
 if TYPE_CHECKING:
     from ..request.keys import Description
@@ -44,13 +46,13 @@ class BuildJob(Job):
     composite = True
 
     def __init__(
-        self, sources: list[CompileRequest], extras: LinkExtras, detected: bool = False, linker: str | None = None
+        self, sources: list[CompileRequest], extras: LinkExtras, detected: bool = False, linker: Choice | None = None
     ) -> None:
         """`linker` names the backend that links, if that is not the sources' own choice."""
         self.sources = sources
         self.extras = extras
         self.detected = detected
-        self.linker = linker or sources[0].backend
+        self.linker = linker or sources[0].choice
         self.steps_hit = False  # whether `run` found every step in the cache
         self._source_keys = [source.key() for source in sources]
         self.key = key_of(
@@ -65,9 +67,9 @@ class BuildJob(Job):
         return {
             "name": " + ".join(source.name for source in self.sources),
             "arch": self.sources[0].arch,
-            "output": "build",
+            "output": BUILD,
             "source": self.key[:16],
-            "inputs": [[source.name, source.output, key[:16]] for source, key in keyed],
+            "inputs": [[source.name, source.output.value, key[:16]] for source, key in keyed],
             "options": [*self.extras.options, *(f"-l{name}" for name in self.extras.libraries)],
         }
 
@@ -86,7 +88,7 @@ class BuildJob(Job):
         variants = [[source.as_first_release_read_it() for source in self.sources]]
         variants += [[source.replace(arch=arch) for source in self.sources] for arch in targets]
         jobs = [job for sources in variants if (job := BuildJob(sources, self.extras)).key != self.key]
-        return jobs if jobs and cannot_compile(self.sources[0].backend, context) else ()
+        return jobs if jobs and cannot_compile(self.sources[0].choice, context) else ()
 
     def run(self, context: Context) -> Entry:
         from ..base.threads import run_all
@@ -109,7 +111,7 @@ class BuildJob(Job):
             "milliseconds": sum(entry.milliseconds for entry in everything),
         }
         steps, toolkit = _compile_steps(entries)
-        whole = make_entry(self, "cubin", reply, steps + linked.record["parts"], linked.data, toolkit)
+        whole = make_entry(self, Kind.CUBIN, reply, steps + linked.record["parts"], linked.data, toolkit)
         whole.record["arch"] = linked.record["arch"]
         whole.not_stored = next((entry.not_stored for entry in everything if entry.not_stored), None)
         if [entry.record["key"] for entry in everything] != [*self._source_keys, request.key()]:
@@ -119,4 +121,4 @@ class BuildJob(Job):
     def repeat(self, entry: Entry, context: Context) -> Entry:
         *compiles, link = entry.record["parts"]
         sources = [pinned(source, step) for source, step in zip(self.sources, compiles, strict=True)]
-        return BuildJob(sources, self.extras, linker=BACKEND_OF_TOOL[link["tool"]].name).run(context)
+        return BuildJob(sources, self.extras, linker=choice_of_tool(link["tool"])).run(context)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 from ..base.config import settings
 from ..base.miss import Miss, Reason
 from ..request.arch import compatible_targets
+from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..store.entry import Entry
-from ..toolchain.backend import NVCC_FIRST
 from ..toolchain.discovery import find_tool
-from ..toolchain.registry import BACKEND_OF_TOOL, NVCC, NVRTC, backends_for
+from ..toolchain.registry import NVCC, NVRTC, backends_for, choice_of_tool
 from ..toolchain.tools import RECIPE
 from .entries import log_with_warnings, make_entry
 from .job import Context, Job
-from .steps import cannot_compile, check_compile
+from .validity import cannot_compile, check_compile
 
 if TYPE_CHECKING:
     from ..request.keys import Description
@@ -25,9 +25,8 @@ if TYPE_CHECKING:
 
 def pinned(request: CompileRequest, step: Step) -> CompileRequest:
     """The request, for the backend that made `step`."""
-    backend = BACKEND_OF_TOOL[step["tool"]]
-    stays_as_it_is = request.backend == NVCC_FIRST and not backend.imitates_nvcc
-    return request if stays_as_it_is else request.replace(backend=backend.name)
+    is_pinned = request.choice.is_named or (request.choice is Choice.PYCUDA and step["tool"] == NVCC.compiler)
+    return request if is_pinned else request.replace(choice=choice_of_tool(step["tool"]))
 
 
 class CompileJob(Job):
@@ -50,14 +49,14 @@ class CompileJob(Job):
         others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if self.detected else []
         jobs = [CompileJob(other) for other in (request.as_first_release_read_it(), *others)]
         jobs = [job for job in jobs if job.key != self.key]
-        return jobs if jobs and cannot_compile(request.backend, context) else ()
+        return jobs if jobs and cannot_compile(request.choice, context) else ()
 
     def prepare(self, context: Context) -> None:
         """Have a worker start, and load the compiler that this request would try first."""
         from ..toolchain.workers import pool
 
-        backends = backends_for(self.request.backend)
-        may_have_nvcc = not isinstance(NVCC.question(self.request.host_compiler, self.program), str)
+        backends = backends_for(self.request.choice)
+        may_have_nvcc = not isinstance(NVCC.probe_inputs(self.request.host_compiler, self.program), str)
         if NVCC in backends and may_have_nvcc:
             pool.current.start_early(None)  # there is nothing to load, so it need not wait for nvcc to be probed
         elif NVRTC in backends and (nvrtc := find_tool(NVRTC.compiler, context.memo)):
@@ -66,7 +65,7 @@ class CompileJob(Job):
     def run(self, context: Context) -> Entry:
         from ..toolchain.dispatch import Compilation
 
-        wants_pch = not self.request.verbatim or settings().pch_for_adapters
+        wants_pch = not self.request.choice.verbatim or settings().pch_for_adapters
         pch = context.pch if wants_pch else None
         built = Compilation(self.request, context.memo, pch, self.program).run()
         reply = built.reply

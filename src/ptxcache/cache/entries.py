@@ -5,9 +5,10 @@ from __future__ import annotations
 import zlib
 from typing import TYPE_CHECKING
 
+from ..binary.kinds import Kind
 from ..request.keys import digest
 from ..store.entry import Entry
-from ..toolchain.backend import Severity
+from ..toolchain.tools import Severity
 from .job import Job
 
 if TYPE_CHECKING:
@@ -25,11 +26,11 @@ def log_with_warnings(log: str, step: Step) -> str:
     return "\n".join([log, *(f"warning: {text}" for text in warnings_in(step))]).strip()
 
 
-def make_entry(job: Job, kind: str, reply: Reply, steps: list[Step], data: bytes, toolkit: bytes = b"") -> Entry:
+def make_entry(job: Job, kind: Kind, reply: Reply, steps: list[Step], data: bytes, toolkit: bytes = b"") -> Entry:
     request = job.describe()
     record: Record = {
         "key": job.key,
-        "kind": kind,
+        "kind": kind.value,
         "arch": request["arch"],
         "digest": digest(data),
         "request": request,

@@ -7,10 +7,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from ..base.miss import Miss, Reason
-from ..request.compile import DEFAULT_NAME
-from ..request.keys import Description
+from ..request.compile import DEFAULT_NAME, VERBATIM_MARK
+from ..request.keys import BUILD, Description
 from ..store.record import Record
 from ..toolchain.registry import title_of
+from .shapes import can_be_described
 
 _SHOWN_KERNELS = 3
 _SHOWN_CHARACTERS = 100
@@ -106,7 +107,7 @@ def _is_another_version(request: Description, other: Record) -> bool:
         return same_name
     if set(request.get("kernels", ())) & set(kernels_in(other)):
         return True
-    is_made_up = request["name"] == DEFAULT_NAME or "(verbatim)" in request["options"]
+    is_made_up = request["name"] == DEFAULT_NAME or VERBATIM_MARK in request["options"]
     return same_name and not is_made_up
 
 
@@ -127,15 +128,14 @@ def explain_absence(request: Description, source: bytes, neighbours: Iterable[Ne
     """`neighbours` come newest first."""
     best: tuple[int, list[Miss], Neighbour] | None = None
     for neighbour in neighbours:
-        other = neighbour.record["request"]
-        try:
-            same_source = other["source"] == request["source"]
-            comparable = other["output"] != "build" and ("inputs" in other) == ("inputs" in request)
-            if not comparable or not (same_source or _is_another_version(request, neighbour.record)):
-                continue
-            found = _differences(other, request)
-        except (LookupError, TypeError, ValueError, AttributeError):  # a later release's record
+        if not can_be_described(neighbour.record):
             continue
+        other = neighbour.record["request"]
+        same_source = other["source"] == request["source"]
+        comparable = other["output"] != BUILD and ("inputs" in other) == ("inputs" in request)
+        if not comparable or not (same_source or _is_another_version(request, neighbour.record)):
+            continue
+        found = _differences(other, request)
         # With other options too, the two have no more in common than a name.
         if not found or (not same_source and any(miss.reason in (Reason.OPTION, Reason.OUTPUT) for miss in found)):
             continue

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict
 from ..base import log
 from ..base.config import settings
 from ..base.miss import Miss, Reason
-from ..request.keys import Description, key_of
+from ..request.keys import BUILD, Description, key_of
 from ..store.disk import Store
 from ..store.entry import BadEntry, Entry, is_hex, key_folder, peek_record
 from ..store.journal import unseal
@@ -56,7 +56,7 @@ def _tags(request: Description) -> list[str]:
 
 
 def remember_entry(store: Store, entry: Entry) -> None:
-    if entry.record["request"]["output"] != "build":
+    if entry.record["request"]["output"] != BUILD:
         store.recent.append(" ".join([entry.record["key"], *_tags(entry.record["request"])]))
 
 

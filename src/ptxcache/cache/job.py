@@ -12,7 +12,7 @@ from ..store.entry import Entry
 
 if TYPE_CHECKING:
     from ..request.keys import Description
-    from ..toolchain.workers.messages import PchPlan
+    from ..store.pch import PchPlan
 
 
 class Context:
@@ -31,6 +31,7 @@ class Job(ABC):
     key: str
     # A composite only remembers the outcome of other jobs. They do the locking, counting and explaining.
     composite = False
+    is_recordable = True  # `recorder.py` knows how to write it down
     source = b""  # for explaining a miss
 
     @abstractmethod

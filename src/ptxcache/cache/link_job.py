@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 from ..base.files import read_file
 from ..base.fingerprints import file_digest
 from ..base.miss import Miss
+from ..binary.kinds import Kind
 from ..errors import LinkError
 from ..request.arch import compatible_targets, number
 from ..request.link import LinkInput, LinkRequest, find_library
 from ..store.entry import Entry
-from ..toolchain.backend import Severity
-from ..toolchain.registry import BACKEND_OF_TOOL, title_of
-from ..toolchain.tools import RECIPE, Tool
+from ..toolchain.registry import BACKEND_OF_TOOL, choice_of_tool, title_of
+from ..toolchain.tools import RECIPE, Severity, Tool
 from .entries import log_with_warnings, make_entry
 from .job import Context, Job
-from .steps import cannot_link, check_link
+from .validity import cannot_link, check_link
 
 if TYPE_CHECKING:
     from ..request.keys import Description
@@ -28,12 +28,12 @@ def input_of(entry: Entry) -> LinkInput:
     """A compile's result, as an input of a link."""
     record = entry.record
     options: tuple[str, ...] = ()
-    if record["kind"] == "ltoir" and record["request"]["options"]:
-        from ..request.steps import carried_to_link
+    if record["kind"] == Kind.LTOIR and record["request"]["options"]:
+        from ..request.option_routing import carried_to_link
 
         options = carried_to_link(record["request"]["options"], lto=True)
     name = record["request"]["name"]
-    return LinkInput(entry.data, record["kind"], record["arch"], name, record.get("digest", ""), options)
+    return LinkInput(entry.data, Kind(record["kind"]), record["arch"], name, record.get("digest", ""), options)
 
 
 def merged_names(entries: Iterable[Entry]) -> dict[str, str]:
@@ -64,7 +64,7 @@ class LinkJob(Job):
         return self.request.describe()
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        return check_link(entry.record["parts"][0], self.request.backend, self.request.arch, context)
+        return check_link(entry.record["parts"][0], self.request.choice, self.request.arch, context)
 
     def substitutes(self, context: Context) -> Iterable[Job]:
         request = self.request
@@ -74,7 +74,7 @@ class LinkJob(Job):
         if any(item.options for item in request.inputs):  # 0.1.0 left those out of the key
             bare = [LinkInput(item.data, item.kind, item.arch, item.name, item.digest) for item in request.inputs]
             others.append(request.replace(inputs=bare))
-        return [LinkJob(other) for other in others] if others and cannot_link(request.backend, context) else ()
+        return [LinkJob(other) for other in others] if others and cannot_link(request.choice, context) else ()
 
     def _assembled(self, tool: Tool, context: Context) -> dict[int, Entry]:
         """The PTX inputs as relocatable cubins, by their places.
@@ -82,7 +82,7 @@ class LinkJob(Job):
         Nearly all of a link's time goes into assembling PTX. This does it in parallel, and once for each module.
         """
         from ..base.threads import run_all
-        from ..request.steps import for_assembly
+        from ..request.option_routing import for_assembly
 
         request, backend = self.request, BACKEND_OF_TOOL[tool.name]
         if len(request.inputs) < 2:
@@ -90,11 +90,13 @@ class LinkJob(Job):
 
         def assemble(index: int) -> Entry:
             options = for_assembly(request.options)
-            alone = LinkRequest([request.inputs[index]], options, (), request.arch, backend.name, relocatable=True)
+            alone = LinkRequest(
+                [request.inputs[index]], options, (), request.arch, choice_of_tool(tool.name), relocatable=True
+            )
             return context.fetch(LinkJob(alone))[0]
 
         numbered = enumerate(request.inputs)
-        places = [index for index, item in numbered if item.kind == "ptx" and backend.can_assemble(tool, item.data)]
+        places = [index for index, item in numbered if item.kind == Kind.PTX and backend.can_assemble(tool, item.data)]
         entries = zip(places, run_all(assemble, places), strict=True)
         return {index: entry for index, entry in entries if backend.can_assemble(tool, entry.data)}
 
@@ -127,19 +129,19 @@ class LinkJob(Job):
         inputs = list(request.inputs)
         assembled = self._assembled(tool, context)
         for index, entry in assembled.items():
-            inputs[index] = LinkInput(entry.data, "cubin", request.arch, inputs[index].name)
+            inputs[index] = LinkInput(entry.data, Kind.CUBIN, request.arch, inputs[index].name)
         libraries = {}
         for name in request.libraries:
             path = _library_path(name, tool)
             libraries[name] = file_digest(path)
-            inputs.append(LinkInput(read_file(path), "library", None, f"lib{name}.a"))
+            inputs.append(LinkInput(read_file(path), Kind.LIBRARY, None, f"lib{name}.a"))
         reply, image = run_link(request.replace(inputs=inputs), tool)
         logs = [*(entry.record["log"] for entry in assembled.values()), reply["log"]]
         reply["log"] = "\n".join(filter(None, logs))
         reply["milliseconds"] += sum(entry.milliseconds for entry in assembled.values())
         step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "libraries": libraries}
-        return make_entry(self, "cubin", reply, [step], image)
+        return make_entry(self, Kind.CUBIN, reply, [step], image)
 
     def repeat(self, entry: Entry, context: Context) -> Entry:
-        backend = BACKEND_OF_TOOL[entry.record["parts"][0]["tool"]]
-        return LinkJob(self.request.replace(backend=backend.name)).run(context)
+        choice = choice_of_tool(entry.record["parts"][0]["tool"])
+        return LinkJob(self.request.replace(choice=choice)).run(context)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -12,15 +11,16 @@ from ..base import log
 from ..base.config import Settings, settings
 from ..base.files import read_file, touch
 from ..base.miss import Miss, Reason
-from ..errors import CacheMissError
+from ..errors import CacheMissError, TargetTooNewError
 from ..store.disk import EmptyStore, Store, disk_size
 from ..store.entry import MAX_ENTRY, BadEntry, Entry, NotUnderstood
 from .counters import count
+from .entries import warnings_in
 from .job import Context, Job
 
 if TYPE_CHECKING:
+    from ..store.pch import PchPlan
     from ..store.shared.shared_cache import SharedCache
-    from ..toolchain.workers.messages import PchPlan
 
 # Told of every job that is fetched, with its result and whether that was a hit.
 Observer = Callable[[Job, Entry, bool], None]
@@ -76,7 +76,7 @@ class Lookup:
         self.observer = observer
         self.frozen = mode in (Mode.FROZEN, Mode.CHECK_FROZEN)
         self.check_only = mode in (Mode.CHECK_ONLY, Mode.CHECK_FROZEN)
-        self.context = Context(store.memo, self.frozen, pch, self.fetch)
+        self.context = Context(store.memo, self.frozen, pch, self._fetch_step)
 
     def checking(self, frozen: bool = False) -> Lookup:
         mode = Mode.CHECK_FROZEN if frozen or self.frozen else Mode.CHECK_ONLY
@@ -89,7 +89,28 @@ class Lookup:
         return Lookup(self.store, self.tiers, self.mode, self.trusted_keys, observer, self.context.pch)
 
     def fetch(self, job: Job) -> tuple[Entry, bool]:
-        """The job's result, and whether it came with no work."""
+        """The job's result, and whether it came with no work. Every request of a program comes in here."""
+        try:
+            entry, hit = self._fetch_step(job)
+        except TargetTooNewError as error:
+            from .newer_gpu import stand_in_for
+
+            job = stand_in_for(job, error)
+            entry, hit = self._fetch_step(job)
+
+        # Warnings are repeated on every hit. An entry that has any has them in its log too.
+        for step in entry.record["parts"] if entry.record["log"] else ():
+            for warning in warnings_in(step):
+                log.warn_once(warning, warning)
+        # An observer is warming the cache, which is no request of the program's.
+        if (recording := settings().record) and job.is_recordable and self.observer is None:
+            from .recorder import record
+
+            record(recording, job, entry)
+        return entry, hit
+
+    def _fetch_step(self, job: Job) -> tuple[Entry, bool]:
+        """As `fetch`, for a job that may be only a part of another."""
         verdicts = _Verdicts()
         answered = job
         entry = self._find(job, verdicts)
@@ -143,7 +164,12 @@ class Lookup:
     def _check(self, job: Job, entry: Entry) -> Miss | None:
         try:
             return job.check(entry, self.context)
-        except (LookupError, TypeError, ValueError, AttributeError, zlib.error):
+        except Exception:
+            # The record's shape is looked at only now, so that a hit does not pay for it.
+            from .shapes import is_understood
+
+            if is_understood(entry):
+                raise
             return Miss(Reason.UNKNOWN_FORMAT, "an entry comes from a later release (its record is not understood)")
 
     def _find(self, job: Job, verdicts: _Verdicts) -> Entry | None:

@@ -19,6 +19,7 @@ from ..store.shared.directory import DirectoryTier
 from ..store.shared.tier import LocalTier
 from ..store.side_files import largest_side_size, remove_unused_pchs, side_size
 from .explain import tools_of
+from .shapes import can_be_described
 
 
 @dataclass(frozen=True)
@@ -61,26 +62,26 @@ class Verified:
     repaired: int
 
 
-def shelf_of(store: Store) -> LocalTier:
+def as_place(store: Store) -> LocalTier:
     """A cache directory as a place to look into, like a bundle or a directory tier."""
     return DirectoryTier(store.directory)
 
 
-def stored_in(shelf: LocalTier, prefix: str = "") -> list[Stored]:
+def stored_in(place: LocalTier, prefix: str = "") -> list[Stored]:
     """The entries whose keys start with `prefix`, the last used first."""
     found = []
-    for key, name in shelf.walk(prefix):
+    for key, name in place.walk(prefix):
         try:
-            size, used = shelf.stat(f"{key_folder(key)}/{name}")
+            size, used = place.stat(f"{key_folder(key)}/{name}")
         except OSError:
             continue
         found.append(Stored(used, key, name, disk_size(size)))
     return sorted(found, reverse=True)
 
 
-def load(shelf: LocalTier, stored: Stored) -> Entry | None:
+def load(place: LocalTier, stored: Stored) -> Entry | None:
     try:
-        return Entry.decode(shelf.get(f"{key_folder(stored.key)}/{stored.name}") or b"", stored.key)
+        return Entry.decode(place.get(f"{key_folder(stored.key)}/{stored.name}") or b"", stored.key)
     except (OSError, BadEntry):
         return None
 
@@ -99,14 +100,12 @@ def info(stored: Stored, entry: Entry) -> EntryInfo:
     )
 
 
-def entries(shelf: LocalTier) -> Iterator[EntryInfo]:
+def entries(place: LocalTier) -> Iterator[EntryInfo]:
     """The last used first. Each is read only when it is asked for."""
-    for stored in stored_in(shelf):
-        if entry := load(shelf, stored):
-            try:
-                yield info(stored, entry)
-            except (LookupError, TypeError, AttributeError):  # a later release's record
-                continue
+    for stored in stored_in(place):
+        entry = load(place, stored)
+        if entry is not None and can_be_described(entry.record):
+            yield info(stored, entry)
 
 
 def counts_under(counts: dict[str, int], prefix: str) -> dict[str, int]:
@@ -164,7 +163,7 @@ def prune(
     if older_than is not None and not older_than >= 0:
         raise ValueError(f"older_than must be a number of seconds, not {older_than!r}")
     now = time.time()
-    shelf = shelf_of(store)
+    place = as_place(store)
 
     def chosen(stored: Stored) -> bool:
         if prefixes and not stored.key.startswith(prefixes):
@@ -172,7 +171,7 @@ def prune(
         if older_than is not None and now - stored.used < older_than:
             return False
         if target is not None:
-            entry = load(shelf, stored)
+            entry = load(place, stored)
             return entry is not None and entry.record["arch"] == target
         return bool(prefixes) or older_than is not None
 

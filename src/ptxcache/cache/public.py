@@ -14,6 +14,7 @@ from ..store.disk import EmptyStore, Store
 from .lookup import Lookup, Mode
 
 if TYPE_CHECKING:
+    from ..store.pch import PchPlan
     from ..store.shared.shared_cache import SharedCache
     from .managing import EntryInfo, Removed, Stats, Verified
 
@@ -56,16 +57,22 @@ class Cache:
     ) -> None:
         now = settings()
         self._directory = now.directory if directory is None else absolute(os.path.expanduser(directory))
-        limit = now.max_size if max_size is None else parse_size(max_size, "max_size")
+        self._max_size = now.max_size if max_size is None else parse_size(max_size, "max_size")
         places = _listed(now.shared if shared is None else shared)
-        locations = [place if "://" in place else absolute(os.path.expanduser(place)) for place in places]
-        is_frozen = now.frozen if frozen is None else bool(frozen)
+        self._locations = [place if "://" in place else absolute(os.path.expanduser(place)) for place in places]
+        self._frozen = now.frozen if frozen is None else bool(frozen)
         if trusted_keys is None:
-            keys = _public_keys(now.trusted_keys, "PTXCACHE_TRUSTED_KEYS")
+            self._trusted_keys = _public_keys(now.trusted_keys, "PTXCACHE_TRUSTED_KEYS")
         else:
-            keys = _public_keys(trusted_keys, "trusted_keys")
-        self._arguments = self._directory, limit, locations, is_frozen, keys
-        self._lookup = _make_lookup(*self._arguments)
+            self._trusted_keys = _public_keys(trusted_keys, "trusted_keys")
+        self._lookup = self._make_lookup()
+
+    def _make_lookup(self) -> Lookup:
+        store = EmptyStore() if self._directory is None else Store(self._directory, self._max_size)
+        store.max_size = self._max_size
+        pch: PchPlan = {"directory": self._directory if settings().store_pch else None, "max_size": self._max_size}
+        mode = Mode.FROZEN if self._frozen else Mode.NORMAL
+        return Lookup(store, _open_tiers(self._locations), mode, self._trusted_keys, pch=pch)
 
     @property
     def directory(self) -> str | None:
@@ -74,7 +81,7 @@ class Cache:
 
     @property
     def frozen(self) -> bool:
-        return self._arguments[3]
+        return self._frozen
 
     def note_uncached(self, name: str, reason: str) -> None:
         """For adapters: count a compile that was left to the framework. A frozen cache also warns."""
@@ -88,18 +95,17 @@ class Cache:
         return f"ptxcache.Cache({self._directory!r})"
 
     def __getstate__(self) -> tuple[object, ...]:
-        return self._arguments
+        return self._directory, self._max_size, self._locations, self._frozen, self._trusted_keys
 
-    def __setstate__(self, arguments: tuple[str | None, int, list[str], bool, list[bytes]]) -> None:
-        self._directory = arguments[0]
-        self._arguments = arguments
-        self._lookup = _make_lookup(*arguments)
+    def __setstate__(self, state: tuple[str | None, int, list[str], bool, list[bytes]]) -> None:
+        self._directory, self._max_size, self._locations, self._frozen, self._trusted_keys = state
+        self._lookup = self._make_lookup()
 
     def entries(self) -> list[EntryInfo]:
         """Every whole entry, the most recently used first."""
         from . import managing
 
-        return list(managing.entries(managing.shelf_of(self._lookup.store)))
+        return list(managing.entries(managing.as_place(self._lookup.store)))
 
     def stats(self) -> Stats:
         from . import managing
@@ -136,14 +142,6 @@ class Cache:
         from . import managing
 
         return managing.verify(self._lookup.store, repair)
-
-
-def _make_lookup(directory: str | None, max_size: int, locations: list[str], frozen: bool, keys: list[bytes]) -> Lookup:
-    store = EmptyStore() if directory is None else Store(directory, max_size)
-    store.max_size = max_size
-    pch_directory = directory if settings().store_pch else None
-    mode = Mode.FROZEN if frozen else Mode.NORMAL
-    return Lookup(store, _open_tiers(locations), mode, keys, pch={"directory": pch_directory, "max_size": max_size})
 
 
 # For a call that bypasses the cache.

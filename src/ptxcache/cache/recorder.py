@@ -13,7 +13,7 @@ import re
 import threading
 import zlib
 from collections.abc import Mapping
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from ..base import log
 from ..request.keys import digest
@@ -22,6 +22,7 @@ from ..store.entry import Entry
 from ..store.locks import locked
 from .build_job import BuildJob
 from .compile_job import CompileJob
+from .job import Job
 from .link_job import LinkJob
 from .snapshot import Packed, pack
 
@@ -43,6 +44,7 @@ class LinkCall(TypedDict):
     libraries: list[str]
     arch: str
     backend: str
+    relocatable: NotRequired[bool]  # its one input is only assembled
 
 
 class BuildCall(TypedDict):
@@ -87,7 +89,7 @@ class _Recording:
         contents |= {item.digest: item.data for item in items if item.digest not in self.outputs}
         return [(item.name, item.digest) for item in items]
 
-    def _call(self, job: CompileJob | LinkJob | BuildJob, entry: Entry, contents: dict[str, bytes]) -> Call:
+    def _call(self, job: Job, entry: Entry, contents: dict[str, bytes]) -> Call:
         facts = [step.get("reads", {}) for step in entry.record["parts"]]
         if isinstance(job, CompileJob):
             return {"call": "compile", "request": pack(job.request, facts[0], contents), "output": digest(entry.data)}
@@ -98,8 +100,10 @@ class _Recording:
                 "options": list(job.request.options),
                 "libraries": list(job.request.libraries),
                 "arch": job.request.arch,
-                "backend": job.request.backend,
+                "backend": job.request.choice.backend,
+                "relocatable": job.request.relocatable,
             }
+        assert isinstance(job, BuildJob)
         contents |= {item.digest: item.data for item in job.extras.files}
         return {
             "call": "build",
@@ -126,7 +130,7 @@ class _Recording:
             self.files.update(contents)
             self.read_up_to = file.tell()
 
-    def add(self, job: CompileJob | LinkJob | BuildJob, entry: Entry) -> None:
+    def add(self, job: Job, entry: Entry) -> None:
         identity = job.key, entry.identity()
         with self.lock:
             if identity in self.calls:
@@ -142,7 +146,7 @@ class _Recording:
 _recordings: dict[tuple[str, int], _Recording] = {}
 
 
-def record(path: str, job: CompileJob | LinkJob | BuildJob, entry: Entry) -> None:
+def record(path: str, job: Job, entry: Entry) -> None:
     subject = path, os.getpid()
     try:
         if start_recording(path):

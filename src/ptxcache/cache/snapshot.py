@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import NotRequired, cast
 
 from ..base.files import stays_inside, write_scratch
 from ..headers.facts import HeaderFacts
@@ -21,15 +20,12 @@ from ..request.keys import digest
 from ..request.search import NO_ROOT, SOURCE_DIR
 from ..request.source import clean, read_source
 
-
-class Packed(RequestFields):
-    """Its roots are relative to a made-up top folder, which holds `files`."""
-
-    source: str  # a digest
-    # Each header's path and digest. From format 2 on, the digest of that as JSON, which calls mostly share.
-    files: dict[str, str] | str
-    project: list[str | None]  # where each root is below the working directory, if it is
-    origin: NotRequired[str]  # the same for requests whose roots were the same directories
+# A request's fields, with its roots relative to a made-up top folder, and these:
+#   source   the source's digest
+#   files    each header's path below the top folder, and its digest. From format 2 on, the digest of that as JSON.
+#   project  where each root is below the working directory, if it is
+#   origin   the same for requests whose roots were the same directories; absent in format 1
+Packed = RequestFields
 
 
 def _headers(request: CompileRequest, facts: HeaderFacts) -> dict[tuple[int, str], Scan]:
@@ -62,7 +58,7 @@ def pack(request: CompileRequest, facts: HeaderFacts, contents: dict[str, bytes]
     contents |= {_digest_of(scan): scan.saved for scan in scans.values()}
     contents |= {digest(data): data for data in (listing, request.source)}
     here = os.path.realpath(os.curdir)
-    packed = cast(Packed, request.fields())
+    packed = request.fields()
     packed["source"] = digest(request.source)
     packed["search"] = search.kinds, [_below(root, top) or "." for root in roots], search.pre_includes
     packed["files"] = digest(listing)

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from ..binary.compare import code_of
+from ..binary.kinds import Kind
 from ..errors import VerificationError
 from ..request.link import LinkRequest
 from ..store.entry import Entry
 from ..toolchain.link_dispatch import linkers_for, run_link
-from ..toolchain.registry import BACKEND_OF_TOOL
+from ..toolchain.registry import choice_of_tool
 from .explain import title, tools_of
 from .job import Context, Job
 from .link_job import input_of
 
 
 def _code(entry: Entry, context: Context) -> list[bytes]:
-    if entry.record["kind"] != "ltoir":
+    if entry.record["kind"] != Kind.LTOIR:
         return code_of(entry.data)
     # LTO-IR is opaque, and names the directory that it was made in. What it compiles to can be compared.
-    backend = BACKEND_OF_TOOL[entry.record["parts"][0]["tool"]].name
-    alone = LinkRequest([input_of(entry)], (), (), entry.record["arch"], backend, relocatable=True)
+    choice = choice_of_tool(entry.record["parts"][0]["tool"])
+    alone = LinkRequest([input_of(entry)], (), (), entry.record["arch"], choice, relocatable=True)
     return code_of(run_link(alone, next(linkers_for(alone, context.memo)))[1])
 
 

@@ -15,9 +15,10 @@ from ..api import functions as api
 from ..base.config import parse_size
 from ..base.log import printable, printable_lines
 from ..base.threads import run_all
+from ..binary.kinds import Kind
 from ..request.options import split
 from ..runtime.module import Module
-from ..warming.transfer import chosen_entries, export_bundle, import_bundles, push_entries, storing
+from ..warming.transfer import chosen_entries, export_bundle, import_bundles, lookup_with_store, push_entries
 from ..warming.warm import Problem
 from ..warming.warm import warm as run_warm
 from . import output
@@ -36,7 +37,7 @@ def _module(options: Namespace, files: list[Path], keywords: dict[str, Any]) -> 
             return file
         expressions = options.name_expression if file == sources[-1] else ()
         return api.compile_source(
-            file, output="ltoir" if options.lto else "ptx", name_expressions=expressions, **keywords
+            file, output=Kind.LTOIR if options.lto else Kind.PTX, name_expressions=expressions, **keywords
         )
 
     return api.link_modules(
@@ -63,7 +64,7 @@ def build(options: Namespace) -> int:
     if target and target.suffix == ".ptx":
         if len(files) > 1:
             raise ValueError("PTX comes from one source; to link several, write a .cubin")
-        result = api.compile_source(files[0], output="ptx", name_expressions=options.name_expression, **keywords)
+        result = api.compile_source(files[0], output=Kind.PTX, name_expressions=options.name_expression, **keywords)
         target.write_bytes(result.data)
     else:
         result = _module(options, files, keywords)
@@ -103,7 +104,7 @@ def _merged(problems: list[Problem]) -> list[tuple[str, str]]:
 
 
 def warm(options: Namespace) -> int:
-    tiers = storing(None).tiers
+    tiers = lookup_with_store(None).tiers
     if options.push == "" and not tiers:
         raise ValueError("--push needs a URL, or PTXCACHE_SHARED")
     with ExitStack() as stack:
@@ -144,7 +145,7 @@ def _done(options: Namespace, fields: dict[str, object], sentence: str) -> int:
 
 def export(options: Namespace) -> int:
 
-    count = export_bundle(storing(None), options.bundle, options.sources, options.arch)
+    count = export_bundle(lookup_with_store(None), options.bundle, options.sources, options.arch)
     size = os.path.getsize(options.bundle)
     return _done(
         options,
@@ -155,12 +156,14 @@ def export(options: Namespace) -> int:
 
 def import_(options: Namespace) -> int:
 
-    added, had = import_bundles(storing(None), options.bundles, parse_size(options.max_unpacked, "--max-unpacked"))
+    added, had = import_bundles(
+        lookup_with_store(None), options.bundles, parse_size(options.max_unpacked, "--max-unpacked")
+    )
     return _done(options, {"added": added, "present": had}, f"Imported {output.entries(added)}; {had} already there.")
 
 
 def push(options: Namespace) -> int:
-    lookup = storing(None)
+    lookup = lookup_with_store(None)
     only = None
     if options.sources or options.arch:
         only = dict[str, set[str]]()

@@ -17,11 +17,11 @@ from ..cache.public import Cache, lookup_of
 from ..errors import Error
 from ..runtime.device import detect_arch
 from ..toolchain.discovery import find_tool, installation
+from ..toolchain.dispatch import INSTALL_NVCC, INSTALL_NVRTC
 from ..toolchain.driver import driver_release
-from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, title_of
+from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, NVRTC, title_of
 from . import output
 
-_WHEELS = 'pip install ".[cu13]" in ptxcache\'s checkout'
 _NO_LAUNCH = "Only launching kernels needs it"
 
 
@@ -37,8 +37,8 @@ def _toolchains() -> Iterator[Finding]:
         if tool := find_tool(name):
             yield Finding(title_of(name), "ok", f"{tool.version} at {tool.path}")
         else:
-            for_nvcc = "Host code, and PyCUDA's exact results, need it: install the CUDA toolkit and gcc"
-            cure = _WHEELS if backend.imitates_nvcc else for_nvcc
+            for_nvcc = f"Host code, and PyCUDA's exact results, need it, and g++: {INSTALL_NVCC}"
+            cure = INSTALL_NVRTC if backend is NVRTC else for_nvcc
             yield Finding(title_of(name), "absent", installation(backend).problem or "not found", cure)
     if not any(find_tool(backend.compiler) for backend in BACKENDS.values()):
         if not settings().frozen:
@@ -46,7 +46,7 @@ def _toolchains() -> Iterator[Finding]:
                 "compiling",
                 "problem",
                 "only cached kernels can be used",
-                f"{_WHEELS}, or set PTXCACHE_FROZEN=1",
+                f"{INSTALL_NVRTC}, or set PTXCACHE_FROZEN=1",
             )
         return
     sources = [
@@ -61,7 +61,7 @@ def _toolchains() -> Iterator[Finding]:
             "compiling",
             "problem",
             " ".join(str(error).split())[:300],
-            f"Install one whole toolchain: {_WHEELS}",
+            f"Install one whole toolchain: {INSTALL_NVRTC}",
         )
 
 
@@ -100,14 +100,14 @@ def _gpu() -> Iterator[Finding]:
             "PyCUDA",
             "absent",
             "not installed",
-            f"{_NO_LAUNCH}: run scripts/build-pycuda in ptxcache's checkout",
+            f"{_NO_LAUNCH}: pip install pycuda numpy",
         )
     else:
         yield Finding(
             "PyCUDA",
             "problem" if arch else "absent",
             last,
-            "Install the driver, or run scripts/build-pycuda again",
+            "Install the driver, or build PyCUDA again",
         )
 
 

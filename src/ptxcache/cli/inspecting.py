@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from ..binary.elf import Cubin
+from ..binary.kinds import Kind
 from ..binary.symbols import short_name
 from ..cache import managing
 from ..cache.history import Event, latest_events
@@ -40,7 +41,7 @@ def _opened_place(place: str | None) -> tuple[LocalTier, str]:
     """The default cache, or what --from names; and what to call it."""
     if place is None:
         cache = opened_cache()
-        return managing.shelf_of(lookup_of(cache).store), f"The cache ({cache.directory})"
+        return managing.as_place(lookup_of(cache).store), f"The cache ({cache.directory})"
     shared = open_shared(os.path.expanduser(place))
     try:
         if shared.local is None:
@@ -108,7 +109,7 @@ def _details(stored: Stored, entry: Entry, all_headers: bool) -> dict[str, Any]:
         if "toolkit" in step.get("reads", {}):
             listed = ToolkitList.unpack(entry.toolkit[step.get("start") : step.get("end")])
             toolkit.update(name for names in listed.read for name in names)
-    resources = Cubin(entry.data).resources() if record["kind"] == "cubin" else {}
+    resources = Cubin(entry.data).resources() if record["kind"] == Kind.CUBIN else {}
     return asdict(managing.info(stored, entry)) | {
         "build_seconds": entry.milliseconds / 1000,
         "options": request["options"],

@@ -6,7 +6,9 @@ import argparse
 import importlib
 
 from ..base.version import VERSION
-from ..toolchain.registry import CHOICES
+from ..binary.kinds import Kind
+from ..request.choice import BACKEND_NAMES
+from ..request.keys import ASSEMBLY, BUILD, LINK
 
 _EPILOG = """\
 environment:
@@ -75,7 +77,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="only entries whose file or kernel name has this text, or matches this glob",
     )
     sub.add_argument("--arch", help="only this target")
-    kinds = ["ptx", "cubin", "ltoir", "fatbin", "object", "assembly", "link", "build"]
+    kinds = [*(kind.value for kind in Kind if kind is not Kind.LIBRARY), ASSEMBLY, LINK, BUILD]
     sub.add_argument(
         "--kind", choices=kinds, help="only this kind; assembly is one input of a link, build a whole build"
     )
@@ -143,7 +145,7 @@ def make_parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="link-time optimisation (default: for several files)",
     )
-    sub.add_argument("--backend", choices=CHOICES, help="default: auto, which is nvcc wherever nvcc works")
+    sub.add_argument("--backend", choices=list(BACKEND_NAMES), help="default: auto, which is nvcc wherever nvcc works")
     sub.add_argument(
         "-o",
         "--output",

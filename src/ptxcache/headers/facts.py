@@ -16,6 +16,7 @@ class HeaderFacts(TypedDict, total=False):
     # Names that were looked for and are in none of the user's roots. If one turns up there, it would be found.
     outside: list[str]
     # [root, name] for files that have such a name, or a toolkit header's, but were there already and not read.
+    # The field's name is part of the entry format.
     excused: list[list[int | str]]
     # The roots that were the toolkit's own directories. A machine with no toolkit need not have them.
     vendor: list[int]

@@ -82,7 +82,7 @@ class Walk:
         self._macro_users: dict[object, Place | None] = {}
         self._pending: deque[tuple[Scan, Place | None]] = deque((scan, None) for scan in self.texts)
         for root, name in self.search.pre_includes:
-            self._include(name, self._places(name, True, None) if root == NO_ROOT else [(root, name)])
+            self._include(name, self._places(name, quoted=True, includer=None) if root == NO_ROOT else [(root, name)])
         self.finish()
 
     def _demoted_roots(self, toolkit_roots: Sequence[str]) -> set[int]:

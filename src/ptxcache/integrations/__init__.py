@@ -11,8 +11,11 @@ from .registry import ADAPTERS, ENTRY_POINTS, check_name
 
 if TYPE_CHECKING:
     from ..request.compile import CompileRequest
+    from .patches import Patches
 
 _installed: dict[str, Any] = {}
+# Those that only another adapter has asked for.
+_borrowed: set[str] = set()
 _lock = threading.RLock()
 
 
@@ -28,12 +31,21 @@ def _adapter(name: str) -> Any:
 def install(framework: str = "pycuda") -> bool:
     """Send a framework's compiles through the cache. False, with a warning, if it lacks the hooks that we need."""
     with _lock:
+        _borrowed.discard(framework)
         if framework not in _installed:
             adapter = _adapter(framework)
             if adapter.install() is False:
                 return False
             _installed[framework] = adapter
         return True
+
+
+def install_for(patches: Patches, framework: str) -> None:
+    """Install an adapter that another one needs. It goes with that one's `patches`, unless the program wants it too."""
+    with _lock:
+        if framework not in _installed and install(framework):
+            _borrowed.add(framework)
+            patches.on_undo(lambda: uninstall(framework) if framework in _borrowed else None)
 
 
 def is_installed(framework: str) -> bool:

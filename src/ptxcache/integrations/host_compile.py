@@ -12,11 +12,12 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from ..api.arguments import SharedArguments, expressions_of
-from ..api.functions import fetch
 from ..base.config import settings
+from ..binary.kinds import Kind
 from ..cache.compile_job import CompileJob
 from ..cache.public import Cache, lookup_for
 from ..errors import CompileError, ToolchainError
+from ..request.choice import Choice
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
 from ..toolchain.nvcc import named_nvcc
@@ -39,14 +40,14 @@ class HostCompile(NamedTuple):
     sees_working_dir: bool = True
 
     def job(self) -> CompileJob:
-        arguments = SharedArguments(settings(), self.options, backend=self.compiler, verbatim=True)
+        arguments = SharedArguments(settings(), self.options, choice=Choice.of(self.compiler, verbatim=True))
         arguments.sees_working_dir = self.sees_working_dir
-        request = arguments.request(self.source, self.name, self.output, None, expressions_of(self.name_expressions))
+        request = arguments.request(self.source, self.name, Kind(self.output), expressions_of(self.name_expressions))
         nvcc = self.nvcc and which(self.nvcc)
         return CompileJob(request, arguments.detected, nvcc and named_nvcc(nvcc))
 
     def run(self) -> Artifact:
-        return Artifact(*fetch(self.job(), None, settings()))
+        return Artifact(*lookup_for(None, settings()).fetch(self.job()))
 
 
 Observer = Callable[[HostCompile, Artifact | None], None]
@@ -103,6 +104,6 @@ def cached(call: HostCompile, release: Release = lambda: None) -> Artifact | Non
 def nvrtc_output(options: list[str]) -> str:
     """What NVRTC makes of these options."""
     if "-dlto" in options or "--dlink-time-opt" in options:
-        return "ltoir"
+        return Kind.LTOIR
     is_real = any(word.startswith(("-arch=sm_", "--gpu-architecture=sm_", "sm_")) for word in options)
-    return "cubin" if is_real else "ptx"
+    return Kind.CUBIN if is_real else Kind.PTX

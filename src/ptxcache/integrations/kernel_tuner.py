@@ -6,37 +6,36 @@ import functools
 import sys
 from typing import Any
 
+from ..binary.kinds import Kind
 from ..runtime.artifact import Artifact
-from . import install as install_adapter
+from . import install_for
 from .host_compile import HostCompile, Release, cached
 from .nvrtc_bindings import serving
 from .patches import Patches, has_hooks, import_framework
-from .startup.ptxcache_imports import after_import
 
 _BACKENDS = "kernel_tuner.backends"
 _patches = Patches()
-_wanted: set[str] = set()  # the backends that are still to be hooked
 
 
 def _cached_ptx(call: HostCompile, release: Release) -> Artifact | None:
     """Its default backend takes the PTX, even if the user's options name a real GPU."""
-    return cached(call._replace(output="ptx") if call.output == "cubin" else call, release)
+    return cached(call._replace(output=Kind.PTX) if call.output == Kind.CUBIN else call, release)
 
 
 def _hook_nvcuda(backend: Any) -> None:
     if has_hooks(backend, {"CudaFunctions.compile": ("kernel_instance",)}):
-        _patches.set(backend.CudaFunctions, "compile", serving(backend.CudaFunctions.compile, _cached_ptx))
+        _patches.set(backend.CudaFunctions, "compile", serving(_patches, backend.CudaFunctions.compile, _cached_ptx))
 
 
 def _hook_cupy(backend: Any) -> None:
     if "cupy" in sys.modules:
-        install_adapter("cupy")
+        install_for(_patches, "cupy")
 
 
 def _hook_pycuda(backend: Any) -> None:
     if "pycuda.compiler" not in sys.modules or not has_hooks(backend, {"PyCudaFunctions.compile": ()}):
         return
-    install_adapter("pycuda")
+    install_for(_patches, "pycuda")
     their_compile = backend.PyCudaFunctions.compile
 
     @functools.wraps(their_compile)
@@ -56,20 +55,15 @@ _HOOKS = {"nvcuda": _hook_nvcuda, "cupy": _hook_cupy, "pycuda": _hook_pycuda}
 
 
 def _imported(name: str) -> None:
-    if name in _wanted:
-        _wanted.remove(name)
-        _HOOKS[name](sys.modules[f"{_BACKENDS}.{name}"])
+    _HOOKS[name](sys.modules[f"{_BACKENDS}.{name}"])
 
 
 def install() -> bool:
     import_framework(_BACKENDS)
-    _wanted.update(_HOOKS)
     for name in _HOOKS:
-        after_import(f"{_BACKENDS}.{name}", functools.partial(_imported, name))
+        _patches.after_import(f"{_BACKENDS}.{name}", functools.partial(_imported, name))
     return True
 
 
 def uninstall() -> None:
-    """The CuPy and PyCUDA adapters stay; `ptxcache.uninstall()` removes those too."""
-    _wanted.clear()
     _patches.undo()

@@ -19,12 +19,15 @@ from ..cache.public import Cache
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
 from .host_compile import HostCompile, Release, nvrtc_output
+from .patches import Patches
 
 Compile = Callable[[HostCompile, Release], Artifact | None]
 _serving: ContextVar[Compile | None] = ContextVar("serving", default=None)
 # Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
 NO_TOOLKIT = os.path.join(os.path.dirname(__file__), "no_toolkit")
 _real: dict[str, Any] = {}
+_hooks = Patches()  # on the bindings; they stay for as long as any adapter uses them
+_users: list[Patches] = []
 # Frameworks choose flags by NVRTC's version. This is the answer on a frozen machine that has none.
 _ASSUMED_VERSION = (13, 0)
 
@@ -142,14 +145,25 @@ def _hook_the_bindings() -> None:
     hooks |= {"nvrtcCreateProgram": _create_program, "nvrtcVersion": _version}
     for name, hook in hooks.items():
         _real.setdefault(name, getattr(nvrtc, name))
-        setattr(nvrtc, name, hook)
+        _hooks.set(nvrtc, name, hook)
 
 
-def serving(function: Callable[..., Any], compile_cached: Compile) -> Callable[..., Any]:
-    """`function`, with the NVRTC programs that it makes compiled by `compile_cached`."""
+def _leave(patches: Patches) -> None:
+    _users.remove(patches)
+    if not _users:
+        _hooks.undo()
+        _hook_the_bindings.cache_clear()
+
+
+def serving(patches: Patches, function: Callable[..., Any], compile_cached: Compile) -> Callable[..., Any]:
+    """`function`, with the NVRTC programs that it makes compiled by `compile_cached`, until `patches` are undone."""
+    _users.append(patches)
+    patches.on_undo(lambda: _leave(patches))
 
     @functools.wraps(function)
     def served(*arguments: Any, **keywords: Any) -> Any:
+        if patches not in _users:  # someone has kept this function
+            return function(*arguments, **keywords)
         _hook_the_bindings()
         token = _serving.set(compile_cached)
         try:

@@ -12,17 +12,27 @@ from typing import Any
 
 from ..base import log
 from ..errors import Error
+from .startup import ptxcache_imports
 
 _ABSENT = object()
 
 
 class Patches:
     def __init__(self) -> None:
-        self._undo: list[tuple[object, str, object]] = []
+        self._undo: list[Callable[[], object]] = []
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        self._undo.append(action)
 
     def set(self, owner: object, name: str, value: Any) -> None:
-        self._undo.append((owner, name, vars(owner).get(name, _ABSENT)))
+        before = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
+        self.on_undo(lambda: delattr(owner, name) if before is _ABSENT else setattr(owner, name, before))
+
+    def after_import(self, module: str, action: Callable[[], None]) -> None:
+        """For a module that takes long to import, and that most programs never do."""
+        self.on_undo(lambda: ptxcache_imports.cancel(module, action))
+        ptxcache_imports.after_import(module, action)
 
     def set_everywhere(self, package: str, original: object, name: str, value: Any) -> None:
         """Replace `original` in each of a package's modules that has it, also those that have imported it by name."""
@@ -42,11 +52,7 @@ class Patches:
 
     def undo(self) -> None:
         while self._undo:
-            owner, name, value = self._undo.pop()
-            if value is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, value)
+            self._undo.pop()()
 
 
 def import_framework(module: str) -> Any:

@@ -7,23 +7,21 @@ import inspect
 import sys
 from typing import Any
 
+from ..binary.kinds import Kind
 from .host_compile import HostCompile, cached
 from .nvcc.cuda_home import launcher_for
 from .patches import Patches, has_hooks, import_framework
-from .startup.ptxcache_imports import after_import
 
 _EXTENSIONS = "torch.utils.cpp_extension"
 _NVRTC_ARGUMENTS = ("kernel_source", "kernel_name", "compute_capability", "cuda_include_dirs", "nvcc_options")
 _patches = Patches()
-_wanted: set[str] = set()
 
 
 def _hook_extensions() -> None:
     """Every way of building asks `_join_cuda_home` for nvcc. A user's PYTORCH_NVCC still comes first."""
     extensions: Any = sys.modules[_EXTENSIONS]
-    if _EXTENSIONS not in _wanted or not has_hooks(extensions, {"_join_cuda_home": ()}):
+    if not has_hooks(extensions, {"_join_cuda_home": ()}):
         return
-    _wanted.clear()
     join = extensions._join_cuda_home  # noqa: SLF001
 
     def join_cuda_home(*parts: str) -> str:
@@ -43,7 +41,7 @@ def _nvrtc_call(given: dict[str, Any], compatible_flags: list[str]) -> HostCompi
     options = [f"--gpu-architecture=sm_{capability}", *(f"-I{folder}" for folder in folders)]
     options += [*(given.get("nvcc_options") or ()), *compatible_flags]
     kernel = given["kernel_name"]
-    return HostCompile("nvrtc", given["kernel_source"], options, "cubin", f"{kernel}.cu", (kernel,))
+    return HostCompile("nvrtc", given["kernel_source"], options, Kind.CUBIN, f"{kernel}.cu", (kernel,))
 
 
 def _hook_nvrtc(utils: Any) -> None:
@@ -69,11 +67,9 @@ def install() -> bool:
     utils = import_framework("torch.cuda._utils")
     if has_hooks(utils, {"_nvrtc_compile": _NVRTC_ARGUMENTS, "_get_gpu_rtc_compatible_flags": ()}):
         _hook_nvrtc(utils)
-    _wanted.add(_EXTENSIONS)
-    after_import(_EXTENSIONS, _hook_extensions)  # importing it takes long, and most programs never do
+    _patches.after_import(_EXTENSIONS, _hook_extensions)
     return True
 
 
 def uninstall() -> None:
-    _wanted.clear()
     _patches.undo()

@@ -1,15 +1,18 @@
 """A request to compile one source."""
 
-# No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
+# No `from __future__ import annotations` here: with it, a NamedTuple adds milliseconds to every import.
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, NotRequired, TypedDict
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ..base.files import stays_inside
+from ..binary.kinds import Kind
+from .choice import Choice
 from .keys import Description, digest, tagged
-from .search import INCLUDE_DIR, NO_ROOT, SOURCE_DIR, SYSTEM_DIR, Search
+from .search import INCLUDE_DIR, NO_ROOT, NOWHERE, SOURCE_DIR, SYSTEM_DIR, Search
 from .source import as_bytes, as_text, clean, kernel_names
 
 DEFAULT_NAME = "kernel.cu"
@@ -20,28 +23,33 @@ DEFAULT_NAME = "kernel.cu"
 ToolkitDir = tuple[int, str, str]
 
 
-class RequestFields(TypedDict):
-    """A request as JSON, for workers and recordings. The source travels beside it."""
+# A request as JSON, for workers and recordings. The source travels beside it.
+RequestFields = dict[str, Any]
 
-    name: str
-    options: list[str]
-    headers: dict[str, str]
-    search: tuple[str, list[str], list[tuple[int, str]]]
-    arch: str
-    output: str
-    relocatable: bool
-    expressions: list[str]
-    backend: str
-    host_compiler: str | None
-    verbatim: NotRequired[bool]
-    toolkit_dirs: NotRequired[list[ToolkitDir]]
+
+class Command(NamedTuple):
+    """What else decides the result when the launcher runs a caller's own command."""
+
+    saved_source: str = ""  # the digest of the file, if it has a byte-order mark or other line ends than `source`
+    module_path: str = ""  # a relocatable object's module id comes from where it is made
+
+    def key_words(self) -> tuple[str, ...]:
+        """How a key spells these, after the options."""
+        named = {"bytes": self.saved_source, "object": self.module_path}
+        return tuple(f"({name})={value}" for name, value in named.items() if value)
+
+
+# In a key's options, the first word of a launcher's command.
+_COMMAND_MARK = "(nvcc)"
+# In a description's options, the last word of an adapter's compile.
+VERBATIM_MARK = "(verbatim)"
 
 
 @lru_cache(maxsize=256)  # a program's kernels mostly differ in their sources alone
 def _tagged_fields(
-    name: str, arch: str, output: str, relocatable: bool, options: tuple[str, ...], expressions: tuple[str, ...]
+    name: str, arch: str, output: str, relocatable: str, options: tuple[str, ...], expressions: tuple[str, ...]
 ) -> bytes:
-    return tagged(compile1=(name, arch, output, str(relocatable)), option=options, expression=expressions)
+    return tagged(compile1=(name, arch, output, relocatable), option=options, expression=expressions)
 
 
 def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
@@ -57,51 +65,46 @@ def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
     return {name: clean(headers[name], f"header {name}") for name in sorted(headers)}
 
 
-class CompileRequest:
-    """Never changed once made; `replace` makes another."""
+def _frozen(value: Any) -> Any:
+    """JSON's lists as tuples."""
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
-    def __init__(
-        self,
-        source: bytes,
-        name: str,
-        options: tuple[str, ...],
-        headers: dict[str, bytes],
-        search: Search,
-        arch: str,
-        output: str,
-        relocatable: bool,
-        expressions: tuple[str, ...] = (),
-        backend: str = "auto",
-        host_compiler: str | None = None,
-        verbatim: bool = False,
-        toolkit_dirs: tuple[ToolkitDir, ...] = (),
-    ) -> None:
-        self.source = source
-        self.name = name
-        self.options = options
-        self.headers = headers
-        self.search = search
-        self.arch = arch
-        self.output = output
-        self.relocatable = relocatable
-        self.expressions = expressions
-        self.backend = backend
-        self.host_compiler = host_compiler
-        # The compiler is run as a framework would run it, with nothing of ours added.
-        self.verbatim = verbatim
-        # These belong to this machine, like the compiler, so they are no roots, and a hit does not need them.
-        self.toolkit_dirs = toolkit_dirs
+
+_NOT_IN_JSON = ("source", "choice", "command")
+
+
+class CompileRequest(NamedTuple):
+    """Make one with keywords."""
+
+    source: bytes
+    name: str
+    arch: str
+    output: Kind
+    choice: Choice
+    relocatable: bool = False
+    options: tuple[str, ...] = ()
+    headers: Mapping[str, bytes] = MappingProxyType({})
+    search: Search = NOWHERE
+    expressions: tuple[str, ...] = ()
+    host_compiler: str | None = None
+    # These belong to this machine, like the compiler, so they are no roots, and a hit does not need them.
+    toolkit_dirs: tuple[ToolkitDir, ...] = ()
+    command: Command | None = None  # only for the launcher
 
     def replace(self, **changes: Any) -> "CompileRequest":
-        return CompileRequest(**(vars(self) | changes))
+        return self._replace(**changes)
+
+    def _keyed_options(self) -> tuple[str, ...]:
+        return self.options if self.command is None else (_COMMAND_MARK, *self.options, *self.command.key_words())
 
     def key(self) -> str:
-        fields = _tagged_fields(self.name, self.arch, self.output, self.relocatable, self.options, self.expressions)
+        options = self._keyed_options()
+        fields = _tagged_fields(self.name, self.arch, self.output, str(self.relocatable), options, self.expressions)
         if self.headers or self.search.pre_includes:
             headers = [part for name, text in self.headers.items() for part in (name, digest(text))]
             fields += tagged(header=headers, pre_include=self._pre_includes())
-        if self.verbatim:
-            fields += tagged(verbatim=[self.backend])
+        if self.choice.verbatim:
+            fields += tagged(verbatim=[self.choice.backend])
         return sha256(sha256(self.source).digest() + fields).hexdigest()
 
     def _pre_includes(self) -> list[str]:
@@ -128,13 +131,13 @@ class CompileRequest:
         return [(kind, folder) for kind, folder in path if kind in (INCLUDE_DIR, SYSTEM_DIR)]
 
     def describe(self) -> Description:
-        options = [*self.options, *(f"-include={name.lstrip('/')}" for name in self._pre_includes())]
-        if self.verbatim:
-            options.append("(verbatim)")
+        options = [*self._keyed_options(), *(f"-include={name.lstrip('/')}" for name in self._pre_includes())]
+        if self.choice.verbatim:
+            options.append(VERBATIM_MARK)
         return {
             "name": self.name,
             "arch": self.arch,
-            "output": self.output,
+            "output": self.output.value,
             "kernels": kernel_names(self.source),
             "relocatable": self.relocatable,
             "source": digest(self.source)[:16],
@@ -144,39 +147,27 @@ class CompileRequest:
         }
 
     def fields(self) -> RequestFields:
-        return {
-            "name": self.name,
-            "options": list(self.options),
+        fields = self._asdict()
+        for name in _NOT_IN_JSON:
+            del fields[name]
+        return fields | {
+            "backend": self.choice.backend,
+            "verbatim": self.choice.verbatim,
             "headers": {name: as_text(text) for name, text in self.headers.items()},
             "search": (self.search.kinds, self.search.roots, self.search.pre_includes),
-            "arch": self.arch,
-            "output": self.output,
-            "relocatable": self.relocatable,
-            "expressions": list(self.expressions),
-            "backend": self.backend,
-            "host_compiler": self.host_compiler,
-            "verbatim": self.verbatim,
-            "toolkit_dirs": list(self.toolkit_dirs),
         }
 
     @classmethod
     def from_fields(cls, fields: RequestFields, source: bytes) -> "CompileRequest":
-        kinds, roots, pre_includes = fields["search"]
-        return cls(
-            source,
-            fields["name"],
-            tuple(fields["options"]),
-            memory_headers(fields["headers"]),
-            Search(kinds, list(roots), [(root, name) for root, name in pre_includes]),
-            fields["arch"],
-            fields["output"],
-            fields["relocatable"],
-            tuple(fields["expressions"]),
-            fields["backend"],
-            fields["host_compiler"],
-            fields.get("verbatim", False),
-            tuple((place, kind, folder) for place, kind, folder in fields.get("toolkit_dirs", ())),
-        )
+        """Fields that are no request's are ignored, and those that an earlier release lacked get their defaults."""
+        known = {name: _frozen(fields[name]) for name in cls._fields if name in fields and name not in _NOT_IN_JSON}
+        kinds, roots, pre_includes = known["search"]
+        known |= {
+            "output": Kind(fields["output"]),
+            "headers": memory_headers(fields["headers"]),
+            "search": Search(kinds, list(roots), list(pre_includes)),
+        }
+        return cls(source, choice=Choice.of(fields["backend"], verbatim=fields.get("verbatim", False)), **known)
 
     def as_first_release_read_it(self) -> "CompileRequest":
         """The request under whose key 0.1.0 stored this compile. It took any file that is not UTF-8 for Latin-1."""

@@ -5,6 +5,11 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import NotRequired, TypedDict
 
+# A description's `output` is a compile's `Kind`, or one of these.
+ASSEMBLY = "assembly"  # one PTX input of a link, assembled alone
+LINK = "link"
+BUILD = "build"  # a whole call of `build`
+
 
 class Description(TypedDict):
     """A key's fields in a form that people can read and compare."""

@@ -1,17 +1,17 @@
 """A request to link, and what it is made of."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations` here: with it, a NamedTuple adds milliseconds to every import.
 import os
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..binary.kinds import arch_of, kind_of
+from ..binary.kinds import Kind, arch_of, kind_of
 from ..binary.ptx import name_in
 from ..errors import LinkError
 from . import arch as archs
-from .keys import Description, digest, key_of
+from .choice import Choice
+from .keys import ASSEMBLY, LINK, Description, digest, key_of
 
 
 class LinkInput:
@@ -22,7 +22,7 @@ class LinkInput:
     def __init__(
         self,
         data: bytes,
-        kind: str,
+        kind: Kind,
         arch: str | None,
         name: str,
         known_digest: str = "",
@@ -37,21 +37,21 @@ class LinkInput:
         self.options = options
 
     @classmethod
-    def of(cls, data: bytes, name: str | None, index: int = 0) -> LinkInput:
+    def of(cls, data: bytes, name: str | None, index: int = 0) -> "LinkInput":
         """Find out what `data` is. `index` is its place in the caller's list, for messages."""
         data = data.removeprefix(b"\xef\xbb\xbf")
         kind = kind_of(data)
-        if kind == "ptx":
+        if kind == Kind.PTX:
             data = data.rstrip(b"\0")
             name = name or name_in(data)
         name = name or f"module {index}"
-        if kind is None or (kind == "ptx" and b"\0" in data):
+        if kind is None or (kind == Kind.PTX and b"\0" in data):
             raise ValueError(f"{name} is not PTX, a relocatable cubin or LTO-IR: {_what_it_is(data)}")
         try:
             arch = arch_of(data, kind)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
-        if kind == "cubin":
+        if kind == Kind.CUBIN:
             from ..binary.elf import Cubin
 
             if not Cubin(data).relocatable:  # nvJitLink would report success and drop its kernels
@@ -82,30 +82,18 @@ class LinkExtras:
         self.arch = arch  # if the options name one
 
 
-class LinkRequest:
-    """Inputs to link or, with `relocatable`, one PTX to assemble.
+class LinkRequest(NamedTuple):
+    """Inputs to link or, with `relocatable`, one PTX to assemble."""
 
-    `libraries` are the toolkit's, by name: a machine with no toolkit cannot know their contents.
-    """
+    inputs: list[LinkInput]
+    options: tuple[str, ...]
+    libraries: tuple[str, ...]  # the toolkit's, by name: a machine with no toolkit cannot know their contents
+    arch: str
+    choice: Choice = Choice.AUTO
+    relocatable: bool = False
 
-    def __init__(
-        self,
-        inputs: list[LinkInput],
-        options: tuple[str, ...],
-        libraries: tuple[str, ...],
-        arch: str,
-        backend: str = "auto",
-        relocatable: bool = False,
-    ) -> None:
-        self.inputs = inputs
-        self.options = options
-        self.libraries = libraries
-        self.arch = arch
-        self.backend = backend
-        self.relocatable = relocatable
-
-    def replace(self, **changes: Any) -> LinkRequest:
-        return LinkRequest(**(vars(self) | changes))
+    def replace(self, **changes: Any) -> "LinkRequest":
+        return self._replace(**changes)
 
     def key(self) -> str:
         return key_of(
@@ -127,9 +115,9 @@ class LinkRequest:
         return {
             "name": " + ".join(item.name for item in self.inputs),
             "arch": self.arch,
-            "output": "assembly" if self.relocatable else "link",
+            "output": ASSEMBLY if self.relocatable else LINK,
             "source": key_of(input=[item.digest for item in self.inputs])[:16],
-            "inputs": [[label, item.kind, item.digest[:16]] for label, item in labelled],
+            "inputs": [[label, item.kind.value, item.digest[:16]] for label, item in labelled],
             "options": [*self.options, *(f"-l{name}" for name in self.libraries)],
         }
 

@@ -30,8 +30,7 @@ def pycuda_driver() -> Any:
                 f"no GPU driver is installed ({error}); compiling and linking work without one, running does not"
             ) from None
         raise DeviceError(
-            f'running a kernel needs PyCUDA ({error}). In ptxcache\'s checkout, run pip install ".[pycuda]", '
-            "or scripts/build-pycuda if there is no CUDA toolkit."
+            f"running a kernel needs PyCUDA ({error}): pip install pycuda numpy. It builds against a CUDA toolkit."
         ) from None
     return pycuda.driver
 

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from ..base.files import PathLike, write_file
-from ..binary.kinds import kind_of
+from ..binary.kinds import Kind, kind_of
 from ..errors import DeviceError, KernelNotFoundError
 from ..request.arch import runs_on
 from ..request.keys import digest
@@ -128,14 +128,14 @@ def _entry_for_cubin(data: bytes) -> Entry:
     return Entry(
         {
             "key": digest(data),
-            "kind": "cubin",
+            "kind": Kind.CUBIN.value,
             "arch": arch,
             "log": "",
-            "request": {"name": "", "arch": arch, "output": "cubin", "source": "", "options": []},
+            "request": {"name": "", "arch": arch, "output": Kind.CUBIN, "source": "", "options": []},
             "parts": [],
             "names": {},
-            "kernels": kernels_of(data, "cubin"),
-            "variables": variables_of(data, "cubin"),
+            "kernels": kernels_of(data, Kind.CUBIN),
+            "variables": variables_of(data, Kind.CUBIN),
         },
         data,
     )
@@ -149,8 +149,10 @@ def open_module(data: bytes, what: str) -> Module:
         raise ValueError(f"cannot open {what}: {problem}") from None
     image = data if saved is None else saved.data
     kind = kind_of(image)
-    is_for_a_newer_gpu = kind == "ptx" and saved is not None and not saved.record["parts"]  # only `save` has no steps
-    if kind != "cubin" and not is_for_a_newer_gpu:
+    is_for_a_newer_gpu = (
+        kind == Kind.PTX and saved is not None and not saved.record["parts"]
+    )  # only `save` has no steps
+    if kind != Kind.CUBIN and not is_for_a_newer_gpu:
         cure = "link it with link_modules" if kind else f"it starts with {image[:16]!r}"
         raise ValueError(f"{what} is not a saved module or a cubin; {cure}")
     try:

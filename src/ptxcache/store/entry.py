@@ -158,7 +158,7 @@ def newest_first(names: list[str]) -> list[str]:
     return sorted(filter(is_candidate_name, names), reverse=True)
 
 
-# All that we write is under this one name, which also keeps later formats apart.
+# The folder of this format, in a cache directory, a tier or a bundle. A later format gets another.
 ROOT = "ptxcache-v1"
 
 

@@ -12,7 +12,7 @@ from .disk import Store, disk_size
 from .entry import is_hex
 from .journal import totals
 from .locks import locked
-from .side_files import side_size, trim
+from .side_files import LAUNCHERS, side_size, trim
 
 # Evicting down to this share of the limit leaves room for many writes before the next scan.
 _LOW_WATER = 0.85
@@ -76,11 +76,22 @@ def sweep(store: Store, everything: bool = False) -> None:
                 _remove_if_empty(f"{shard}/{name}")
         _remove_if_empty(shard)
     if everything:
+        _remove_launchers(store)
         trim(f"{store.root}/pch", 0)
         for journal in (store.counts, store.misses, store.recent, store.ledger):
             remove(journal.path)
         for folder in ("tmp", "locks", "notes", "pch", "entries", ""):
             _remove_if_empty(f"{store.root}/{folder}")
+
+
+def _remove_launchers(store: Store) -> None:
+    """The scripts through which PyTorch's builds call the launcher. They are written again when needed."""
+    folder = f"{store.directory}/{LAUNCHERS}"
+    for name in list_folder(folder):
+        if is_hex(name, 16):
+            remove(f"{folder}/{name}/nvcc")
+            _remove_if_empty(f"{folder}/{name}")
+    _remove_if_empty(folder)
 
 
 def _remove_if_empty(folder: str) -> None:

@@ -12,6 +12,7 @@ from ..base.files import is_older, list_folder, read_or_empty, remove, touch, wr
 from .entry import is_hex
 
 BLOCK = 4096
+LAUNCHERS = "launchers"  # a folder beside the format's own
 # This much of the memo is bookkeeping, outside the size limit. Without it, even a tiny cache could not hit.
 _FREE_MEMO = 64 * BLOCK
 _LARGEST_MEMO = 16 << 20

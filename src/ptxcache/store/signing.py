@@ -29,9 +29,7 @@ def _ed25519() -> Any:
     try:
         from cryptography.hazmat.primitives.asymmetric import ed25519
     except ImportError:
-        raise Error(
-            'signed entries need the cryptography package: pip install ".[signing]" in ptxcache\'s checkout'
-        ) from None
+        raise Error("signed entries need the cryptography package: pip install cryptography") from None
     return ed25519
 
 

@@ -1,1 +1,1 @@
-"""Finding and running compilers and linkers. Nothing here knows about the cache."""
+"""Finding and running compilers and linkers. It is lent the cache's memo and a folder for precompiled headers."""

@@ -2,46 +2,58 @@
 
 from __future__ import annotations
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from ..headers.watch import Recorded, Watch
     from ..request.compile import CompileRequest
     from ..request.link import LinkRequest
-    from .results import Compiled, Workspace
-    from .tools import ProbeAnswer, Tool
-
-# Besides a backend's name, a request can have one of these.
-AUTO = "auto"
-# Not for callers. The PyCUDA drop-in is like `auto`, but fails where nvcc does, as PyCUDA would.
-NVCC_FIRST = "nvcc-first"
-
-# All that a probe's answer depends on, apart from files. It is JSON, and only its backend reads it.
-Question = dict[str, Any]
+    from ..store.pch import PchPlan
+    from .tools import ProbeAnswer, ProbeInputs, Severity, Tool
 
 
-class Severity(StrEnum):
-    """How much it matters that a result may differ from nvcc's."""
+class Failed(Exception):
+    """A tool refused its input."""
 
-    PREFERENCE = "preference"  # only in entries of 0.2.0: nothing to report
-    MEANING = "meaning"  # a warning
-    LAYOUT = "layout"  # an error, unless the caller asked for that compiler by name
+    def __init__(self, log: str, *, retire_worker: bool = False) -> None:
+        super().__init__(log)
+        self.log = log
+        self.retire_worker = retire_worker  # the tool's state can no longer be trusted
+
+
+class Workspace:
+    """What a backend is given for a compile inside a worker."""
+
+    def __init__(self, tool: Tool, scratch: str, watch: Watch, pch: PchPlan | None) -> None:
+        self.tool = tool
+        self.scratch = scratch  # the worker's own directory; `job` in it is emptied after each job
+        self.watch = watch
+        self.pch = pch  # None to use no precompiled header
+
+
+class Compiled:
+    """What it gives back."""
+
+    def __init__(self, data: bytes, log: str, names: dict[str, str], headers: list[str] | Recorded | None) -> None:
+        self.data = data
+        self.log = log
+        self.names = names  # name expression -> symbol
+        self.headers = headers  # as `watched` takes them
+        self.differences: list[tuple[Severity, str]] = []  # why the result may not be nvcc's
 
 
 class Backend(Protocol):
-    """A hit makes one and calls `question`, so a backend's `__init__.py` imports the rest only when needed."""
+    """A hit makes one and calls `probe_inputs`, so a backend's `__init__.py` imports the rest only when needed."""
 
     name: str  # as in `backend=`
     compiler: str  # its tools' names, as entries have them
     linker: str
     titles: dict[str, str]  # the tools' names for people
-    # Whether results of its compiler can differ from nvcc's, so that `Compiled.differences` applies.
-    imitates_nvcc: bool
 
     # These run in the caller's process.
 
-    def question(self, host_compiler: str | None, program: str | None) -> Question | str:
-        """What to ask `probe`; or, if the backend is plainly not installed, why. Starts no process.
+    def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
+        """What `probe` needs; or, if the backend is plainly not installed, why. Starts no process.
 
         `program` is the path of the compiler, if the caller named one.
         """
@@ -57,7 +69,7 @@ class Backend(Protocol):
 
     # These run in a worker, in an empty directory.
 
-    def probe(self, question: Question) -> ProbeAnswer:
+    def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
         """Ask the installed tools who they are."""
 
     def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from ..base.config import COMPILER_VARIABLES
 from ..base.files import read_or_empty
-from .results import Failed
+from .backend import Failed
 
 
 def start(

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 from ..base.files import write_scratch
 from ..base.miss import Miss
+from ..binary.kinds import Kind
 from ..binary.ptx import with_comments
 from ..binary.symbols import kernels_of, variables_of
 from ..headers.walk import Walk
 from ..headers.watch import Recorded, Watch, watched
 from ..request.compile import CompileRequest
+from ..request.option_routing import carried_to_link
 from ..request.search import SOURCE_DIR
-from ..request.steps import carried_to_link
 from . import overlay
-from .backend import Backend
-from .results import Compiled, Failed, Workspace
+from .backend import Backend, Compiled, Failed, Workspace
 from .tools import Tool
 from .workers.scratch import remove_tree
 
@@ -103,7 +103,7 @@ def compile_job(
         not_stored = recorded.reason, recorded.text
         recorded = Recorded({}, b"")
     data = result.data
-    if request.output == "ptx" and not request.verbatim:
+    if request.output == Kind.PTX and not request.choice.verbatim:
         data = with_comments(data, request.name, carried_to_link(request.options, lto=False))
     reply: CompileReply = {
         "outcome": "done",

@@ -1,6 +1,6 @@
 """Which tools are installed, at which versions, without starting one on every run.
 
-A probe in a worker answers that. Its answer is kept in the memo under its question, and holds
+A probe in a worker answers that. Its answer is kept in the memo under the probe's inputs, and holds
 while the files that it names keep their stat signatures.
 """
 
@@ -9,22 +9,26 @@ from __future__ import annotations
 import json
 import os
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from ..base.config import settings
 from ..base.fingerprints import Memo, ProcessMemo, memo_name
 from ..errors import ToolchainError
-from .backend import Backend, Question
+from ..request.choice import Choice
 from .driver import driver_release
 from .registry import BACKEND_OF_TOOL, NVCC, NVRTC, backends_for
-from .tools import RECIPE, Installation, Tool
+from .tools import RECIPE, Installation, ProbeInputs, Tool
+
+if TYPE_CHECKING:
+    from .backend import Backend
 
 _NO_MEMO = ProcessMemo()
 # What this process has looked at already, so that a later hit costs no stat.
 _seen: dict[tuple[object, ...], Installation] = {}
 
 
-def _recall_or_probe(backend: Backend, question: Question, memo: Memo) -> Installation:
-    name = memo_name("probe", RECIPE, backend.name, question)
+def _recall_or_probe(backend: Backend, inputs: ProbeInputs, memo: Memo) -> Installation:
+    name = memo_name("probe", RECIPE, backend.name, inputs)
     remembered = memo.get(name)
     if remembered:
         found = Installation(json.loads(remembered))
@@ -33,7 +37,7 @@ def _recall_or_probe(backend: Backend, question: Question, memo: Memo) -> Instal
     from .workers.probes import probe
 
     try:
-        found = probe(name, backend, question)
+        found = probe(name, backend, inputs)
     except ToolchainError as error:  # no worker can be started; a hit must not fail for that
         return Installation.absent(f"looking for it failed ({error})", may_be_installed=True)
     if found.tools or found.answer.get("is_lasting"):  # any other failure may pass, so it is not written down
@@ -46,17 +50,15 @@ def installation(
     memo: Memo = _NO_MEMO,
     host_compiler: str | None = None,
     program: str | None = None,
+    *,
     fresh: bool = False,
 ) -> Installation:
     """A backend's tools. They are looked at once in a process, or again if `fresh`."""
     subject = (backend, memo, host_compiler, program, settings().tool_search)
     found = _seen.get(subject)
     if found is None or (fresh and not found.is_current()):
-        question = backend.question(host_compiler, program)
-        if isinstance(question, str):
-            found = Installation.absent(question)
-        else:
-            found = _recall_or_probe(backend, question, memo)
+        inputs = backend.probe_inputs(host_compiler, program)
+        found = Installation.absent(inputs) if isinstance(inputs, str) else _recall_or_probe(backend, inputs, memo)
         _seen[subject] = found
     return found
 
@@ -87,11 +89,11 @@ def is_too_new_for_driver(tool: Tool, memo: Memo) -> bool:
     return nvrtc is not None and nvrtc.release[0] <= driver[0]
 
 
-def installed_compilers(choice: str, memo: Memo) -> list[Tool]:
+def installed_compilers(choice: Choice, memo: Memo) -> list[Tool]:
     tools = [find_tool(backend.compiler, memo) for backend in backends_for(choice)]
     return [tool for tool in tools if tool is not None]
 
 
-def installed_linkers(choice: str, memo: Memo = _NO_MEMO) -> list[Tool]:
+def installed_linkers(choice: Choice, memo: Memo = _NO_MEMO) -> list[Tool]:
     tools = [find_tool(backend.linker, memo) for backend in backends_for(choice)]
     return [tool for tool in tools if tool is not None]

@@ -9,18 +9,22 @@ from ..base import log
 from ..base.fingerprints import Memo
 from ..errors import CompileError, Error, TargetTooNewError, ToolchainError
 from ..request.arch import number
+from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.option_table import options_of_nvrtc_alone
-from .backend import NVCC_FIRST, Backend, Severity
+from .backend import Backend
 from .discovery import find_tool, installation, is_too_new_for_driver, with_toolkit
 from .registry import BACKENDS, NVCC, NVRTC, backends_for, title_of
-from .tools import Tool
+from .tools import Severity, Tool
 from .workers import pool
 
 if TYPE_CHECKING:
-    from .workers.messages import CompileMessage, CompileReply, Failure, PchPlan
+    from ..store.pch import PchPlan
+    from .workers.messages import CompileMessage, CompileReply, Failure
 
-INSTALL_HINT = 'Install NVIDIA\'s wheels with pip install ".[nvcc]" or ".[cu13]" in ptxcache\'s checkout.'
+INSTALL_NVCC = 'pip install "cuda-toolkit[nvcc,nvvm,cudart,cccl,crt]"'
+INSTALL_NVRTC = 'pip install "cuda-toolkit[nvrtc,nvjitlink,cudart,cccl,crt]"'
+INSTALL_HINT = f"Install nvcc, which needs g++: {INSTALL_NVCC}; or NVRTC: {INSTALL_NVRTC}"
 # In a log, the signs that the compiler only lacks something that nvcc has.
 _LIMITS = re.compile(
     r"unrecognized option|considered a host function|host functions are not allowed"
@@ -50,7 +54,7 @@ def unsupported_target(tool: Tool, arch: str) -> ToolchainError | None:
     if not tool.targets or number(arch) in tool.targets:
         return None
     is_too_new = number(arch) > max(tool.targets)
-    cure = "a newer CUDA" if is_too_new else "CUDA 12 (the cu12 extra) for older GPUs"
+    cure = "a newer CUDA" if is_too_new else "CUDA 12 for older GPUs"
     known = ", ".join(f"sm_{target}" for target in sorted(tool.targets))
     text = f"{title_of(tool.name)} {tool.version} cannot build for {arch}. It knows {known}. "
     text += f"Name one of those, or install {cure}."
@@ -102,7 +106,7 @@ class Compilation:
         elif error := unsupported_target(tool, self.request.arch):
             self.wrong_target.append(error)
             self.passed_over = f"{title_of(tool.name)} {tool.version} does not know {self.request.arch}"
-        elif self.request.backend not in BACKENDS and is_too_new_for_driver(tool, self.memo):
+        elif not self.request.choice.is_named and is_too_new_for_driver(tool, self.memo):
             self.passed_over = f"{title_of(tool.name)} {tool.version} is newer than the driver"
         else:
             return with_toolkit(tool, self.request.toolkit_folders())
@@ -126,7 +130,7 @@ class Compilation:
 
     def _run(self, backend: Backend, tool: Tool) -> Built | None:
         outcome = self._send(backend, tool, self.request)
-        if not isinstance(outcome, Built) and not self.request.verbatim:
+        if not isinstance(outcome, Built) and not self.request.choice.verbatim:
             # nvcc refuses a Latin-1 byte inside a literal. Such a file is read as Latin-1 throughout.
             transcoded = self.request.as_first_release_read_it()
             if transcoded.key() != self.request.key():
@@ -137,10 +141,11 @@ class Compilation:
         return None
 
     def run(self) -> Built:
-        choice = self.request.backend
-        if choice in BACKENDS:
-            tool = self._tool(BACKENDS[choice])
-            built = self._run(BACKENDS[choice], tool) if tool else None
+        choice = self.request.choice
+        if choice.is_named:
+            backend = BACKENDS[choice.backend]
+            tool = self._tool(backend)
+            built = self._run(backend, tool) if tool else None
         else:
             built = self._nvcc_or_else_nvrtc()
         if built is None:
@@ -151,7 +156,7 @@ class Compilation:
         nvcc = self._tool(NVCC)
         if nvcc is None:
             return self._in_nvccs_place()
-        if self.request.backend == NVCC_FIRST:
+        if self.request.choice is Choice.PYCUDA:
             return self._run(NVCC, nvcc)
 
         if options := options_of_nvrtc_alone(self.request.options):
@@ -186,7 +191,7 @@ class Compilation:
         if nvccs_refusal:
             # One warning will do. The others are about details of a source that nvcc does not take at all.
             differences[:] = [(Severity.MEANING, f"NVRTC built {self.request.name}, because {passed_over}")]
-        elif self.request.backend == NVCC_FIRST:
+        elif self.request.choice is Choice.PYCUDA:
             log.warn_once("no nvcc", f"PyCUDA would use nvcc, but {why_not_nvcc}; compiling with NVRTC")
         return built._replace(passed_over=passed_over)
 
@@ -197,14 +202,18 @@ class Compilation:
         if self.wrong_target:
             return self.wrong_target[0]
         if self.unable:
-            why = self.absent[0] if self.absent else f"the backend is set to {request.backend}"
+            why = self.absent[0] if self.absent else f"the backend is set to {request.choice.backend}"
             return ToolchainError(f"cannot compile {request.name}: {self.unable[0]}. That needs nvcc, but {why}.")
         return ToolchainError(f"no compiler for {request.name}: {'; '.join(self.absent)}. {self._install_hint()}")
 
     def _install_hint(self) -> str:
-        others = [backend for backend in BACKENDS.values() if backend not in backends_for(self.request.backend)]
+        others = [backend for backend in BACKENDS.values() if backend not in backends_for(self.request.choice)]
         usable = [backend.name for backend in others if find_tool(backend.compiler, self.memo)]
-        return f"The backend is set to {self.request.backend}; {usable[0]} is installed." if usable else INSTALL_HINT
+        return (
+            f"The backend is set to {self.request.choice.backend}; {usable[0]} is installed."
+            if usable
+            else INSTALL_HINT
+        )
 
     def _compile_error(self) -> CompileError:
         """The first compiler's log leads, unless that compiler only crashed."""
@@ -212,7 +221,7 @@ class Compilation:
         request = self.request
         said = first.failure["log"]
         message = f"{title_of(first.backend.compiler)} cannot compile {request.name} for {request.arch}:\n{said}"
-        if first.backend is NVRTC and _LIMITS.search(said) and not others and not request.verbatim:
+        if first.backend is NVRTC and _LIMITS.search(said) and not others and not request.choice.verbatim:
             why = self.absent[0] if self.absent else self.passed_over or "the backend is set to nvrtc"
             message += f"\nHost code, most standard headers and some options need nvcc, but {why}."
         logs = [f"{title_of(other.backend.compiler)} said:\n{other.failure['log']}" for other in others]

@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterator
 
 from ..base.fingerprints import Memo
-from ..binary.declarations import declarations_in
 from ..binary.fatbin import Member, device_code
+from ..binary.kinds import Kind
+from ..binary.ptx_interfaces import declarations_in
 from ..binary.symbols import demangle
 from ..errors import LinkError, ToolchainError
 from ..request.arch import number, runs_on, suffix
 from ..request.link import LinkRequest
 from .discovery import find_tool, installation, is_too_new_for_driver
 from .dispatch import INSTALL_HINT, checked, unsupported_target
-from .registry import BACKEND_OF_TOOL, BACKENDS, backends_for, title_of
+from .registry import BACKEND_OF_TOOL, backends_for, title_of
 from .tools import Tool
 from .workers import pool
 from .workers.messages import Failure, LinkMessage, Reply
@@ -31,14 +32,14 @@ def linkers_for(request: LinkRequest, memo: Memo) -> Iterator[Tool]:
     absent = []
     wrong_target = []
     has_one = False
-    for backend in backends_for(request.backend):
+    for backend in backends_for(request.choice):
         found = installation(backend, memo, fresh=True)
         tool = found.tools.get(backend.linker)
         if tool is None:
             absent.append(found.problem or f"{title_of(backend.linker)} is missing")
         elif error := unsupported_target(tool, request.arch):
             wrong_target.append(error)
-        elif request.backend in BACKENDS or not is_too_new_for_driver(tool, memo):
+        elif request.choice.is_named or not is_too_new_for_driver(tool, memo):
             has_one = True
             yield tool
     if not has_one:
@@ -54,7 +55,7 @@ def _why_unusable(members: list[Member], arch: str) -> str | None:
     """Why a linker would take nothing from one compiled source."""
 
     def fits(member: Member) -> bool:
-        if member.kind == "cubin" or suffix(member.arch):
+        if member.kind == Kind.CUBIN or suffix(member.arch):
             return runs_on(member.arch, arch)
         return number(member.arch) <= number(arch)
 
@@ -71,7 +72,7 @@ def _check_containers(request: LinkRequest) -> list[str]:
     """Refuse a fatbin, object or archive that a linker would drop in silence. Returns warnings about parts of one."""
     warnings = []
     for item, label in zip(request.inputs, request.labels(), strict=True):
-        if item.kind not in ("fatbin", "object", "library"):
+        if item.kind not in (Kind.FATBIN, Kind.OBJECT, Kind.LIBRARY):
             continue
         try:
             verdicts = [_why_unusable(members, request.arch) for members in device_code(item.data)]
@@ -90,7 +91,7 @@ def check_declarations(request: LinkRequest) -> None:
     if len(request.inputs) < 2:
         return
     labelled = zip(request.inputs, request.labels(), strict=True)
-    found = [(label, each) for item, label in labelled if item.kind == "ptx" for each in declarations_in(item.data)]
+    found = [(label, each) for item, label in labelled if item.kind == Kind.PTX for each in declarations_in(item.data)]
     defined: dict[str, dict[tuple[int, ...], str]] = {}  # for each symbol, its sizes and who defines it so
     for label, declaration in found:
         if not declaration.is_extern:

@@ -7,20 +7,19 @@ import time
 from collections.abc import Callable
 
 from ..binary.elf import Cubin
-from ..binary.kinds import kind_of
+from ..binary.kinds import Kind, kind_of
 from ..binary.ptx import options_in
 from ..binary.symbols import demangle, demangle_text, kernels_of, variables_of
 from ..request.link import LinkInput, LinkRequest
-from ..request.steps import reconciled, split_link_options
-from .backend import Backend
-from .results import Failed
+from ..request.option_routing import reconciled, split_link_options
+from .backend import Backend, Failed
 from .tools import Tool
 from .workers.messages import LinkMessage, Reply
 
 # Runs a linker once. It is given the file name of each input, and returns the image and the log.
 LinkOnce = Callable[[LinkRequest, list[str]], tuple[bytes, str]]
 
-_EXTENSIONS = {"library": "a", "object": "o"}
+_EXTENSIONS = {Kind.LIBRARY: "a", Kind.OBJECT: "o"}
 # `.visible` without `.weak` is a strong definition, unless it is a prototype that ends in `;`.
 _PTX_FUNCTION = re.compile(rb"^\s*\.visible\s+\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*\{", re.MULTILINE)
 _PTX_VARIABLE = re.compile(rb"^\s*\.visible\s+\.(?:global|const)\s[^;=\[]*?([\w$]+)\s*[\[=;]", re.MULTILINE)
@@ -36,9 +35,9 @@ def _refuse_invented_variables(log: str) -> None:
 
 
 def _strong_symbols(item: LinkInput) -> list[str]:
-    if item.kind == "ptx":
+    if item.kind == Kind.PTX:
         return [name.decode() for pattern in (_PTX_FUNCTION, _PTX_VARIABLE) for name in pattern.findall(item.data)]
-    return Cubin(item.data).strong_symbols() if item.kind == "cubin" else []
+    return Cubin(item.data).strong_symbols() if item.kind == Kind.CUBIN else []
 
 
 def _refuse_duplicates(inputs: list[LinkInput]) -> None:
@@ -63,13 +62,13 @@ def _with_users_named(log: str, request: LinkRequest, link_once: LinkOnce) -> st
     readable = []
     for item in request.inputs:
         code = item.data
-        if item.kind == "ltoir":  # it is compressed, so its symbols show only once it is compiled
+        if item.kind == Kind.LTOIR:  # it is compressed, so its symbols show only once it is compiled
             try:
                 code = link_once(request.replace(inputs=[item], relocatable=True), ["alone.ltoir"])[0]
             except Failed:
                 continue
         readable.append((item.name, code))
-    opaque = [item.name for item in request.inputs if item.kind in ("library", "object", "fatbin")]
+    opaque = [item.name for item in request.inputs if item.kind in (Kind.LIBRARY, Kind.OBJECT, Kind.FATBIN)]
 
     def blame(match: re.Match[str]) -> str:
         symbol = re.compile(rb"(?<![\w$])%s(?![\w$])" % re.escape(match[2].encode()))
@@ -96,7 +95,7 @@ def link_named(request: LinkRequest, link_once: LinkOnce, whole: LinkRequest | N
         _refuse_duplicates(request.inputs)
     try:
         image, log = link_once(request, files)
-        if any(item.kind == "ltoir" for item in request.inputs):
+        if any(item.kind == Kind.LTOIR for item in request.inputs):
             _refuse_invented_variables(log)
     except Failed as failure:
         failure.log = readable(_with_users_named(failure.log, whole or request, link_once))
@@ -105,16 +104,16 @@ def link_named(request: LinkRequest, link_once: LinkOnce, whole: LinkRequest | N
 
 
 def mixes_ltoir(request: LinkRequest) -> bool:
-    return len({item.kind == "ltoir" for item in request.inputs}) > 1
+    return len({item.kind == Kind.LTOIR for item in request.inputs}) > 1
 
 
 def link_in_two_steps(request: LinkRequest, link_once: LinkOnce) -> tuple[bytes, str]:
     """Optimise the LTO-IR alone, keeping all its functions, and then link that with the other inputs."""
-    ltoirs = [item for item in request.inputs if item.kind == "ltoir"]
-    others = [item for item in request.inputs if item.kind != "ltoir"]
+    ltoirs = [item for item in request.inputs if item.kind == Kind.LTOIR]
+    others = [item for item in request.inputs if item.kind != Kind.LTOIR]
     data, first_log = link_named(request.replace(inputs=ltoirs, relocatable=True), link_once)
-    optimised = LinkInput(data, kind_of(data) or "ptx", None, " + ".join(item.name for item in ltoirs))
-    if optimised.kind == "cubin" and Cubin(data).has_constant_or_shared_data():
+    optimised = LinkInput(data, kind_of(data) or Kind.PTX, None, " + ".join(item.name for item in ltoirs))
+    if optimised.kind == Kind.CUBIN and Cubin(data).has_constant_or_shared_data():
         raise Failed("the linker would misplace constant or shared data")
     image, log = link_named(request.replace(inputs=[optimised, *others]), link_once, whole=request)
     return image, f"{first_log}\n{log}".strip()
@@ -122,8 +121,8 @@ def link_in_two_steps(request: LinkRequest, link_once: LinkOnce) -> tuple[bytes,
 
 def _with_inputs_options(request: LinkRequest) -> tuple[LinkRequest, str]:
     """Add the options that the inputs were compiled with. Returns a warning too, if they disagree."""
-    own = {item.name: options_in(item.data) for item in request.inputs if item.kind == "ptx"}
-    own |= {item.name: item.options for item in request.inputs if item.kind == "ltoir"}
+    own = {item.name: options_in(item.data) for item in request.inputs if item.kind == Kind.PTX}
+    own |= {item.name: item.options for item in request.inputs if item.kind == Kind.LTOIR}
     options = (*reconciled(own.values()), *request.options)
     wanted = [split_link_options((*theirs, *request.options)) for theirs in own.values()]
     warning = ""
@@ -138,7 +137,7 @@ def _with_inputs_options(request: LinkRequest) -> tuple[LinkRequest, str]:
 
 def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch: str) -> tuple[Reply, list[bytes]]:
     inputs = [
-        LinkInput(data, fields["kind"], None, fields["name"], options=tuple(fields["options"]))
+        LinkInput(data, Kind(fields["kind"]), None, fields["name"], options=tuple(fields["options"]))
         for data, fields in zip(blobs, message["inputs"], strict=True)
     ]
     request = LinkRequest(inputs, tuple(message["options"]), (), message["arch"], relocatable=message["relocatable"])
@@ -146,7 +145,7 @@ def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch
     started = time.monotonic()
     try:
         image, log = backend.link(request, Tool(message["tool"]), scratch)
-        kind = kind_of(image) or "cubin"  # of LTO-IR alone, nvlink makes PTX
+        kind = kind_of(image) or Kind.CUBIN  # of LTO-IR alone, nvlink makes PTX
         kernels, variables = kernels_of(image, kind), variables_of(image, kind)
     except ValueError as error:
         raise Failed(str(error)) from None

@@ -1,10 +1,15 @@
-"""The backends, and what a caller's `backend=` means."""
+"""The backends, and which of them a `Choice` allows."""
 
 from __future__ import annotations
 
-from .backend import AUTO, NVCC_FIRST, Backend
+from typing import TYPE_CHECKING
+
+from ..request.choice import Choice
 from .nvcc import NvccBackend
 from .nvrtc import NvrtcBackend
+
+if TYPE_CHECKING:
+    from .backend import Backend
 
 NVCC: Backend = NvccBackend()
 NVRTC: Backend = NvrtcBackend()
@@ -13,20 +18,16 @@ _ROWS = (NVCC, NVRTC)
 
 BACKENDS = {backend.name: backend for backend in _ROWS}
 BACKEND_OF_TOOL = {tool: backend for backend in _ROWS for tool in (backend.compiler, backend.linker)}
-CHOICES = (AUTO, *BACKENDS)
 
 
-def parse_backend(backend: object, what: str = "backend") -> str:
-    if not isinstance(backend, str):
-        raise TypeError(f"{what} must be a string, not {type(backend).__name__}")
-    if backend.lower() not in CHOICES:
-        raise ValueError(f"{what} must be one of {', '.join(CHOICES)}, not {backend!r}")
-    return backend.lower()
-
-
-def backends_for(choice: str) -> list[Backend]:
+def backends_for(choice: Choice) -> list[Backend]:
     """The backends that a request may use, in the order to try them."""
-    return list(_ROWS) if choice in (AUTO, NVCC_FIRST) else [BACKENDS[choice]]
+    return [BACKENDS[choice.backend]] if choice.is_named else list(_ROWS)
+
+
+def choice_of_tool(tool: str) -> Choice:
+    """The choice that leads to this compiler or linker alone."""
+    return Choice.of(BACKEND_OF_TOOL[tool].name)
 
 
 def title_of(tool: str) -> str:

@@ -2,13 +2,26 @@
 
 # No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
 import os
-from typing import NotRequired, TypedDict
+from enum import StrEnum
+from typing import Any, NotRequired, TypedDict
 
 from ..base.fingerprints import Signature, content_digest, signature
 
 # The version of our own way of running the tools. Raise it whenever a release would build other
 # code from the same request: entries of another recipe are then built again.
 RECIPE = 5
+
+
+# All that a probe's answer depends on, apart from files. It is JSON, and only its backend reads it.
+ProbeInputs = dict[str, Any]
+
+
+class Severity(StrEnum):
+    """How much it matters that a result may differ from nvcc's."""
+
+    PREFERENCE = "preference"  # only in entries of 0.2.0: nothing to report
+    MEANING = "meaning"  # a warning
+    LAYOUT = "layout"  # an error, unless the caller asked for that compiler by name
 
 
 class ToolFields(TypedDict):
@@ -29,7 +42,7 @@ class ProbeAnswer(TypedDict):
     problem: str  # why a tool is missing
     watched: list[tuple[str, Signature | None]]  # the answer holds while these files keep their signatures
     variables: NotRequired[dict[str, str]]  # and while these variables keep their `variable_digest`
-    is_lasting: NotRequired[bool]  # a missing tool stays missing for as long as the question is the same
+    is_lasting: NotRequired[bool]  # a missing tool stays missing for as long as the probe's inputs are the same
 
 
 def variable_digest(name: str) -> str:

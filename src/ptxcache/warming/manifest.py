@@ -12,17 +12,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..api.arguments import SharedArguments, Source
+from ..api.arguments import SharedArguments, Source, choice_of
 from ..api.functions import plan_build
 from ..api.link_arguments import link_extras
 from ..base.config import settings
+from ..binary.kinds import Kind
 from ..cache.build_job import BuildJob
 from ..errors import Error
 from ..request.arch import parse_arch
+from ..request.choice import parse_backend
 from ..request.compile import DEFAULT_NAME
 from ..request.options import Flags, as_define, split, tokens
 from ..request.source import as_text, read_source
-from ..toolchain.registry import parse_backend
 from .tasks import MAX_BUILDS, Call, Task
 
 VERSION = 1
@@ -173,7 +174,9 @@ class _Group:
     def tasks(self) -> Iterator[Task]:
         for arch, defines in itertools.product(self.archs, itertools.product(*self.matrix)):
             options = [*self.options, *defines]
-            call = SharedArguments(settings(), options, self.include_dirs, None, arch, self.backend)
+            call = SharedArguments(
+                settings(), options, self.include_dirs, None, arch, choice=choice_of(self.backend, settings())
+            )
             for paths in self.units:
                 label = " ".join([" + ".join(paths), *defines])
                 try:
@@ -189,13 +192,13 @@ class _Group:
             expressions = {index: self.expressions.get(path, []) for index, path in enumerate(paths)}
             job = plan_build(call, sources, self.name, self.lto, expressions, extras)
             if isinstance(job, BuildJob):
-                yield Task(Call.BUILD, label, call.arch, [*job.sources], job.extras, call.backend)
+                yield Task(Call.BUILD, label, call.arch, [*job.sources], job.extras, call.choice)
             else:
                 yield Task(Call.COMPILE, label, call.arch, [job.request])
         if self.calls != ["build"]:
-            requests = [call.request(source, self.name, "ptx", None) for source in sources]
+            requests = [call.request(source, self.name, Kind.PTX) for source in sources]
             if "link_modules" in self.calls:
-                yield Task(Call.LINK, label, call.arch, [*requests], extras, call.backend)
+                yield Task(Call.LINK, label, call.arch, [*requests], extras, call.choice)
             elif "compile_to_ptx" in self.calls:
                 yield from (Task(Call.COMPILE, label, call.arch, [request]) for request in requests)
 

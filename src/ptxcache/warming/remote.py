@@ -16,6 +16,7 @@ from ..base.version import VERSION
 from ..cache.public import NO_CACHE
 from ..cache.snapshot import Packed, Unpacker, pack
 from ..errors import CompileError, Error, LinkError
+from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.link import LinkExtras, LinkInput
 from .tasks import Call, Task
@@ -71,7 +72,7 @@ def encode_task(task: Task) -> bytes:
         "version": VERSION,
         "call": task.call,
         "arch": task.arch,
-        "backend": task.backend,
+        "backend": task.choice.backend,
         "inputs": [packed(item) for item in task.inputs],
         "files": [packed(item) for item in task.extras.files],
         "options": list(task.extras.options),
@@ -101,9 +102,9 @@ def serve(encoded: bytes) -> bytes:
                 unpacker.unpack(item["request"]) if "request" in item else ready(item) for item in message["inputs"]
             ]
             extras = LinkExtras(tuple(message["options"]), map(ready, message["files"]), tuple(message["libraries"]))
-            entries, _ = Task(Call(message["call"]), "", message["arch"], inputs, extras, message["backend"]).run(
-                NO_CACHE
-            )
+            entries, _ = Task(
+                Call(message["call"]), "", message["arch"], inputs, extras, Choice.of(message["backend"])
+            ).run(NO_CACHE)
     except (Error, OSError, ValueError) as error:
         return wire.pack(
             _ResultMessage(problem=str(error), is_the_sources_fault=isinstance(error, (CompileError, LinkError)))
@@ -148,7 +149,7 @@ def dask_executor(address: str) -> Iterator[Executor | None]:
     try:
         import distributed
     except ImportError:
-        raise Error('--scheduler needs Dask: pip install ".[dask]" in ptxcache\'s checkout') from None
+        raise Error("--scheduler needs Dask: pip install distributed") from None
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except OSError:

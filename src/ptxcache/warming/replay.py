@@ -12,13 +12,12 @@ from ..base import log
 from ..cache import recorder
 from ..cache.snapshot import Packed, Unpacker
 from ..request.arch import parse_arch
+from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.keys import digest
 from ..request.link import LinkExtras, LinkInput
 from ..request.source import kernel_names
 from ..store.entry import MAX_ENTRY
-from ..toolchain.backend import NVCC_FIRST
-from ..toolchain.registry import CHOICES
 from .tasks import Call, Task
 
 
@@ -63,12 +62,6 @@ def _contents(lines: list[Any]) -> dict[str, bytes]:
     return contents
 
 
-def _known_backend(backend: str) -> str:
-    if backend not in (*CHOICES, NVCC_FIRST):
-        raise ValueError(f"its backend, {backend!r}, is not one that this release knows")
-    return backend
-
-
 class _Replay:
     def __init__(self, lines: list[Any], scratch: str, projects: list[str]) -> None:
         self.contents = _contents(lines)
@@ -77,31 +70,28 @@ class _Replay:
         # For the digest of each compile's result, the request that made it.
         self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request") for line in compiles}
 
-    def _request(self, packed: Packed) -> CompileRequest:
-        _known_backend(packed["backend"])
-        return self.unpacker.unpack(packed)
-
     def _input(self, name: str, data_digest: str) -> CompileRequest | LinkInput:
         maker = self.makers.get(data_digest)
-        return self._request(maker) if maker else LinkInput.of(self.contents[data_digest], name)
+        return self.unpacker.unpack(maker) if maker else LinkInput.of(self.contents[data_digest], name)
 
     def task(self, call: recorder.Call) -> Task:
         if call["call"] == "compile":
-            request = self._request(call["request"])
+            request = self.unpacker.unpack(call["request"])
             kernels = "".join(f"{name} in " for name in kernel_names(request.source)[:1])
             label = f"{kernels}{request.name} ({digest(request.source)[:8]})"
-            return Task(Call.COMPILE, label, parse_arch(request.arch), [request], backend=request.backend)
+            return Task(Call.COMPILE, label, parse_arch(request.arch), [request], choice=request.choice)
         options, libraries = tuple(call["options"]), tuple(call["libraries"])
         if call["call"] == "link":
             inputs = [self._input(name, data_digest) for name, data_digest in call["inputs"]]
             label = " + ".join(item.name for item in inputs)
             extras = LinkExtras(options, [], libraries)
-            return Task(Call.LINK, label, parse_arch(call["arch"]), inputs, extras, _known_backend(call["backend"]))
-        sources = [self._request(packed) for packed in call["sources"]]
+            kind = Call.ASSEMBLE if call.get("relocatable") else Call.LINK
+            return Task(kind, label, parse_arch(call["arch"]), inputs, extras, Choice.of(call["backend"]))
+        sources = [self.unpacker.unpack(packed) for packed in call["sources"]]
         files = [LinkInput.of(self.contents[data_digest], name) for name, data_digest in call["inputs"]]
         label = " + ".join(source.name for source in sources)
         extras = LinkExtras(options, files, libraries)
-        return Task(Call.BUILD, label, parse_arch(sources[0].arch), [*sources], extras, sources[0].backend)
+        return Task(Call.BUILD, label, parse_arch(sources[0].arch), [*sources], extras, sources[0].choice)
 
 
 def load_recording(path: str, archs: list[str], scratch: str) -> list[Task]:

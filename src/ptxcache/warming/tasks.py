@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from ..base.threads import run_all, serial
+from ..binary.kinds import Kind
 from ..cache.build_job import BuildJob
 from ..cache.compile_job import CompileJob
 from ..cache.job import Job
@@ -13,6 +14,7 @@ from ..cache.link_job import LinkJob, input_of
 from ..cache.lookup import Lookup
 from ..errors import CacheMissError, Error
 from ..request.arch import number, suffix
+from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.keys import key_of
 from ..request.link import LinkExtras, LinkInput, LinkRequest, fit_target
@@ -24,6 +26,7 @@ MAX_BUILDS = 100_000
 class Call(StrEnum):
     COMPILE = "compile"  # the one input
     LINK = "link"  # compile each input, and link the results
+    ASSEMBLE = "assemble"  # as LINK, but the one input is left relocatable
     BUILD = "build"
 
 
@@ -34,7 +37,7 @@ class Task:
     arch: str
     inputs: list[CompileRequest | LinkInput] = field(default_factory=list)
     extras: LinkExtras = field(default_factory=LinkExtras)
-    backend: str = "auto"
+    choice: Choice = Choice.AUTO
     error: str | None = None  # why it cannot even be tried
 
     def title(self) -> str:
@@ -44,9 +47,9 @@ class Task:
         """The function through which the application asks for it."""
         if self.error:
             return ""
-        if self.call is Call.LINK:
+        if self.call in (Call.LINK, Call.ASSEMBLE):
             return "link_modules"
-        makes_ptx = self.call is Call.COMPILE and self.requests()[0].output == "ptx"
+        makes_ptx = self.call is Call.COMPILE and self.requests()[0].output == Kind.PTX
         return "compile_to_ptx" if makes_ptx else "build"
 
     def requests(self) -> list[CompileRequest]:
@@ -55,7 +58,7 @@ class Task:
     def identity(self) -> str:
         items = (*self.inputs, *self.extras.files)
         return key_of(
-            call=(self.call, self.arch, self.backend, self.error or "", *self.extras.options),
+            call=(self.call, self.arch, self.choice.backend, self.error or "", *self.extras.options),
             input=[item.digest if isinstance(item, LinkInput) else item.key() for item in items],
             root=[root for request in self.requests() for root in request.search.roots],
             library=self.extras.libraries,
@@ -84,13 +87,24 @@ class Task:
         else:
             inputs = run_all(compiled, self.inputs) + self.extras.files
             arch = fit_target(self.arch, inputs, chosen=False)
-            lookup.fetch(LinkJob(LinkRequest(inputs, self.extras.options, self.extras.libraries, arch, self.backend)))
+            lookup.fetch(
+                LinkJob(
+                    LinkRequest(
+                        inputs,
+                        self.extras.options,
+                        self.extras.libraries,
+                        arch,
+                        self.choice,
+                        relocatable=self.call is Call.ASSEMBLE,
+                    )
+                )
+            )
         return [entry for _, entry, _ in used], all(hit or job.composite for job, _, hit in used)
 
     def look_up(self, lookup: Lookup) -> Found:
         """Builds nothing, and stores nothing."""
         try:
-            with serial(True):
+            with serial():
                 return Found(self.run(lookup.checking())[0])
         except CacheMissError as error:
             return Found([], error.miss.text if error.miss else str(error))

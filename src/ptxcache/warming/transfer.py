@@ -26,7 +26,7 @@ from .loading import targets, tasks_of
 _LISTED = 10
 
 
-def storing(cache: Cache | None) -> Lookup:
+def lookup_with_store(cache: Cache | None) -> Lookup:
     """The lookup of a cache that does keep entries."""
     lookup = lookup_for(cache, settings())
     if not lookup.store.keeps_entries:

@@ -24,7 +24,7 @@ from ..toolchain.discovery import find_tool
 from ..toolchain.registry import title_of
 from .loading import targets, tasks_of
 from .tasks import Call, Found, Task
-from .transfer import push_entries, storing
+from .transfer import lookup_with_store, push_entries
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -141,7 +141,7 @@ class Warming:
 
     def _build_here(self, task: Task, alone: bool) -> None:
         try:
-            with serial(alone):
+            with serial(wanted=alone):
                 entries, hit = task.run(self.lookup)
         except ToolchainError as error:  # with no compiler here, what a remote worker said is more use
             self._failures[task] = self._remote_failures.get(task, str(error))
@@ -229,7 +229,7 @@ def warm(
     if check and push is not None:
         raise ValueError("a check builds nothing, so there is nothing to push")
     started = time.monotonic()
-    warming = Warming(storing(cache), _progress_bar())
+    warming = Warming(lookup_with_store(cache), _progress_bar())
 
     def run(tasks: list[Task]) -> None:
         if check:

@@ -6,16 +6,17 @@ import os
 import re
 
 from ...base.config import settings
+from ...binary.kinds import Kind
 from ...request.option_table import SPELLINGS
 from ...request.options import Flags, environment_words, spell, tokens
 
 _OUTPUTS = {
-    "-ptx": "ptx",
-    "-cubin": "cubin",
-    "-fatbin": "fatbin",
-    "-c": "object",
-    "-dc": "object",
-    "-dw": "object",
+    "-ptx": Kind.PTX,
+    "-cubin": Kind.CUBIN,
+    "-fatbin": Kind.FATBIN,
+    "-c": Kind.OBJECT,
+    "-dc": Kind.OBJECT,
+    "-dw": Kind.OBJECT,
 }
 _ABOUT_FILES = {"-o", "-MD", "-MMD", "-MF", "-MT", "-MP"}
 # What Flags reduces to a target or drops, although it shapes an object file or a fatbin.

@@ -12,6 +12,7 @@ from ...base.config import settings
 from ...base.files import remove, temp_name, write_file
 from ...base.fingerprints import memo_name, signature
 from ...errors import ToolchainError
+from ...store.side_files import LAUNCHERS
 from ...toolchain.discovery import installation
 from ...toolchain.nvcc import LAUNCHER_MARK
 from ...toolchain.registry import BACKENDS
@@ -67,7 +68,7 @@ def launcher_for(nvcc: str) -> str:
     # The path is the same each time, or a build tool would take it for a new command.
     # It changes with nvcc, though: PyTorch puts ccache in front, which takes this file for the compiler.
     size_and_time = (signature(nvcc) or ())[2:4]
-    path = Path(directory, "launchers", memo_name(script, size_and_time)[:16], "nvcc")
+    path = Path(directory, LAUNCHERS, memo_name(script, size_and_time)[:16], "nvcc")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(path, os.X_OK):

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from ...base.files import absolute, read_or_empty
 from ...base.fingerprints import read_regular, signature
 from ...base.miss import Miss, Reason
+from ...binary.kinds import Kind
 from ...cache.compile_job import CompileJob
 from ...cache.entries import make_entry
 from ...cache.job import Context, Job
 from ...request.arch import FALLBACK_ARCH
-from ...request.compile import CompileRequest
+from ...request.choice import Choice
+from ...request.compile import Command, CompileRequest
 from ...request.keys import digest
 from ...request.search import Search
 from ...request.source import read_source
@@ -42,22 +44,29 @@ def _request(command: NvccCommand) -> CompileRequest:
     except (OSError, ValueError):
         raise Unsupported("unreadable-source") from None
     flags = command.flags
-    # Words in parentheses are no options. They only go into the key.
-    options = ["(nvcc)", *command.options]
+    # nvcc reads the file itself, so here its encoding matters.
     saved = read_regular(command.source) or b""
-    if saved != source:  # nvcc reads the file itself, so here its encoding matters
-        options.append(f"(bytes)={digest(saved)[:16]}")
-    if command.kind == "object" and flags.relocatable:
-        # Its module id comes from its path, and the objects of one device link need different ones.
-        options.append(f"(object)={os.path.relpath(command.output)}")
-    arch = flags.arch or ("several" if flags.codes else FALLBACK_ARCH)
-    search = Search.of(folder, (), flags)
+    # The objects of one device link need different module ids.
+    has_module_id = command.kind is Kind.OBJECT and flags.relocatable
     return CompileRequest(
-        source, name, tuple(options), {}, search, arch, command.kind, False, (), "nvcc", flags.host_compiler
+        source=source,
+        name=name,
+        arch=flags.arch or ("several" if flags.codes else FALLBACK_ARCH),
+        output=command.kind,
+        choice=Choice.NVCC,
+        options=command.options,
+        search=Search.of(folder, (), flags),
+        host_compiler=flags.host_compiler,
+        command=Command(
+            saved_source="" if saved == source else digest(saved)[:16],
+            module_path=os.path.relpath(command.output) if has_module_id else "",
+        ),
     )
 
 
 class LauncherJob(CompileJob):
+    is_recordable = False
+
     def __init__(self, command: NvccCommand, nvcc: str | None) -> None:
         self.source_signature = signature(command.source)
         super().__init__(_request(command), program=nvcc)

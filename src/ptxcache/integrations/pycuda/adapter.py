@@ -31,9 +31,7 @@ def install() -> None:
     try:
         import pycuda.compiler as theirs
     except ImportError as error:
-        raise DeviceError(
-            f'install() needs PyCUDA ({error}); run pip install ".[pycuda]" in ptxcache\'s checkout'
-        ) from None
+        raise DeviceError(f"install() needs PyCUDA ({error}): pip install pycuda numpy") from None
     _patches.set(theirs, "compile", pycuda_compiler.compile)
     _patches.set(theirs, "compile_plain", _compile_plain)
     for method in ("__init__", "add_stdlib", "link"):

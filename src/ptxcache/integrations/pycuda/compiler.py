@@ -9,20 +9,20 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from ...api.arguments import SharedArguments, backend_of
-from ...api.functions import fetch
+from ...api.arguments import SharedArguments, choice_of
 from ...base.config import Settings, settings
+from ...binary.kinds import Kind
 from ...binary.ptx import without_options
 from ...cache.compile_job import CompileJob
-from ...cache.public import Cache
+from ...cache.public import Cache, lookup_for
 from ...errors import CompileError
+from ...request.choice import Choice
 from ...request.compile import DEFAULT_NAME
 from ...request.options import split
 from ...store.entry import Entry
-from ...toolchain.backend import AUTO, NVCC_FIRST
 from ...toolchain.nvcc import named_nvcc
 
-_TARGETS = ("cubin", "ptx", "fatbin")
+_TARGETS = (Kind.CUBIN, Kind.PTX, Kind.FATBIN)
 
 
 def default_flags() -> list[str]:
@@ -41,15 +41,15 @@ def _pycuda_headers() -> list[str]:
     return [os.path.join(folder, "cuda") for folder in folders][:1]
 
 
-def drop_in_backend(now: Settings) -> str:
+def drop_in_choice(now: Settings) -> Choice:
     """PyCUDA compiles with nvcc, so we do too, unless PTXCACHE_BACKEND names a backend."""
-    choice = backend_of(None, now)
-    return NVCC_FIRST if choice == AUTO else choice
+    choice = choice_of(None, now)
+    return choice if choice.is_named else Choice.PYCUDA
 
 
 def code_in(entry: Entry) -> bytes:
     """Under PyCUDA, a compile's options do not follow its PTX into a link."""
-    return without_options(entry.data) if entry.record["kind"] == "ptx" else entry.data
+    return without_options(entry.data) if entry.record["kind"] == Kind.PTX else entry.data
 
 
 @lru_cache(maxsize=16)
@@ -114,21 +114,21 @@ def compile_entry(
     words = split(options)
     named = None if nvcc == "nvcc" else named_nvcc(os.fspath(nvcc))
     everything = (*words, *(f"-I={folder}" for folder in include_dirs))
-    call = SharedArguments(now, everything, arch=arch)
+    choice = Choice.NVCC if named else drop_in_choice(now)
+    call = SharedArguments(now, everything, arch=arch, choice=choice)
     if (
-        target == "fatbin"
+        target == Kind.FATBIN
         and arch is not None
         and call.flags.codes
         and not any(word.startswith("-arch") for word in words)
     ):
         # PyCUDA adds -arch, which a fatbin gets code for too, or which -code builds on.
-        call = SharedArguments(now, (f"-arch={call.arch}", *everything), arch=arch)
+        call = SharedArguments(now, (f"-arch={call.arch}", *everything), arch=arch, choice=choice)
     if call.flags.one_code and any(word.startswith(("-code", "--gpu-code")) for word in words):
         call.arch = call.flags.one_code
-    call.backend = "nvcc" if named else drop_in_backend(now)
-    request = call.request(source, DEFAULT_NAME, target, bool(call.flags.relocatable))
+    request = call.request(source, DEFAULT_NAME, Kind(target), relocatable=bool(call.flags.relocatable))
     try:
-        entry, hit = fetch(CompileJob(request, call.detected, named), cache_for(cache_dir, now), now)
+        entry, hit = lookup_for(cache_for(cache_dir, now), now).fetch(CompileJob(request, call.detected, named))
     except CompileError as error:
         command = [os.fspath(nvcc), f"--{target}", *words, "-arch", call.arch, DEFAULT_NAME]
         raise _as_pycuda_error(error, command) from None

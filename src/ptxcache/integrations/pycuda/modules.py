@@ -11,16 +11,18 @@ from typing import Any
 from ...api.functions import link
 from ...api.link_arguments import link_extras
 from ...base.config import settings
+from ...binary.kinds import Kind
 from ...cache.link_job import LinkJob
 from ...cache.public import lookup_for
 from ...errors import LinkError, ToolchainError
 from ...request.arch import number, parse_arch
+from ...request.choice import Choice
 from ...request.link import LinkInput, LinkRequest, find_library, fit_target
 from ...runtime.context import pycuda_driver
 from ...runtime.device import detect_arch
 from ...runtime.module import kernels_of_module
 from ...toolchain.driver import is_newer_than_driver
-from .compiler import cache_for, code_in, compile_with_defaults, default_flags, drop_in_backend
+from .compiler import cache_for, code_in, compile_with_defaults, default_flags, drop_in_choice
 
 _LINK_OPTIONS = {"MAX_REGISTERS": "-maxrregcount={}", "OPTIMIZATION_LEVEL": "-O{}"}
 
@@ -67,7 +69,7 @@ class SourceModule(_CudaModule):
     ) -> None:
         _warn_if_too_new(arch)
         entry = compile_with_defaults(
-            source, nvcc, options, keep, no_extern_c, arch, code, cache_dir, include_dirs, "cubin"
+            source, nvcc, options, keep, no_extern_c, arch, code, cache_dir, include_dirs, Kind.CUBIN
         )
         _bind(self, pycuda_driver().module_from_buffer(entry.data), entry.record["kernels"])
 
@@ -105,15 +107,15 @@ class _Linker:
                 raise ValueError("there is nothing to link")
             extras = link_extras(options, self.libraries)
             cache = cache_for(self._cache_dir, now)
-            linked = link([data for data, _, _ in self._inputs], extras, None, drop_in_backend(now), cache, now)
+            linked = link([data for data, _, _ in self._inputs], extras, None, drop_in_choice(now), cache, now)
         except ToolchainError:
             return self._link_in_driver(driver)
         except (LinkError, ValueError) as error:
             if self._handler is not None:
-                self._handler(False, "", str(error))
+                self._handler(False, "", str(error))  # noqa: FBT003
             raise driver.LogicError(str(error)) from error
         if self._handler is not None:
-            self._handler(True, linked.log, "")
+            self._handler(True, linked.log, "")  # noqa: FBT003
         self.kernels = kernels_of_module(linked)
         return driver.module_from_buffer(linked.image)
 
@@ -121,7 +123,7 @@ class _Linker:
         now = settings()
         inputs = [LinkInput.of(ptx, name)]
         arch = fit_target(detect_arch(), inputs, chosen=False)
-        request = LinkRequest(inputs, (), (), arch, drop_in_backend(now), relocatable=True)
+        request = LinkRequest(inputs, (), (), arch, drop_in_choice(now), relocatable=True)
         return lookup_for(cache_for(self._cache_dir, now), now).fetch(LinkJob(request))[0].data
 
     def _link_in_driver(self, driver: Any) -> Any:
@@ -136,14 +138,13 @@ class _Linker:
 
 
 def _toolkit_library(name: str) -> str:
-    from ...toolchain.backend import AUTO
     from ...toolchain.discovery import installed_linkers
 
     folders = [f"{os.environ.get('CUDA_ROOT', '/usr/local/cuda')}/lib64"]
     folders += filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     path = find_library(name, folders)
     if path is None:
-        path = find_library(name, [folder for tool in installed_linkers(AUTO) for folder in tool.library_dirs])
+        path = find_library(name, [folder for tool in installed_linkers(Choice.AUTO) for folder in tool.library_dirs])
     if path is None:
         raise OSError(f'CUDA SDK library file "lib{name}.a" not found')
     return path
@@ -185,7 +186,7 @@ class DynamicModule(_CudaModule):
         self, source: str, nvcc_options: Iterable[str] | None = None, name: str = "kernel.ptx"
     ) -> DynamicModule:
         shared = self.keep, self.no_extern_c, self.arch, self.code, self.cache_dir, self.include_dirs
-        ptx = code_in(compile_with_defaults(source, self.nvcc, nvcc_options, *shared, "ptx"))
+        ptx = code_in(compile_with_defaults(source, self.nvcc, nvcc_options, *shared, Kind.PTX))
         return self.add_data(ptx, pycuda_driver().jit_input_type.PTX, name)
 
     def add_data(self, data: Any, input_type: Any, name: str = "unknown") -> DynamicModule:

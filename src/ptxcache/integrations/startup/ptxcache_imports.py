@@ -57,3 +57,12 @@ def after_import(name: str, callback: Callable[[], None]) -> None:
     _finder.waiting.setdefault(name, []).append(callback)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+
+
+def cancel(name: str, callback: Callable[[], None]) -> None:
+    """Undo `after_import`."""
+    others = [each for each in _finder.waiting.pop(name, []) if each is not callback]
+    if others:
+        _finder.waiting[name] = others
+    if not _finder.waiting and _finder in sys.meta_path:
+        sys.meta_path.remove(_finder)

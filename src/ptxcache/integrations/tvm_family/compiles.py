@@ -18,6 +18,7 @@ from typing import Any
 
 from ...api.functions import compile_source
 from ...base.threads import time_limit
+from ...binary.kinds import Kind
 from ...cache.public import Cache
 from ...errors import CacheMissError
 from ...request.compile import CompileRequest
@@ -27,7 +28,7 @@ from ..host_compile import HostCompile, Release, cached
 from ..nvrtc_bindings import NO_TOOLKIT, serving
 from ..patches import Patches, has_hooks
 
-_OUTPUTS = ("ptx", "cubin", "fatbin")
+_OUTPUTS = (Kind.PTX, Kind.CUBIN, Kind.FATBIN)
 # While this holds a list, a compile is put in it and not made.
 _asked: ContextVar[list[HostCompile] | None] = ContextVar("asked", default=None)
 
@@ -158,7 +159,7 @@ def hook_both_compilers(patches: Patches, module: Any) -> bool:
     if not has_hooks(module, {"_compile_cuda_nvrtc": (), "subprocess.Popen": (), "find_cuda_path": ()}):
         return False
     hook_nvcc(patches, module, needs_headers=True)
-    patches.set(module, "_compile_cuda_nvrtc", serving(module._compile_cuda_nvrtc, compile_cached))  # noqa: SLF001
+    patches.set(module, "_compile_cuda_nvrtc", serving(patches, module._compile_cuda_nvrtc, compile_cached))  # noqa: SLF001
     return True
 
 

@@ -50,7 +50,7 @@ def _hook_compilers() -> None:
         return
     _patches.set(nvrtc, "toolchain_stamp", dict)
     theirs = nvrtc.compile_cuda
-    served = serving(theirs, compile_cached)
+    served = serving(_patches, theirs, compile_cached)
     for name in ("tilelang.contrib.nvrtc", "tilelang.jit.adapter.nvrtc.libgen"):
         module = import_framework(name)
         if getattr(module, "compile_cuda", None) is theirs:

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from ...binary.kinds import Kind
 from ...cache.public import Cache
 from ..host_compile import observed
 from ..patches import Patches
@@ -168,7 +169,7 @@ class _Subprocess:
         Cache().note_uncached("nvcc --shared", "TileLang's cython backend builds a host library")
         with tempfile.TemporaryDirectory() as folder:
             listing = Path(folder, "headers.d")
-            done = subprocess.run([*command, "-MMD", "-MF", str(listing), "-MT", "library"], **keywords)
+            done = subprocess.run([*command, "-MMD", "-MF", str(listing), "-MT", Kind.LIBRARY], **keywords)
             if done.returncode == 0:
                 paths = shlex.split(listing.read_text().partition(":")[2].replace("\\\n", " "))
                 receipt.add_files(sorted({path for path in paths if path not in command}))

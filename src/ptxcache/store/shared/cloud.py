@@ -32,7 +32,7 @@ class CloudTier:
         try:
             import obstore.store
         except ImportError:
-            raise Unreachable('it needs obstore: pip install ".[cloud]" in ptxcache\'s checkout') from None
+            raise Unreachable("it needs obstore: pip install obstore") from None
         _used_by = os.getpid()
         if writing not in self._stores:
             endpoints = [
@@ -51,7 +51,7 @@ class CloudTier:
             )
         return self._stores[writing]
 
-    def _with_store(self, writing: bool, action: Callable[[Any], Result]) -> Result:
+    def _with_store(self, action: Callable[[Any], Result], *, writing: bool) -> Result:
         try:
             return action(self._open(writing))
         except FileNotFoundError as error:
@@ -75,16 +75,16 @@ class CloudTier:
             return bytes(response.bytes())
 
         try:
-            return self._with_store(False, fetch)
+            return self._with_store(fetch, writing=False)
         except FileNotFoundError:
             return None
 
     def put(self, path: str, data: bytes) -> None:
         try:
-            self._with_store(True, lambda store: store.put(path, data))
+            self._with_store(lambda store: store.put(path, data), writing=True)
         except FileNotFoundError:
             raise Unreachable("there is no such bucket") from None
 
     def list(self, folder: str) -> list[str]:
-        found = self._with_store(True, lambda store: store.list(f"{folder}/").collect())
+        found = self._with_store(lambda store: store.list(f"{folder}/").collect(), writing=True)
         return [item["path"].rpartition("/")[2] for item in found]

@@ -10,9 +10,8 @@ from ..programs import EXE, sites_with, which
 if TYPE_CHECKING:
     from ...request.compile import CompileRequest
     from ...request.link import LinkRequest
-    from ..backend import Question
-    from ..results import Compiled, Workspace
-    from ..tools import ProbeAnswer, Tool
+    from ..backend import Compiled, Workspace
+    from ..tools import ProbeAnswer, ProbeInputs, Tool
 
 # Lies beside an `nvcc` that is our launcher, and holds the real one's path.
 LAUNCHER_MARK = ".ptxcache-shim"
@@ -49,12 +48,11 @@ class NvccBackend:
     name = "nvcc"
     compiler = "nvcc"
     linker = "nvlink"
-    imitates_nvcc = False
 
     def __init__(self) -> None:
         self.titles: dict[str, str] = {}
 
-    def question(self, host_compiler: str | None, program: str | None) -> Question | str:
+    def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
         nvcc = program or find_nvcc()
         if nvcc is None:
             return "nvcc is not on PATH or under CUDA_HOME"
@@ -74,11 +72,11 @@ class NvccBackend:
     def can_assemble(self, tool: Tool, code: bytes) -> bool:
         return True
 
-    def probe(self, question: Question) -> ProbeAnswer:
+    def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
         from .probe import probe_nvcc
 
-        found = probe_nvcc(question["nvcc"], question["host"], question["ccbin"])
-        if not found["tools"] and question["host"] is None:
+        found = probe_nvcc(inputs["nvcc"], inputs["host"], inputs["ccbin"])
+        if not found["tools"] and inputs["host"] is None:
             found.update({"problem": "nvcc has no host compiler (gcc or -ccbin)", "is_lasting": True})
         return found
 

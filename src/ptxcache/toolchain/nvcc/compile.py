@@ -7,14 +7,15 @@ import re
 import threading
 
 from ...base.files import read_or_empty, write_scratch
+from ...binary.kinds import Kind
 from ...binary.symbols import load_demangler
 from ...headers.walk import Snapshot
 from ...request.arch import virtual
 from ...request.compile import CompileRequest
 from ...request.option_table import options_of_nvrtc_alone, parse_word
 from ...request.search import INCLUDE_DIR, SOURCE_DIR
+from ..backend import Compiled, Failed
 from ..commands import read_output, run_or_fail
-from ..results import Compiled, Failed
 from ..seed import seed_option
 from ..tools import Tool
 from .dependencies import read_dependencies, read_gcc_dependencies
@@ -153,7 +154,7 @@ def compile_with_nvcc(request: CompileRequest, tool: Tool, outputs: str) -> Comp
         command += ["-ccbin", ccbin]
     if request.relocatable:
         command.append("-rdc=true")
-    mode = ["-ltoir", "-dlto"] if request.output == "ltoir" else [f"-{request.output}"]
+    mode = ["-ltoir", "-dlto"] if request.output == Kind.LTOIR else [f"-{request.output}"]
     log, listed = _run_and_list_headers([*command, *mode, "-o", f"{outputs}/result"], folder, variables, tool)
     names = {}
     if request.expressions:

@@ -6,8 +6,9 @@ import glob
 import os
 
 from ...base.files import write_scratch
+from ...binary.kinds import Kind
 from ...request.link import LinkRequest
-from ...request.steps import split_link_options
+from ...request.option_routing import split_link_options
 from ..commands import read_output, run_or_fail
 from ..linking import link_in_two_steps, link_named, mixes_ltoir
 from ..programs import EXE
@@ -33,7 +34,7 @@ def _beside(tool: Tool, program: str) -> str:
 
 def _command(request: LinkRequest, tool: Tool, folder: str) -> list[str]:
     steps = split_link_options(request.options)
-    has_ltoir = request.inputs[0].kind == "ltoir"
+    has_ltoir = request.inputs[0].kind == Kind.LTOIR
     if request.relocatable and not has_ltoir:
         return [_beside(tool, "ptxas"), "-c", *steps.ptxas]
     command = [tool.path, *steps.linker]

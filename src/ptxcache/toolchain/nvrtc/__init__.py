@@ -6,14 +6,14 @@ import os
 from typing import TYPE_CHECKING
 
 from ...base.config import settings
+from ...binary.kinds import Kind
 from ..programs import sites_with
 
 if TYPE_CHECKING:
     from ...request.compile import CompileRequest
     from ...request.link import LinkRequest
-    from ..backend import Question
-    from ..results import Compiled, Workspace
-    from ..tools import ProbeAnswer, Tool
+    from ..backend import Compiled, Workspace
+    from ..tools import ProbeAnswer, ProbeInputs, Tool
 
 # The headers that we supply, because NVRTC has no standard library.
 HEADERS = os.path.join(os.path.dirname(__file__), "include")
@@ -23,12 +23,11 @@ class NvrtcBackend:
     name = "nvrtc"
     compiler = "nvrtc"
     linker = "nvjitlink"
-    imitates_nvcc = True
 
     def __init__(self) -> None:
         self.titles = {"nvrtc": "NVRTC", "nvjitlink": "nvJitLink"}
 
-    def question(self, host_compiler: str | None, program: str | None) -> Question | str:
+    def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
         sites = sites_with("cuda/bindings")
         if not sites:
             return "cuda-bindings is not installed"
@@ -38,9 +37,9 @@ class NvrtcBackend:
     def accepts(self, request: CompileRequest) -> str | None:
         from .arguments import options_for_nvcc_only
 
-        if request.output == "fatbin":
+        if request.output == Kind.FATBIN:
             return "NVRTC cannot make a fatbin"
-        refused = [] if request.verbatim else options_for_nvcc_only(request.options)
+        refused = [] if request.choice.verbatim else options_for_nvcc_only(request.options)
         return f"NVRTC does not have the option {refused[0]}" if refused else None
 
     def lasting_options(self, request: CompileRequest) -> list[str]:
@@ -60,10 +59,10 @@ class NvrtcBackend:
         has_such_data = any(word in code for word in (b".const", b".shared", b"brx.idx", b".texref", b".surfref"))
         return tool.release >= (13,) and not has_such_data
 
-    def probe(self, question: Question) -> ProbeAnswer:
+    def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
         from .probe import probe_libraries
 
-        return probe_libraries(question["sites"], question["headers"])
+        return probe_libraries(inputs["sites"], inputs["headers"])
 
     def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
         from .compile import compile_with_nvrtc

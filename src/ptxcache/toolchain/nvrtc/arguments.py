@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterable
 from enum import Enum
 
+from ...binary.kinds import Kind
 from ...request.arch import virtual
 from ...request.compile import CompileRequest
+from ...request.option_routing import Parsed, effective
 from ...request.option_table import Nvrtc
 from ...request.search import WORKING_DIR
-from ...request.steps import Parsed, effective
 from ..tools import Tool
 
 PRELUDE = "ptxcache/prelude.h"
@@ -66,10 +67,10 @@ def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list
     """All but the seed, which differs from source to source."""
     supplied, *toolkit = tool.include_roots
     arguments = [f"-arch={request.arch if request.output == 'cubin' else virtual(request.arch)}"]
-    folders = ["."] if request.headers and not request.verbatim else []
+    folders = ["."] if request.headers and not request.choice.verbatim else []
     folders += [folder for _, folder in request.include_path(toolkit)]
     pre_includes = request.search.pre_include_paths()
-    if request.verbatim:
+    if request.choice.verbatim:
         arguments += request.options
         folders += [folder for folder in toolkit if folder not in folders]
     else:
@@ -85,7 +86,7 @@ def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list
             pre_includes.insert(0, f"{supplied}/{PRELUDE}")
     if request.relocatable:
         arguments.append("-rdc=true")
-    if request.output == "ltoir":
+    if request.output == Kind.LTOIR:
         arguments.append("-dlto")
     if tool.release >= (12, 9):
         arguments.append("--no-cache")  # with its own cache on, NVRTC starts the driver

@@ -7,13 +7,14 @@ import re
 import sys
 from collections.abc import Iterable
 
+from ...binary.kinds import Kind
 from ...headers.scan import Scan
 from ...headers.walk import Snapshot
 from ...headers.watch import Recorded
 from ...request.compile import CompileRequest
 from ...request.search import INCLUDE_DIR, NO_ROOT, SYSTEM_DIR, WORKING_DIR
-from ..backend import Severity
-from ..results import Compiled, Difference, Failed, Workspace
+from ..backend import Compiled, Failed, Workspace
+from ..tools import Severity
 from . import data_layout, names, precompiled, unused_data
 from .arguments import Dialect, arguments_for, headers_in
 from .library import Output, library_of
@@ -80,7 +81,7 @@ class _Compile:
             output, recorded = plan.compile()
         except Failed as failure:
             failure.log = _without_our_noise(failure.log, supplied) or failure.log
-            if _UNDEFINED_STATIC in failure.log and not self.request.verbatim:
+            if _UNDEFINED_STATIC in failure.log and not self.request.choice.verbatim:
                 failure.log += "\nNVRTC would make it zero. Pass it by value, or define it as a __device__ variable."
             raise
         listed = output.opened and headers_in(output.opened, self.request, self.tool)
@@ -88,16 +89,16 @@ class _Compile:
         return Compiled(self._data(output), log, output.names, recorded or listed)
 
     def _data(self, output: Output) -> bytes:
-        if self.request.verbatim or self.request.output == "ltoir":
+        if self.request.choice.verbatim or self.request.output == Kind.LTOIR:
             return output.data
-        if self.request.output == "ptx":
+        if self.request.output == Kind.PTX:
             return unused_data.without_unused(output.data)[0]
         return unused_data.slimmed(output, self.request, self.tool)
 
     def _rename_reserved(self, dialect: Dialect, ptx: bytes = b"") -> bool:
         """Rename the variables whose names ptxas would refuse. Returns whether there were any."""
         if not ptx:
-            as_ptx = self.request.replace(output="ptx")
+            as_ptx = self.request.replace(output=Kind.PTX)
             ptx = self.library.compile(as_ptx, [*arguments_for(as_ptx, self.tool, dialect), *self.extra]).data
         renames = [option for option in names.renames_for(ptx) if option not in self.extra]
         self.extra += renames
@@ -148,7 +149,7 @@ class _Compile:
             return [self.request.search.path(root, name) for root, name, _ in headers.facts.get("files", ())]
         return headers or []
 
-    def _differences(self, texts: dict[str, Scan], dialect: Dialect, log: str) -> list[Difference]:
+    def _differences(self, texts: dict[str, Scan], dialect: Dialect, log: str) -> list[tuple[Severity, str]]:
         def preprocess() -> Iterable[Line]:
             return users_lines(self.library.preprocess(self.request, self._arguments(dialect)), self.nvidias)
 
@@ -160,7 +161,7 @@ class _Compile:
 
     def run(self) -> Compiled:
         request, before = self.request, self.workspace.watch.before
-        if request.verbatim:
+        if request.choice.verbatim:
             return self._attempt(Dialect.NVRTC)
 
         self._keep_the_name_pow(self._user_texts(before.path(place) for place in before.files if place[0] != NO_ROOT))
@@ -173,8 +174,8 @@ class _Compile:
         # Only now are all the headers known.
         texts = self._user_texts(self._paths_read(result.headers))
         is_outdated = self._keep_the_name_pow(texts)
-        if request.output != "cubin" and any(names.mentions_reserved_name(scan.data) for scan in texts.values()):
-            is_outdated |= self._rename_reserved(dialect, result.data if request.output == "ptx" else b"")
+        if request.output != Kind.CUBIN and any(names.mentions_reserved_name(scan.data) for scan in texts.values()):
+            is_outdated |= self._rename_reserved(dialect, result.data if request.output == Kind.PTX else b"")
         if is_outdated:
             result, dialect = self._first_that_compiles(dialects)
 

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from ...binary.kinds import Kind
 from ...request.compile import CompileRequest
-from ..results import Failed
+from ..backend import Failed
 from ..tools import Tool
 from .printed import captured_output
 
 _BUILTIN_HEADER = "__nv_nvrtc_builtin_header.h"
-_GETTERS = {"ptx": "PTX", "cubin": "CUBIN", "ltoir": "LTOIR"}
+_GETTERS = {Kind.PTX: "PTX", Kind.CUBIN: "CUBIN", Kind.LTOIR: "LTOIR"}
 
 
 class Output(NamedTuple):
@@ -117,7 +118,7 @@ class Nvrtc:
             data = self._get(program, _GETTERS[request.output])
             if not data:
                 raise Failed(f"{log}\nNVRTC made no {request.output} with these options".strip())
-            ptx = self._get(program, "PTX") if request.output == "cubin" else b""
+            ptx = self._get(program, "PTX") if request.output == Kind.CUBIN else b""
             names = {expression: self._lowered_name(program, expression) for expression in request.expressions}
             opened = os.fsdecode(printed).split("\n")
             whole = _BUILTIN_HEADER in opened

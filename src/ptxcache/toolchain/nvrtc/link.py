@@ -6,11 +6,12 @@ import contextlib
 import re
 from typing import Any
 
+from ...binary.kinds import Kind
 from ...request.link import LinkRequest
-from ...request.steps import split_link_options
+from ...request.option_routing import split_link_options
+from ..backend import Failed
 from ..linking import link_in_two_steps, link_named, mixes_ltoir
 from ..programs import enable_site
-from ..results import Failed
 from ..tools import Tool
 from .printed import captured_output
 
@@ -26,7 +27,7 @@ def _options(request: LinkRequest) -> list[str]:
     for word in steps.ptxas:
         is_its_own = word in ("-g", "-lineinfo") or word.startswith("-maxrregcount=")
         options.append(word if is_its_own else f"-Xptxas={word}")
-    if any(item.kind == "ltoir" for item in request.inputs):
+    if any(item.kind == Kind.LTOIR for item in request.inputs):
         options += ["-lto", *steps.lto]
     if request.relocatable:
         options.append("-r")
@@ -51,7 +52,7 @@ def _run(request: LinkRequest, files: list[str], tool: Tool) -> tuple[bytes, str
         raise Failed(f"nvJitLink {tool.version} refuses the target or an option in {options}: {error}") from None
     try:
         for item, file in zip(request.inputs, files, strict=True):
-            data = item.data + b"\0" if item.kind == "ptx" else item.data
+            data = item.data + b"\0" if item.kind == Kind.PTX else item.data
             nvjitlink.add_data(handle, getattr(nvjitlink.InputType, item.kind.upper()), data, len(data), file)
         nvjitlink.complete(handle)
         image = bytearray(nvjitlink.get_linked_cubin_size(handle))

@@ -15,23 +15,22 @@ import re
 import sys
 
 from ...base.files import remove
-from ...base.fingerprints import Memo, ProcessMemo, content_digest, memo_name, signature
+from ...base.fingerprints import Memo, content_digest, memo_name, signature
 from ...headers.check import check_user_headers
 from ...headers.scan import Scan
 from ...headers.toolkit import toolkit_unchanged
 from ...headers.watch import Recorded, Watch, watched
 from ...request.compile import CompileRequest
 from ...request.source import as_bytes
-from ...store.disk import Store
-from ...store.side_files import pch_budget
-from ..results import Failed, Workspace
+from ...store.pch import CachesPchFolder, PchFolder, PchInfo
+from ..backend import Failed, Workspace
 from ..seed import seed_option
 from ..tools import RECIPE
 from ..workers import layout
+from ..workers.scratch import remove_with_worker
 from .arguments import headers_in
 from .library import Output, library_of
 from .opening import has_lasting_pragma, opening_of, uses_changing_macro
-from .pch_files import PchFolder, PchInfo
 from .preprocessed import NvidiasFiles, users_lines
 
 # Only address space, until it is used. If a PCH needs more, NVRTC says how much.
@@ -42,8 +41,6 @@ _ABOUT_THE_PCH = re.compile(r"^.*(?:\bPCH\b|precompiled header).*\n*", re.MULTIL
 # An opening's history is one of these, or else the digest of the body that it last came with.
 _REFUSED = b"refused"
 _TOO_LARGE = b"too large"
-
-_workers_memo = ProcessMemo()
 
 
 class Plan:
@@ -65,9 +62,8 @@ class Plan:
         self.opening = opening_of(request.source) if possible and not request.headers else None
         self.key = self._key()
         self.own_folder = PchFolder(workspace.scratch, _WORKERS_OWN_BUDGET)
-        self.store = self._store()
-        self.memo: Memo = self.store.memo if self.store else _workers_memo
-        self.folder = PchFolder(self.store.root, pch_budget(self.store.max_size)) if self.store else self.own_folder
+        self.folder = self._caches_folder() or self.own_folder
+        self.memo = self.folder.history
 
     def _key(self) -> str:
         search = self.request.search
@@ -82,14 +78,14 @@ class Plan:
             (self.arguments, search.kinds, search.roots),
         )
 
-    def _store(self) -> Store | None:
+    def _caches_folder(self) -> PchFolder | None:
         """The cache to keep the PCH in, if another process could use it from there."""
         plan = self.workspace.pch
         has_headers = bool(self.opening or self.request.search.pre_includes)
         if plan is None or plan["directory"] is None or layout.addresses is None or not has_headers:
             return None
-        store = Store(plan["directory"], plan["max_size"])
-        return store if os.access(store.root, os.W_OK) else None
+        folder = CachesPchFolder(plan["directory"], plan["max_size"])
+        return folder if os.access(folder.root, os.W_OK) else None
 
     def _history_name(self) -> str:
         """For what happened with this opening while the user's headers had the contents that they have now."""
@@ -97,7 +93,7 @@ class Plan:
 
     def _refuse(self) -> None:
         """Do not try this opening again."""
-        for memo in (self.memo, _workers_memo):
+        for memo in (self.memo, self.own_folder.history):
             memo.put(self._history_name(), _REFUSED)
 
     def _run(self, request: CompileRequest, *extra: str) -> Output:
@@ -175,21 +171,16 @@ class Plan:
     def _make(self, folder: PchFolder) -> None:
         path = ""
         try:
-            path = folder.new_file(self.workspace.scratch)
+            path = folder.new_file()
+            remove_with_worker(self.workspace.scratch, path)
             made = self._create(path)
             if made is None:
                 self._refuse()
                 return
-            size = os.path.getsize(path)
-            if size > folder.budget:
+            if os.path.getsize(path) > folder.budget:
                 self.memo.put(self._history_name(), _TOO_LARGE)
                 folder = self.own_folder
             folder.add(self.key, path, made[0], *made[1])
-            if self.store is not None and folder is self.folder:
-                from ...store.eviction import after_write
-
-                self.store.ledger.append(f"bytes {size}")
-                after_write(self.store)
         except (Failed, OSError):
             self._refuse()
         finally:
@@ -204,21 +195,16 @@ class Plan:
 
     def _make_if_worthwhile(self) -> bool:
         """There is no PCH to use. Returns whether there may be one now."""
-        history = self.memo.get(self._history_name())
-        if self.store is None or history == _TOO_LARGE:
-            is_worthwhile = self._came_with_another_body(_workers_memo)
-            if is_worthwhile:
-                self._make(self.own_folder)
-            return is_worthwhile
-        if not self._came_with_another_body(self.memo):
+        folder = self.own_folder if self.memo.get(self._history_name()) == _TOO_LARGE else self.folder
+        if not self._came_with_another_body(folder.history):
             return False
-
-        from ...store.locks import locked
-
+        if folder is self.own_folder:
+            self._make(folder)
+            return True
         # If another process is making it, the plain compile is quicker than waiting.
-        with locked(self.folder.lock_path(self.key), wait=False) as is_free:
+        with folder.making(self.key) as is_free:
             if is_free and self._find() is None:
-                self._make(self.folder)
+                self._make(folder)
         return is_free
 
     def compile(self) -> tuple[Output, Recorded | None]:

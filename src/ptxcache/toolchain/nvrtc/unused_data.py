@@ -12,7 +12,7 @@ from collections import Counter
 from ...binary.elf import Cubin
 from ...request.compile import CompileRequest
 from ...request.search import NOWHERE
-from ..results import Failed
+from ..backend import Failed
 from ..tools import Tool
 from .arguments import Dialect, arguments_for
 from .library import Output, library_of

@@ -11,9 +11,9 @@ import time
 from typing import IO, TYPE_CHECKING, NoReturn
 
 from ...base import wire
+from ..backend import Failed
 from ..compiling import compile_job
 from ..registry import BACKENDS
-from ..results import Failed
 from .scratch import remove_scratch, remove_tree, sweep_orphans
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, li
 
         return link_job(BACKENDS[message["backend"]], message, blobs, scratch)
     if message["op"] == "probe":
-        answer = BACKENDS[message["backend"]].probe(message["question"])
+        answer = BACKENDS[message["backend"]].probe(message["inputs"])
         # A probe that has loaded a library has it at an address that no other worker will.
         loaded = any("libraries" in tool for tool in answer["tools"])
         return {"outcome": "probed", "answer": answer, "retire_worker": loaded}, []

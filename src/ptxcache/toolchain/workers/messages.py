@@ -6,15 +6,8 @@ from typing import Literal, TypedDict
 
 from ...headers.facts import HeaderFacts
 from ...request.compile import RequestFields
-from ..backend import Question
-from ..tools import ProbeAnswer, ToolFields
-
-
-class PchPlan(TypedDict):
-    """Where precompiled headers may be kept."""
-
-    directory: str | None  # the cache; None to keep them only for the worker's life
-    max_size: int
+from ...store.pch import PchPlan
+from ..tools import ProbeAnswer, ProbeInputs, ToolFields
 
 
 class CompileMessage(TypedDict):
@@ -48,7 +41,7 @@ class LinkMessage(TypedDict):
 class ProbeMessage(TypedDict):
     op: Literal["probe"]
     backend: str
-    question: Question
+    inputs: ProbeInputs
 
 
 class DeviceMessage(TypedDict):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import threading
 
-from ..backend import Backend, Question
-from ..tools import Installation
+from ..backend import Backend
+from ..tools import Installation, ProbeInputs
 from . import pool
 from .messages import Failure, ProbeReply
 
@@ -14,12 +14,12 @@ _lock = threading.Lock()
 _answers: dict[str, Installation] = {}
 
 
-def probe(name: str, backend: Backend, question: Question) -> Installation:
-    """`name` stands for the question."""
+def probe(name: str, backend: Backend, inputs: ProbeInputs) -> Installation:
+    """`name` stands for the probe's inputs."""
     with _lock:
         if name not in _answers or not _answers[name].is_current():
             reply: ProbeReply | Failure
-            reply, _ = pool.call({"op": "probe", "backend": backend.name, "question": question})
+            reply, _ = pool.call({"op": "probe", "backend": backend.name, "inputs": inputs})
             if reply["outcome"] != "probed":
                 return Installation.absent(f"looking for it failed ({reply['log']})")
             _answers[name] = Installation(reply["answer"])

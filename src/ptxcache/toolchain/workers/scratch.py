@@ -36,6 +36,11 @@ def remove_tree(folder: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove_with_worker(scratch: str, path: str) -> None:
+    """Have a large file that the worker is about to write elsewhere removed, if the worker ends before it is done."""
+    os.symlink(path, f"{scratch}/{UNFINISHED}{os.urandom(8).hex()}")
+
+
 def remove_scratch(scratch: str) -> None:
     for name in list_folder(scratch):
         if name.startswith(UNFINISHED):

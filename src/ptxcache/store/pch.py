@@ -6,17 +6,27 @@ import json
 import os
 import time
 import zlib
+from contextlib import AbstractContextManager
 from typing import TypedDict
 
-from ...base.files import TEMP_PREFIX, remove, touch
-from ...base.fingerprints import Signature, signature
-from ...headers.facts import HeaderFacts
-from ...store.side_files import DiskMemo, trim
-from ..workers.scratch import UNFINISHED
+from ..base.files import TEMP_PREFIX, remove, touch
+from ..base.fingerprints import Memo, ProcessMemo, Signature, signature
+from ..headers.facts import HeaderFacts
+from .disk import Store
+from .eviction import after_write
+from .locks import locked
+from .side_files import DiskMemo, pch_budget, trim
 
 _CHUNK = 1 << 20
 # Marking a file as used changes its signature, and every worker then checks it again.
 _MARK_EVERY = 60
+
+
+class PchPlan(TypedDict):
+    """Tells a worker where precompiled headers may be kept."""
+
+    directory: str | None  # the cache; None to keep them only for the worker's life
+    max_size: int
 
 
 class PchInfo(TypedDict):
@@ -41,16 +51,23 @@ def _checksum(path: str) -> int:
     return checksum
 
 
+_workers_history = ProcessMemo()
+
+
 class PchFolder:
+    """Precompiled headers in a worker's own directory."""
+
     def __init__(self, root: str, budget: int) -> None:
         self.root = root
         self.budget = budget
+        self.history: Memo = _workers_history  # what has happened with each opening
 
     def _path(self, key: str) -> str:
         return f"{self.root}/pch/{key}.pch"
 
-    def lock_path(self, key: str) -> str:
-        return f"{self.root}/locks/{key}{key}"
+    def making(self, key: str) -> AbstractContextManager[bool]:
+        """The lock for making one. Yields False at once if another process has it."""
+        return locked(f"{self.root}/locks/{key}{key}", wait=False)
 
     def info(self, key: str) -> PchInfo | None:
         raw = DiskMemo(self.root).get(key) if os.path.exists(self._path(key)) else None
@@ -79,13 +96,10 @@ class PchFolder:
     def discard(self, key: str) -> None:
         remove(self._path(key))
 
-    def new_file(self, scratch: str) -> str:
-        """A path to write one at. If the worker ends before `add`, the file goes with it."""
-        name = os.urandom(8).hex()
-        path = f"{self.root}/tmp/{TEMP_PREFIX}{name}.pch"
+    def new_file(self) -> str:
+        """A path to write one at, for `add`."""
         os.makedirs(f"{self.root}/tmp", exist_ok=True)
-        os.symlink(path, f"{scratch}/{UNFINISHED}{name}")
-        return path
+        return f"{self.root}/tmp/{TEMP_PREFIX}{os.urandom(8).hex()}.pch"
 
     def add(self, key: str, path: str, heap_size: int, facts: HeaderFacts, toolkit: bytes) -> None:
         import shutil
@@ -96,3 +110,17 @@ class PchFolder:
         shutil.move(path, self._path(key))
         DiskMemo(self.root).put(key, json.dumps(info).encode())
         _checked.add((signature(self._path(key)), info["checksum"]))
+
+
+class CachesPchFolder(PchFolder):
+    """Precompiled headers in a cache directory, where they count towards its size limit."""
+
+    def __init__(self, directory: str, max_size: int) -> None:
+        self._store = Store(directory, max_size)
+        super().__init__(self._store.root, pch_budget(max_size))
+        self.history = self._store.memo
+
+    def add(self, key: str, path: str, heap_size: int, facts: HeaderFacts, toolkit: bytes) -> None:
+        self._store.ledger.append(f"bytes {os.path.getsize(path)}")
+        super().add(key, path, heap_size, facts, toolkit)
+        after_write(self._store)

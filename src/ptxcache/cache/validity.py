@@ -6,33 +6,34 @@ from typing import TYPE_CHECKING
 
 from ..base.fingerprints import file_digest
 from ..base.miss import Miss, Reason
+from ..binary.kinds import Kind
 from ..headers.toolkit import check_toolkit
 from ..request.arch import number
+from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.link import find_library
-from ..toolchain.backend import AUTO, Severity
 from ..toolchain.discovery import find_tool, installed_compilers, installed_linkers, is_too_new_for_driver, with_toolkit
 from ..toolchain.driver import driver_release
-from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, NVCC, NVRTC, title_of
-from ..toolchain.tools import RECIPE, Tool, release_of
+from ..toolchain.registry import BACKEND_OF_TOOL, NVCC, NVRTC, title_of
+from ..toolchain.tools import RECIPE, Severity, Tool, release_of
 from .job import Context
 
 if TYPE_CHECKING:
     from ..store.record import Step
 
 
-def cannot_compile(choice: str, context: Context) -> bool:
+def cannot_compile(choice: Choice, context: Context) -> bool:
     return context.frozen or not installed_compilers(choice, context.memo)
 
 
-def cannot_link(choice: str, context: Context) -> bool:
+def cannot_link(choice: Choice, context: Context) -> bool:
     return context.frozen or not installed_linkers(choice, context.memo)
 
 
-def _other_backend(step: Step, choice: str) -> Miss | None:
+def _other_backend(step: Step, choice: Choice) -> Miss | None:
     made_by = BACKEND_OF_TOOL[step["tool"]].name
-    if choice != made_by and choice in BACKENDS:
-        return Miss(Reason.BACKEND, f"backend {choice} was {made_by}")
+    if choice.is_named and choice.backend != made_by:
+        return Miss(Reason.BACKEND, f"backend {choice.backend} was {made_by}")
     return None
 
 
@@ -49,7 +50,7 @@ def _other_recipe(step: Step, tool: Tool | None, cannot_build: bool) -> Miss:
     else:
         text = f"{'a later' if recipe > RECIPE else 'an earlier'} release of ptxcache built it, in another way"
     # What nvcc built may be beyond any other compiler.
-    irreplaceable = tool is None and not BACKEND_OF_TOOL[step["tool"]].imitates_nvcc
+    irreplaceable = tool is None and BACKEND_OF_TOOL[step["tool"]] is NVCC
     return Miss(Reason.RECIPE, text, tolerable=cannot_build or irreplaceable)
 
 
@@ -62,7 +63,7 @@ def _too_new_for_driver(step: Step) -> str | None:
 
 
 def _would_not_be_chosen(
-    step: Step, choice: str, arch: str, first_choice: Tool | None, context: Context
+    step: Step, choice: Choice, arch: str, first_choice: Tool | None, context: Context
 ) -> Miss | None:
     """For a step of NVRTC's or nvJitLink's, where the caller named no backend. `first_choice` is nvcc or nvlink."""
     for severity, text in step.get("differences", ()):
@@ -72,7 +73,7 @@ def _would_not_be_chosen(
     text = f"{title_of(step['tool'])} built it, and nvcc comes first"
     if first_choice is None:
         return Miss(Reason.BACKEND, text, tolerable=True)
-    may_fall_back = choice == AUTO or step["tool"] == NVRTC.linker
+    may_fall_back = choice is Choice.AUTO or step["tool"] == NVRTC.linker
     if may_fall_back and step.get("refused_by") == first_choice.version:
         return None
     is_usable = number(arch) in first_choice.targets and not is_too_new_for_driver(first_choice, context.memo)
@@ -81,12 +82,12 @@ def _would_not_be_chosen(
 
 def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Miss | None:
     """For a step whose compiler is not here: whether the driver can load it, and the linkers can link it."""
-    if request.output in ("object", "fatbin"):
+    if request.output in (Kind.OBJECT, Kind.FATBIN):
         return None
     if text := _too_new_for_driver(step):
-        return Miss(Reason.DRIVER, text, tolerable=cannot_compile(request.backend, context))
-    if request.relocatable and not cannot_compile(request.backend, context):
-        linkers = [tool.release[:2] for tool in installed_linkers(request.backend, context.memo)]
+        return Miss(Reason.DRIVER, text, tolerable=cannot_compile(request.choice, context))
+    if request.relocatable and not cannot_compile(request.choice, context):
+        linkers = [tool.release[:2] for tool in installed_linkers(request.choice, context.memo)]
         if linkers and release_of(step["version"])[:2] > max(linkers):
             return Miss(Reason.TOOLCHAIN, f"{title_of(step['tool'])} {step['version']} is newer than the linker")
     return None
@@ -101,7 +102,7 @@ def _check_users_headers(
     is_reordered = step.get("roots_behind_toolkit", 0) != request.roots_behind_toolkit()
     if names_toolkit and is_reordered and step.get("recipe") == RECIPE:
         return Miss(Reason.HEADER, "the include directories are in another order")
-    if not request.verbatim:
+    if not request.choice.verbatim:
         return check_user_headers(step["reads"], toolkit, request.search, context.memo, has_tool)
 
     from ..headers.installed import check_frameworks_headers
@@ -132,7 +133,7 @@ def worst(misses: list[Miss | None]) -> Miss | None:
 def check_compile(
     step: Step, toolkit: bytes, request: CompileRequest, context: Context, program: str | None = None
 ) -> Miss | None:
-    if miss := _other_backend(step, request.backend):
+    if miss := _other_backend(step, request.choice):
         return miss
     tool = None if context.frozen else find_tool(step["tool"], context.memo, request.host_compiler, program)
     if miss := _other_version(step, tool):
@@ -141,16 +142,16 @@ def check_compile(
         return miss
     doubts: list[Miss | None] = []
     if step.get("recipe") != RECIPE:
-        doubts.append(_other_recipe(step, tool, tool is None and cannot_compile(request.backend, context)))
-    if request.backend not in BACKENDS and step["tool"] != NVCC.compiler:
+        doubts.append(_other_recipe(step, tool, tool is None and cannot_compile(request.choice, context)))
+    if not request.choice.is_named and step["tool"] != NVCC.compiler:
         nvcc = None if context.frozen else find_tool(NVCC.compiler, context.memo, request.host_compiler, program)
-        doubts.append(_would_not_be_chosen(step, request.backend, request.arch, nvcc, context))
+        doubts.append(_would_not_be_chosen(step, request.choice, request.arch, nvcc, context))
     if tool is None:
         doubts.append(_unusable_here(step, request, context))
     return worst(doubts) if doubts else None
 
 
-def check_link(step: Step, choice: str, arch: str, context: Context) -> Miss | None:
+def check_link(step: Step, choice: Choice, arch: str, context: Context) -> Miss | None:
     if miss := _other_backend(step, choice):
         return miss
     tool = None if context.frozen else find_tool(step["tool"], context.memo)
@@ -163,7 +164,7 @@ def check_link(step: Step, choice: str, arch: str, context: Context) -> Miss | N
     doubts: list[Miss | None] = []
     if step.get("recipe") != RECIPE:
         doubts.append(_other_recipe(step, tool, tool is None and cannot_link(choice, context)))
-    if choice not in BACKENDS and step["tool"] != NVCC.linker:
+    if not choice.is_named and step["tool"] != NVCC.linker:
         nvlink = None if context.frozen else find_tool(NVCC.linker, context.memo)
         doubts.append(_would_not_be_chosen(step, choice, arch, nvlink, context))
     if tool is None and (text := _too_new_for_driver(step)):

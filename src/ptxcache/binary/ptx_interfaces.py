@@ -49,8 +49,10 @@ def declarations_in(ptx: bytes) -> Iterator[Declaration]:
         result_sizes = _parameter_sizes(result)
         argument_sizes = _parameter_sizes(parameters)
         if result_sizes is not None and argument_sizes is not None:
-            yield Declaration(name.decode(), linkage == b"extern", True, (sum(result_sizes), *argument_sizes))
+            yield Declaration(
+                name.decode(), linkage == b"extern", is_function=True, sizes=(sum(result_sizes), *argument_sizes)
+            )
     for linkage, text in _VARIABLE.findall(code):
         if found := _name_and_size(text):
             name, size = found
-            yield Declaration(name, linkage == b"extern", False, (size,))
+            yield Declaration(name, linkage == b"extern", is_function=False, sizes=(size,))
