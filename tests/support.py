@@ -123,7 +123,7 @@ def environment(**changes):
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def execute(command, status=0, cwd=None, **variables):
+def execute(command, status=0, cwd=None, seconds=300, **variables):
     done = subprocess.run(
         list(map(str, command)),
         cwd=cwd,
@@ -132,7 +132,7 @@ def execute(command, status=0, cwd=None, **variables):
         capture_output=True,
         text=True,
         errors="replace",
-        timeout=300,
+        timeout=seconds,
     )
     assert status is None or done.returncode == status, done.stdout[-3000:] + done.stderr[-5000:]
     return done

@@ -74,6 +74,6 @@ def test_a_hit_loads_only_these():
         "headers": "listing toolkit",
         "request": "arch choice compile keys link options search source",
         "binary": "kinds ptx",
-        "base": "config files fingerprints log miss version",
+        "base": "config files fingerprints forks log miss version",
     }
     assert ours == {f"{room}.{name}" for room, names in allowed.items() for name in names.split()}

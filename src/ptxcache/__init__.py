@@ -7,6 +7,7 @@ module is private.
 from typing import TYPE_CHECKING
 
 from .api.functions import build, compile_source, compile_to_ptx, get_function_from_module, link_modules, load_module
+from .base import forks as _forks  # noqa: F401
 from .base.version import VERSION as _VERSION
 from .cache.public import Cache
 from .errors import (

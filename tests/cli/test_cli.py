@@ -1,5 +1,6 @@
 """The command, from outside."""
 
+import importlib.util
 import os
 import pty
 import re
@@ -19,6 +20,8 @@ from support import (
     entry_files,
     execute,
     kernel,
+    needs,
+    nvcc_wrapper,
     python,
     write,
 )
@@ -177,6 +180,14 @@ def test_doctor():
     assert found["compiling"]["status"] == found["cache"]["status"] == "ok"
     assert all(item["cure"] for item in found.values() if item["status"] != "ok")
     assert "Set PTXCACHE_DIR" in cli("doctor", PTXCACHE_DIR="/proc/nope", status=1).stdout
+
+
+@needs("nvcc", "nvrtc")
+def test_doctor_compiles_with_each_compiler_and_adapter():
+    broken = nvcc_wrapper("bin", before="echo cuda_runtime.h: No such file; exit 1")
+    findings = [(item["what"], item["status"]) for item in cli_json("doctor", PATH=broken, status=1)]
+    assert {("compiling", "problem"), ("compiling", "ok")} <= set(findings)
+    assert ("cupy adapter", "ok") in findings or not importlib.util.find_spec("cupy")
 
 
 def test_it_works_with_no_compiler_gpu_or_pycuda(filled):

@@ -72,7 +72,8 @@ def test_a_recording_with_no_usable_call_is_an_error():
 
 def test_another_environments_command_keeps_its_python():
     execute([sys.executable, "-m", "venv", "--without-pip", "other"])
-    folder = Path("other/bin").absolute()
+    os.symlink("other", "link")
+    folder = Path("link/bin").absolute()
     write(next(Path("other").glob("lib/*/site-packages")) / "kernel_tuner.py", "")
     for name in ("tool", "train.py"):
         write(folder / name, f"#!{folder}/python\nimport sys, kernel_tuner; print(sys.prefix)").chmod(0o755)
@@ -91,3 +92,41 @@ def test_a_kernel_in_a_comment_is_not_named():
 def test_the_command_ignores_no_signal_that_it_would_not_by_itself():
     command = ["grep", "SigIgn", "/proc/self/status"]
     assert cli("run", *command).stdout == execute(command).stdout
+
+
+def test_a_signal_to_the_group_arrives_once():
+    code = """
+        import signal
+        awaited = [signal.SIGTERM, signal.SIGUSR1]
+        signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        for _ in range(3):
+            print(flush=True)
+            print(signal.sigwait(awaited).name, signal.sigtimedwait(awaited, 0.3))
+        """
+    command = [sys.executable, "-m", "ptxcache", "run", "--stats", write("app.py", code)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        for send, number in ((os.killpg, signal.SIGTERM), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGUSR1)):
+            process.stdout.readline()
+            send(process.pid, number)
+            assert process.stdout.readline() == f"{number.name} None\n"
+
+
+def test_a_nested_run_adds_to_the_outer_one():
+    code = "import os; ptxcache.compile_to_ptx(kernel(1)); print(os.environ['PTXCACHE_RUN_ON'])"
+    inner = ["run", "--stats", "--with", "tvm", "--record", "inner.jsonl", write("app.py", script(code))]
+    done = cli("run", "--stats", "--with", "cupy", "--record", "outer.jsonl", "-m", "ptxcache", *inner)
+    assert done.stderr.count("1 miss") == 2 and {"tvm=tvm", "cupy=cupy"} == set(done.stdout.split())
+    assert Path("inner.jsonl").read_text() == Path("outer.jsonl").read_text() != ""
+
+
+def test_older_pythons_run_as_they_would_without():
+    found = [*Path.home().glob(".pyenv/versions/3.[0-9].*/bin/python"), *Path("/usr/bin").glob("python3.[0-9]")]
+    write("site/sitecustomize.py", "print('theirs')")
+    for interpreter in [sys.executable, *found]:
+        command = [interpreter, "-c", "import sys; print(sys.path, sys.modules.get('sitecustomize'))"]
+        for path in ("site", None):
+            alone = execute(command, PYTHONPATH=path).stdout
+            done = cli("run", "--with", "all", *command, PYTHONPATH=path)
+            assert not done.stderr and (done.stdout.endswith(alone) if path else alone.split("]")[0] in done.stdout)
+    if not found:
+        pytest.skip("there is no Python 3.9 or older")

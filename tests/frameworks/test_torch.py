@@ -46,13 +46,22 @@ def test_another_nvcc_gets_another_launcher():
 
 @pytest.mark.in_ci
 def test_its_nvrtc_compiles_are_cached():
-    code = """
-        import os, torch.utils.cpp_extension as extensions, torch.cuda._utils as utils
-        extensions.CUDA_HOME = extensions.CUDA_HOME or os.getcwd()
-        print(utils._nvrtc_compile("template <int N> __global__ void k() {}", "k<3>", "90")[1])
-    """
-    for frozen in (0, 1):
-        assert python(f"{' ' * 8}{ON}{code}", PTXCACHE_FROZEN=frozen).stdout == "_Z1kILi3EEvv\n"
+    """Each release returns something else. A CPU build only has to be told about CUDA."""
+    code = f"""
+import ctypes, os, torch, torch.utils.cpp_extension as extensions, torch.cuda._utils as utils
+extensions.CUDA_HOME = extensions.CUDA_HOME or os.getcwd()
+torch.version.cuda = torch.version.cuda or "13.0"
+if not os.environ.get("PTXCACHE_FROZEN"):
+    [ctypes.CDLL(path) for path in {tool("nvrtc").fields["libraries"]}]
+print(utils._nvrtc_compile('extern "C" __global__ void k(float* x) {{ *x /= 3; }}', "k", "90"))
+try: os.environ.get("PTXCACHE_FROZEN") or utils._nvrtc_compile("wrong", "k", "90")
+except RuntimeError as error: print(error)
+"""
+    stock = python(code).stdout
+    assert "Kernel compilation failed" in stock
+    ours = python(ON + code)
+    assert ours.stdout == stock and "ptxcache" not in ours.stderr
+    assert python(ON + code, PTXCACHE_FROZEN=1).stdout == stock.partition("\n")[0] + "\n"
 
 
 @pytest.mark.gpu("torch")

@@ -6,11 +6,26 @@ import shutil
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from support import NO_NVCC, STORES_VALUE, define, entry_files, kernel, needs, nvcc_wrapper, python, value_in, write
+from support import (
+    NO_NVCC,
+    STORES_VALUE,
+    cli,
+    define,
+    entry_files,
+    kernel,
+    needs,
+    nvcc_wrapper,
+    python,
+    value_in,
+    write,
+)
 
 import ptxcache
+from ptxcache.integrations.host_compile import HostCompile, cached
+from ptxcache.integrations.patches import Patches
 from ptxcache.pycuda import compile as compile_
 
 
@@ -94,3 +109,54 @@ def test_a_release_without_the_hooks_warns_and_is_left_alone(name, package):
     write(f"site/{package}/__init__.py", "")
     done = python(f"print(ptxcache.install({name!r}))", PYTHONPATH="site")
     assert done.stdout == "False\n" and "is left alone: this release has no" in done.stderr
+
+
+@pytest.fixture
+def host():
+    """A framework with one function, and the calls that it has had."""
+    calls = []
+
+    def compile_(source):
+        calls.append(source)
+        if source == "wrong":
+            raise SyntaxError(source)
+        return source.upper()
+
+    return SimpleNamespace(compile=compile_, calls=calls, patches=Patches("toy"))
+
+
+def test_a_stand_in_that_fails_steps_aside_with_one_warning(host, warnings_of):
+    host.patches.wrap(host, "compile", lambda theirs, source: source.no_such_method())
+    assert [host.compile("a"), host.compile("b")] == ["A", "B"]
+    assert len(warnings_of()) == 1 and "no_such_method" in warnings_of()[0]
+
+
+def test_the_hosts_own_error_does_not_turn_the_adapter_off(host, warnings_of):
+    host.patches.wrap(host, "compile", lambda theirs, source: theirs(source) + "!")
+    with pytest.raises(SyntaxError):
+        host.compile("wrong")
+    assert host.compile("a") == "A!" and not warnings_of()
+
+
+def test_a_verdict_or_a_frozen_miss_is_not_tried_again(host, backend, monkeypatch):
+    def through_the_cache(theirs, source):
+        try:
+            return cached(HostCompile(backend, source, ["-arch=sm_90"], "cubin", "k.cu")) or theirs(source)
+        except ptxcache.CacheMissError as error:
+            raise RuntimeError(str(error)) from None  # as TVM's FFI does
+
+    host.patches.wrap(host, "compile", through_the_cache)
+    with pytest.raises(SyntaxError):
+        host.compile("wrong")
+    monkeypatch.setenv("PTXCACHE_FROZEN", "1")
+    with pytest.raises(RuntimeError, match="frozen"):
+        host.compile(kernel(1))
+    assert host.calls == ["wrong"]
+
+
+def test_a_release_that_fails_the_install_does_not_fail_the_import():
+    write("site/torch/__init__.py", "class version: hip = None")
+    write("site/torch/utils/cpp_extension.py", "")
+    program = write("app.py", "import torch.utils.cpp_extension; print('ran')")
+    done = cli("run", "--with", "torch", program, PYTHONPATH="site")
+    assert done.stdout == "ran\n" and done.stderr.count("\n") == 1 and "steps aside" in done.stderr

@@ -1,12 +1,14 @@
 """The CuPy adapter, with the real CuPy. Stock CuPy is the judge."""
 
 import json
+import os
 import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
-from support import NO_NVCC, cli, cli_json, needs, nvcc_wrapper, python, write
+from support import NO_NVCC, all_files, cli, cli_json, needs, nvcc_wrapper, python, tool, write
 
 import ptxcache
 
@@ -90,6 +92,85 @@ def test_cuffts_callbacks_see_a_header_edit():
         write("v.h", f"#define V {value}")
         results.add(python(code, CUPY_CACHE_DIR="cupys").stdout)
     assert len(results) == len(ptxcache.Cache().entries()) == 2
+
+
+# The whole of CuPy's way to a kernel, with the one question to the GPU answered. LTO-IR is not loaded into one.
+WHOLE = """
+from cupy.cuda import compiler
+compiler._get_arch_for_options_for_nvrtc = lambda arch=None: (f"-arch=sm_{arch}", "cubin")
+def whole(n): return type(compiler._compile_module_with_cache(kernel(n), (), arch="90", to_ltoir=True)).__name__
+"""
+CHANGES = {
+    "a new argument": """
+        theirs = compiler._get_nvrtc_version
+        compiler._get_nvrtc_version = lambda cached=True: theirs()
+        compiler._get_arch_for_options_for_nvrtc = lambda arch: compiler._get_nvrtc_version(cached=True) and (f"-arch=sm_{arch}", "cubin")
+        """,
+    "another result": """
+        import functools
+        class Code(bytes):
+            def release(self): pass
+        inner, outer = compiler._NVRTCProgram.compile, compiler._compile_with_cache_cuda
+        compiler._NVRTCProgram.compile = lambda self, options=(), log_stream=None: (Code(inner(self, options, log_stream)[0]), None)
+        compiler._compile_with_cache_cuda = functools.wraps(outer)(lambda *a, **k: (code := outer(*a, **k)).release() or bytes(code))
+        """,
+    "another way to the compiler": """
+        import functools
+        outer, program = compiler._compile_with_cache_cuda, type("Program", (), dict(vars(compiler._NVRTCProgram)))
+        def load(*arguments, **keywords):
+            compiler._NVRTCProgram = program
+            return outer(*arguments, **keywords)
+        compiler._compile_with_cache_cuda = functools.wraps(outer)(load)
+        """,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_release_whose_hooks_have_changed_works_with_one_warning(change):
+    done = python(WHOLE + textwrap.dedent(CHANGES[change]) + ON + "print(whole(1), whole(2))", CUPY_CACHE_DIR="cupys")
+    assert done.stdout == "bytes bytes\n" and done.stderr.count("\n") == 1 and "steps aside" in done.stderr
+
+
+def test_in_memory_writes_nothing_and_still_reads():
+    def files():
+        return {path: path.read_bytes() for path in all_files()}
+
+    assert not python(WHOLE + ON + "whole(1)").stderr
+    before = files()
+    python(WHOLE + ON + "whole(2)", CUPY_CACHE_IN_MEMORY=1)
+    python(WHOLE + ON + "whole(1)", CUPY_CACHE_IN_MEMORY=1, PTXCACHE_FROZEN=1)
+    assert files() == before and len(ptxcache.Cache().entries()) == 1
+
+
+def test_it_uses_the_nvrtc_that_cupy_has_loaded():
+    """Here, a copy that no search would find."""
+    libraries = [shutil.copy(path, os.getcwd()) for path in tool("nvrtc").fields["libraries"]]
+    code = f"import ctypes; [ctypes.CDLL(path) for path in {libraries}]\n" + WHOLE + ON + "whole(1)\n"
+    code += "print([worker.libraries[-1] for worker in ptxcache.toolchain.workers.pool.current.workers])"
+    assert python(code).stdout == f"{libraries[-1:]}\n"
+
+
+def test_an_adapter_that_cannot_cache_says_so_once():
+    no_python = "import sys; sys.executable = sys.exec_prefix = sys.base_exec_prefix = '/nonexistent'\n"
+    done = python(
+        WHOLE + ON + "compiler._get_nvrtc_version()\n" + no_python + "whole(1), whole(2)", CUPY_CACHE_DIR="cupys"
+    )
+    assert done.stderr.count("\n") == 1 and "not cached" in done.stderr and "ship a bundle" in done.stderr
+
+
+@needs("nvcc")
+def test_ccache_in_front_of_its_nvcc():
+    code = ON + STEPS + "compiler.compile_using_nvcc('__global__ void k() {}', (), '90')"
+    python(code, NVCC=f"ccache {shutil.which('nvcc')}")
+    assert len(ptxcache.Cache().entries()) == 1
+
+
+def test_frozen_it_takes_an_older_target_that_its_gpu_runs():
+    code = ON + STEPS + "print(code(nvrtc('__global__ void k() {}', arch='sm_%s')[0]))"
+    assert python(code % 80).stdout == python(code % 86, PTXCACHE_FROZEN=1).stdout
+    assert "CacheMissError" in python(code % 90, PTXCACHE_FROZEN=1, status=1).stderr
+    python(code % 86)
+    assert len(ptxcache.Cache().entries()) == 2
 
 
 def test_a_header_named_by_its_path_is_checked_at_every_compile():

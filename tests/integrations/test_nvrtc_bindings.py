@@ -26,7 +26,8 @@ from ptxcache.integrations.patches import Patches
 theirs = nvrtc.nvrtcCreateProgram
 plain = build("PTX")
 assert b".entry" in plain
-assert serving(patches := Patches(), build, cached)("PTX") == plain
+patches = Patches("mine")
+assert serving(patches, cached)(build, "PTX") == plain
 patches.undo()
 assert nvrtc.nvrtcCreateProgram is theirs
 """

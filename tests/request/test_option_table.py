@@ -18,4 +18,5 @@ def test_spellings_and_values_are_nvccs():
     known = [(long, bool(value), short) for long, value, short in listed if short in SPELLINGS]
     assert len(known) > 50
     for long, takes_value, short in known:
-        assert SPELLINGS.get(long) is SPELLINGS[short] and SPELLINGS[short].takes_value == takes_value, long
+        assert SPELLINGS.get(long) is SPELLINGS[short], long
+        assert SPELLINGS[short].takes_value or not takes_value, long  # for a few, the help leaves the value out

@@ -135,3 +135,7 @@ def test_the_private_key_is_written_nowhere_and_reaches_no_worker():
     written = b"".join(map(contents, [*all_files(), *Path("tier").rglob("*"), Path("calls.jsonl")]))
     assert "worker" in runs[0].stdout and secret.encode() not in written
     assert not any(secret in done.stdout + done.stderr for done in runs)
+
+
+def test_empty_trusted_keys_warn():
+    assert "no signature is verified" in cli("list", PTXCACHE_TRUSTED_KEYS="").stderr

@@ -147,3 +147,67 @@ def test_half_a_set_of_credentials_is_refused(scheme, given, missing, monkeypatc
     monkeypatch.setenv(given, "x")
     with pytest.raises(Unreachable, match=missing):
         credential_options(scheme)
+
+
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_a_body_that_is_cut_off_is_fetched_again(scheme):
+    def respond(handler):
+        handler.send_response(200)
+        handler.send_header("Content-Length", "4")
+        handler.send_header("Last-Modified", "Thu, 01 Jan 2026 00:00:00 GMT")
+        handler.end_headers()
+        handler.wfile.write(b"data" if len(requests) > 2 else b"da")
+
+    with small_server(respond) as (url, requests):
+        place = url if scheme == "http" else "s3://bucket"
+        code = f"from ptxcache.store.shared.schemes import make_tier; print(make_tier({place!r}).get('x'))"
+        assert python(code, AWS_ENDPOINT=url, HOME=os.getcwd()).stdout == "b'data'\n"
+
+
+def test_retry_after_does_not_hold_up_a_compile(warnings_of):
+    with small_server(lambda handler: answer(handler, 503, Retry_After=60)) as (url, requests):
+        assert compiled(kernel(100), cache=ptxcache.Cache(shared=url)) == (100, False)
+    assert len(requests) == 1 and "60 s" in warnings_of()[0]
+
+
+@pytest.mark.parametrize(("no_proxy", "is_direct"), [("a.test, 127.0.0.0/8", True), ("10.0.0.0/8,::1/128", False)])
+def test_no_proxy_takes_ranges(no_proxy, is_direct, monkeypatch):
+    with small_server(lambda handler: answer(handler, 200, handler.path.encode())) as (url, _):
+        monkeypatch.setenv("http_proxy", url)
+        monkeypatch.setenv("no_proxy", no_proxy)
+        assert (make_tier(url).get("x") == b"/x") is is_direct
+
+
+@pytest.mark.parametrize(("profile", "section"), [(None, "default"), ("ci", "profile ci")])
+def test_a_profiles_keys_and_region(profile, section):
+    pytest.importorskip("obstore")
+    write(".aws/credentials", f"[{profile or 'default'}]\naws_access_key_id = KEY\naws_secret_access_key = secret\n")
+    write(".aws/config", f"[{section}]\nregion = eu-west-1\n")
+    with small_server(lambda handler: answer(handler, 404)) as (url, requests):
+        variables = {"HOME": os.getcwd(), "AWS_ENDPOINT": url, "AWS_PROFILE": profile}
+        python("ptxcache.compile_to_ptx(kernel(1))", PTXCACHE_SHARED="s3://bucket", **variables)
+    assert "=KEY/" in requests[0]["Authorization"] and "/eu-west-1/" in requests[0]["Authorization"]
+
+
+@pytest.mark.parametrize(("status", "cause"), [(403, "SSO"), (301, "AWS_REGION")])
+def test_s3s_refusals_name_their_cure(status, cause):
+    pytest.importorskip("obstore")
+    with small_server(lambda handler: answer(handler, status)) as (url, _):
+        variables = {"HOME": os.getcwd(), "AWS_ENDPOINT": url}
+        assert cause in python("ptxcache.compile_to_ptx(kernel(1))", PTXCACHE_SHARED="s3://bucket", **variables).stderr
+
+
+def test_the_variables_of_azures_own_tools():
+    pytest.importorskip("obstore")
+    with small_server(lambda handler: answer(handler, 404)) as (url, requests):
+        for variables in (
+            {"AZURE_STORAGE_CONNECTION_STRING": f"AccountName=acct;AccountKey=ZHVtbXk=;BlobEndpoint={url};"},
+            {"AZURE_STORAGE_ACCOUNT": "acct", "AZURE_STORAGE_KEY": "ZHVtbXk=", "AZURE_STORAGE_ENDPOINT": url},
+        ):
+            python(
+                "ptxcache.compile_to_ptx(kernel(1))",
+                PTXCACHE_SHARED="az://kernels",
+                PTXCACHE_DIR=len(variables),
+                **variables,
+            )
+    assert [request["Authorization"][:15] for request in requests] == ["SharedKey acct:"] * 2

@@ -1,11 +1,27 @@
 """Worker processes behave."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
 
-from support import children, execute, is_running, kernel, needs, python, script, spawn, wait_until, write
+import pytest
+from support import (
+    ENDLESS,
+    children,
+    cli,
+    execute,
+    is_running,
+    kernel,
+    needs,
+    python,
+    script,
+    spawn,
+    tool,
+    wait_until,
+    write,
+)
 
 pytestmark = needs("nvrtc")
 
@@ -53,3 +69,89 @@ def test_a_long_define_takes_little_memory():
         print(*(re.search(r"VmHWM:\\s*(\\d+)", open(f"/proc/{w.process.pid}/status").read())[1] for w in pool.current.workers))
         """
     assert int(python(code).stdout) < 500_000
+
+
+def test_no_writable_temporary_directory():
+    hide = 'for d in /tmp /var/tmp /dev/shm; do mount -t tmpfs -o ro none $d; done; exec "$@"'
+    if execute(["unshare", "-m", "true"], status=None).returncode:
+        pytest.skip("needs a mount namespace")
+    command = ["unshare", "-m", "sh", "-c", f"mount -t tmpfs none /mnt; cd /mnt; {hide}", "sh", sys.executable, "-c"]
+    code = script("print([ptxcache.build(kernel(1)).hit for _ in range(2)])")
+    done = execute([*command, code], PTXCACHE_DIR="/mnt/cache", TMPDIR=None, COVERAGE_PROCESS_CONFIG=None)
+    assert done.stdout == "[False, True]\n"
+
+
+def test_a_higher_address_limit_is_no_worse():
+    code = """
+        import resource
+        from ptxcache.toolchain.workers import pool
+        for mib in (1536, 4800, 5000):
+            resource.setrlimit(resource.RLIMIT_AS, (mib << 20, resource.RLIM_INFINITY))
+            ptxcache.compile_source("#include <cuda_fp16.h>\\n" + kernel(mib), backend="nvrtc")
+            (worker,) = pool.current.workers
+            print(open(f"/proc/{worker.process.pid}/statm").read().split()[0])
+            pool.shutdown()
+        """
+    pages = list(map(int, python(code).stdout.split()))
+    assert max(pages) < 1.1 * pages[0]
+
+
+def test_a_fork_during_the_first_compile_does_not_hang_the_child():
+    code = """
+        import os, signal, sys, threading
+
+        inside, forked = threading.Event(), threading.Event()
+        def pause_in_an_import(event, arguments):
+            if event == "import" and arguments[0] == "subprocess" and not inside.is_set():
+                inside.set()
+                forked.wait()
+        sys.modules.pop("subprocess", None)
+        sys.addaudithook(pause_in_an_import)
+        threading.Thread(target=ptxcache.build, args=[kernel(1)]).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            print(ptxcache.build(kernel(2)).kernels, flush=True)
+            os._exit(0)
+        forked.set()
+        os.wait()
+        """
+    assert python(code).stdout == "['k']\n"
+
+
+def test_exit_is_silent_with_many_descriptors(backend):
+    code = """
+        import os, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
+        ptxcache.build(kernel(1))
+        """
+    assert python(code).stderr == ""
+
+
+@needs("nvcc")
+def test_an_interrupted_compile_leaves_no_zombie():
+    """As the first process of a container, this one inherits every orphan."""
+    code = f"""
+        import ctypes, os, sys
+        ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)
+        try:
+            ptxcache.build({ENDLESS!r})
+        except KeyboardInterrupt:
+            os.waitpid(-1, os.WNOHANG)
+        """
+    process = spawn(code)
+    wait_until(lambda: [pid for worker in children(process.pid) for nvcc in children(worker) for pid in children(nvcc)])
+    process.send_signal(signal.SIGINT)
+    assert "ChildProcessError" in process.communicate()[1]
+
+
+@needs("nvcc")
+def test_a_host_compiler_that_only_a_variable_names():
+    """As in conda-forge's CUDA, which has no program called gcc."""
+    os.mkdir("bin")
+    for name in ("nvcc", "sh", "rm", "as", "ld"):
+        write(f"bin/{name}", f'#!/bin/sh\nexec {shutil.which(name) or tool(name).path} "$@"\n').chmod(0o755)
+    variables = {"PATH": os.path.abspath("bin"), "NVCC_PREPEND_FLAGS": f" -ccbin={shutil.which('g++')}"}
+    python("ptxcache.build([kernel(1), '__device__ int x;'], backend='nvcc')", **variables)
+    cli("cuda-home", "home", **variables)

@@ -39,6 +39,7 @@ _VARIABLES = (
     "PTXCACHE_STORE_PCH",
     "PTXCACHE_LOG",
     "PTXCACHE_RECORD",
+    "PTXCACHE_RUN_RECORDS",
     "PTXCACHE_RUN_COUNTS",
     "HOME",
     "XDG_CACHE_HOME",
@@ -114,11 +115,13 @@ class Settings:
         self.store_pch = _parse_switch(values, "PTXCACHE_STORE_PCH", default=True)
         self.pch_for_adapters = _parse_switch(values, "PTXCACHE_STORE_PCH")
         self.log = _parse_switch(values, "PTXCACHE_LOG")
-        record = values.get("PTXCACHE_RECORD")
-        self.record = os.path.abspath(record) if record else None
+        # A `ptxcache run --record` inside another passes on the outer ones' files, one to a line.
+        recordings = [values.get("PTXCACHE_RECORD"), *values.get("PTXCACHE_RUN_RECORDS", "").splitlines()]
+        self.recordings = list(dict.fromkeys(os.path.abspath(path) for path in recordings if path))
         # Set by `ptxcache run --stats`: a journal that every process of the run adds its counts to.
         self.run_counts = values.get("PTXCACHE_RUN_COUNTS")
         self.tool_search = tuple(values.get(name) for name in _SEARCH_VARIABLES)
+        self.nvcc_flags = tuple(values.get(name) for name in COMPILER_VARIABLES[:3])  # they can name its host compiler
 
 
 def _raw_environment() -> dict[bytes, bytes] | None:
@@ -148,6 +151,8 @@ def settings() -> Settings:
         return last[1]
     snapshot = None if _raw is None else dict(_raw)
     values = {name: value for name in _VARIABLES if (value := os.environ.get(name))}
+    if os.environ.get("PTXCACHE_TRUSTED_KEYS") == "":  # elsewhere, an empty value is the same as none
+        values["PTXCACHE_TRUSTED_KEYS"] = ""
     unchanged = last is not None and last[1].values == values
     current = last[1] if last is not None and unchanged else Settings(values)
     _last = snapshot, current

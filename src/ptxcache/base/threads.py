@@ -52,6 +52,15 @@ def usable_cpus(mount: str = "/sys/fs/cgroup", membership_file: str = "/proc/sel
     return max(1, min(limits))
 
 
+def has_address_limit() -> bool:
+    """Whether `ulimit -v` is in force. Address space that is only reserved then leaves less for a compiler."""
+    if os.name == "nt":
+        return False
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+
+
 class _Batch:
     """The work of one `run_all`, and what to call to stop it."""
 

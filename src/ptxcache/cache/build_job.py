@@ -83,12 +83,15 @@ class BuildJob(Job):
             previous = step
         return worst([*misses, check_link(link, self.linker, entry.record["arch"], context)])
 
+    def cannot_run(self, context: Context) -> bool:
+        return cannot_compile(self.sources[0], context)
+
     def substitutes(self, context: Context) -> Iterable[Job]:
         targets = compatible_targets(self.sources[0].arch) if self.detected else []
         variants = [[source.as_first_release_read_it() for source in self.sources]]
         variants += [[source.replace(arch=arch) for source in self.sources] for arch in targets]
         jobs = [job for sources in variants if (job := BuildJob(sources, self.extras)).key != self.key]
-        return jobs if jobs and cannot_compile(self.sources[0].choice, context) else ()
+        return jobs if jobs and self.cannot_run(context) else ()
 
     def run(self, context: Context) -> Entry:
         from ..base.threads import run_all

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..base.config import settings
 from ..base.miss import Miss, Reason
-from ..request.arch import compatible_targets
+from ..request.arch import compatible_targets, suffix
 from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..store.entry import Entry
@@ -31,7 +31,7 @@ def pinned(request: CompileRequest, step: Step) -> CompileRequest:
 
 class CompileJob(Job):
     def __init__(self, request: CompileRequest, detected: bool = False, program: str | None = None) -> None:
-        """`detected` says that the target is the GPU's, not the caller's choice. `program` names an nvcc to use."""
+        """`detected` says that the target is the GPU's, not the caller's choice. `program` is the compiler's path."""
         self.request = request
         self.detected = detected
         self.program = program
@@ -44,12 +44,17 @@ class CompileJob(Job):
     def check(self, entry: Entry, context: Context) -> Miss | None:
         return check_compile(entry.record["parts"][0], entry.toolkit, self.request, context, self.program)
 
+    def cannot_run(self, context: Context) -> bool:
+        return cannot_compile(self.request, context, self.program)
+
     def substitutes(self, context: Context) -> Iterable[Job]:
         request = self.request
-        others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if self.detected else []
-        jobs = [CompileJob(other) for other in (request.as_first_release_read_it(), *others)]
+        # A framework names the target, but takes it from the GPU.
+        is_the_gpus = self.detected or (request.choice.verbatim and not suffix(request.arch))
+        others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if is_the_gpus else []
+        jobs = [CompileJob(other, program=self.program) for other in (request.as_first_release_read_it(), *others)]
         jobs = [job for job in jobs if job.key != self.key]
-        return jobs if jobs and cannot_compile(request.choice, context) else ()
+        return jobs if jobs and self.cannot_run(context) else ()
 
     def prepare(self, context: Context) -> None:
         """Have a worker start, and load the compiler that this request would try first."""
@@ -59,7 +64,7 @@ class CompileJob(Job):
         may_have_nvcc = not isinstance(NVCC.probe_inputs(self.request.host_compiler, self.program), str)
         if NVCC in backends and may_have_nvcc:
             pool.current.start_early(None)  # there is nothing to load, so it need not wait for nvcc to be probed
-        elif NVRTC in backends and (nvrtc := find_tool(NVRTC.compiler, context.memo)):
+        elif NVRTC in backends and (nvrtc := find_tool(NVRTC.compiler, context.memo, None, self.program)):
             pool.current.start_early(nvrtc)
 
     def run(self, context: Context) -> Entry:

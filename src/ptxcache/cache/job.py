@@ -50,6 +50,10 @@ class Job(ABC):
     def repeat(self, entry: Entry, context: Context) -> Entry:
         """Do the work again with the tools that made `entry`, for PTXCACHE_VERIFY."""
 
+    def cannot_run(self, context: Context) -> bool:
+        """Whether a miss is the end: the cache is frozen, or the tools are not here."""
+        return context.frozen
+
     def substitutes(self, context: Context) -> Iterable[Job]:
         """Other jobs whose results will do, if this one cannot be run here."""
         return ()

@@ -66,6 +66,9 @@ class LinkJob(Job):
     def check(self, entry: Entry, context: Context) -> Miss | None:
         return check_link(entry.record["parts"][0], self.request.choice, self.request.arch, context)
 
+    def cannot_run(self, context: Context) -> bool:
+        return cannot_link(self.request.choice, context)
+
     def substitutes(self, context: Context) -> Iterable[Job]:
         request = self.request
         needed = max((number(item.arch) for item in request.inputs if item.arch), default=0)
@@ -74,7 +77,7 @@ class LinkJob(Job):
         if any(item.options for item in request.inputs):  # 0.1.0 left those out of the key
             bare = [LinkInput(item.data, item.kind, item.arch, item.name, item.digest) for item in request.inputs]
             others.append(request.replace(inputs=bare))
-        return [LinkJob(other) for other in others] if others and cannot_link(request.choice, context) else ()
+        return [LinkJob(other) for other in others] if others and self.cannot_run(context) else ()
 
     def _assembled(self, tool: Tool, context: Context) -> dict[int, Entry]:
         """The PTX inputs as relocatable cubins, by their places.

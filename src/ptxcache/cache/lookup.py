@@ -103,10 +103,11 @@ class Lookup:
             for warning in warnings_in(step):
                 log.warn_once(warning, warning)
         # An observer is warming the cache, which is no request of the program's.
-        if (recording := settings().record) and job.is_recordable and self.observer is None:
+        if (recordings := settings().recordings) and job.is_recordable and self.observer is None:
             from .recorder import record
 
-            record(recording, job, entry)
+            for recording in recordings:
+                record(recording, job, entry)
         return entry, hit
 
     def _fetch_step(self, job: Job) -> tuple[Entry, bool]:
@@ -216,7 +217,7 @@ class Lookup:
 
     def _find_in(self, shared: SharedCache, job: Job, verdicts: _Verdicts) -> Entry | None:
         try:
-            for raw in shared.candidates(job.key, can_compile=not self.frozen):
+            for raw in shared.candidates(job.key, can_compile=not job.cannot_run(self.context)):
                 entry = self.admit(raw, job.key)
                 if isinstance(entry, Miss):
                     if entry.reason is not Reason.UNKNOWN_FORMAT:

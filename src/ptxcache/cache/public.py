@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..base import log
 from ..base.config import Settings, parse_size, settings
 from ..base.files import PathLike, absolute
-from ..store.disk import EmptyStore, Store
+from ..store.disk import EmptyStore, ReadOnlyStore, Store
 from .lookup import Lookup, Mode
 
 if TYPE_CHECKING:
@@ -62,7 +62,9 @@ class Cache:
         self._locations = [place if "://" in place else absolute(os.path.expanduser(place)) for place in places]
         self._frozen = now.frozen if frozen is None else bool(frozen)
         if trusted_keys is None:
-            self._trusted_keys = _public_keys(now.trusted_keys, "PTXCACHE_TRUSTED_KEYS")
+            if now.trusted_keys == "":
+                log.warn_once("no keys", "PTXCACHE_TRUSTED_KEYS is empty, so no signature is verified")
+            self._trusted_keys = _public_keys(now.trusted_keys or None, "PTXCACHE_TRUSTED_KEYS")
         else:
             self._trusted_keys = _public_keys(trusted_keys, "trusted_keys")
         self._lookup = self._make_lookup()
@@ -151,6 +153,15 @@ NO_CACHE = Lookup(EmptyStore(), pch={"directory": None, "max_size": 0})
 @lru_cache(maxsize=1)
 def _default_lookup(now: Settings) -> Lookup:
     return lookup_for(Cache(), now)
+
+
+@lru_cache(maxsize=1)
+def read_only_lookup(now: Settings) -> Lookup:
+    """Finds what the default cache and its tiers have, and writes nothing."""
+    usual = lookup_for(None, now)
+    if not usual.store.keeps_entries:
+        return usual
+    return Lookup(ReadOnlyStore(usual.store.directory), usual.tiers, usual.mode, usual.trusted_keys)
 
 
 def lookup_for(cache: Cache | bool | None, now: Settings) -> Lookup:

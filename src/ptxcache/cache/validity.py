@@ -12,7 +12,7 @@ from ..request.arch import number
 from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.link import find_library
-from ..toolchain.discovery import find_tool, installed_compilers, installed_linkers, is_too_new_for_driver, with_toolkit
+from ..toolchain.discovery import find_tool, has_compiler, installed_linkers, is_too_new_for_driver, with_toolkit
 from ..toolchain.driver import driver_release
 from ..toolchain.registry import BACKEND_OF_TOOL, NVCC, NVRTC, title_of
 from ..toolchain.tools import RECIPE, Severity, Tool, release_of
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from ..store.record import Step
 
 
-def cannot_compile(choice: Choice, context: Context) -> bool:
-    return context.frozen or not installed_compilers(choice, context.memo)
+def cannot_compile(request: CompileRequest, context: Context, program: str | None = None) -> bool:
+    return context.frozen or not has_compiler(request.choice, context.memo, request.host_compiler, program)
 
 
 def cannot_link(choice: Choice, context: Context) -> bool:
@@ -85,8 +85,8 @@ def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Mis
     if request.output in (Kind.OBJECT, Kind.FATBIN):
         return None
     if text := _too_new_for_driver(step):
-        return Miss(Reason.DRIVER, text, tolerable=cannot_compile(request.choice, context))
-    if request.relocatable and not cannot_compile(request.choice, context):
+        return Miss(Reason.DRIVER, text, tolerable=cannot_compile(request, context))
+    if request.relocatable and not cannot_compile(request, context):
         linkers = [tool.release[:2] for tool in installed_linkers(request.choice, context.memo)]
         if linkers and release_of(step["version"])[:2] > max(linkers):
             return Miss(Reason.TOOLCHAIN, f"{title_of(step['tool'])} {step['version']} is newer than the linker")
@@ -142,7 +142,7 @@ def check_compile(
         return miss
     doubts: list[Miss | None] = []
     if step.get("recipe") != RECIPE:
-        doubts.append(_other_recipe(step, tool, tool is None and cannot_compile(request.choice, context)))
+        doubts.append(_other_recipe(step, tool, tool is None and cannot_compile(request, context)))
     if not request.choice.is_named and step["tool"] != NVCC.compiler:
         nvcc = None if context.frozen else find_tool(NVCC.compiler, context.memo, request.host_compiler, program)
         doubts.append(_would_not_be_chosen(step, request.choice, request.arch, nvcc, context))

@@ -8,20 +8,29 @@ import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from ..api.arguments import target
 from ..api.functions import build
 from ..base.config import settings
+from ..base.scratch import scratch_folder
+from ..base.threads import run_all
 from ..cache.public import Cache, lookup_of
 from ..errors import Error
+from ..integrations.registry import ADAPTERS
 from ..runtime.device import detect_arch
+from ..toolchain.backend import Backend
 from ..toolchain.discovery import find_tool, installation
 from ..toolchain.dispatch import INSTALL_NVCC, INSTALL_NVRTC
 from ..toolchain.driver import driver_release
 from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, NVRTC, title_of
 from . import output
 
+_TRIAL_SOURCES = [
+    "#include <cuda_fp16.h>\n__device__ int one() { return 1; }",
+    "extern __device__ int one(); __global__ void k(int* x) { *x = one(); }",
+]
 _NO_LAUNCH = "Only launching kernels needs it"
 
 
@@ -49,20 +58,39 @@ def _toolchains() -> Iterator[Finding]:
                 f"{INSTALL_NVRTC}, or set PTXCACHE_FROZEN=1",
             )
         return
-    sources = [
-        "__device__ int one() { return 1; }",
-        "extern __device__ int one(); __global__ void k(int* x) { *x = one(); }",
-    ]
+    yield from (_trial_build(backend) for backend in BACKENDS.values() if find_tool(backend.compiler))
+
+
+def _trial_build(backend: Backend) -> Finding:
+    title = title_of(backend.compiler)
+    arch = target(None, None, settings())[0] or "sm_80"
+    sources = _TRIAL_SOURCES if find_tool(backend.linker) else _TRIAL_SOURCES[:1]
     try:
-        module = build(sources, arch=target(None, None, settings())[0] or "sm_80", cache=False)
-        yield Finding("compiling", "ok", f"a trial build for {module.arch} works")
+        build(sources, arch=arch, backend=backend.name, cache=False)
     except Error as error:
-        yield Finding(
-            "compiling",
-            "problem",
-            " ".join(str(error).split())[:300],
-            f"Install one whole toolchain: {INSTALL_NVRTC}",
-        )
+        cure = f"Install one whole toolchain: {INSTALL_NVRTC if backend is NVRTC else INSTALL_NVCC}"
+        return Finding("compiling", "problem", " ".join(str(error).split())[:300], cure)
+    return Finding("compiling", "ok", f"a trial build for {arch} works with {title}")
+
+
+def _adapter(name: str) -> Finding:
+    """In a process and a cache of its own."""
+    with scratch_folder() as folder:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("PTXCACHE_")}
+        command = [sys.executable, "-m", "ptxcache.integrations.trials", name]
+        environment["PTXCACHE_DIR"] = folder
+        tried = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, check=False)
+    last_line = (tried.stdout or tried.stderr).strip().rpartition("\n")[2][:400]
+    status, _, detail = last_line.partition(": ")
+    if status not in ("ok", "absent", "problem"):
+        status, detail = "problem", last_line
+    cure = "Upgrade ptxcache, or use a release that docs/frameworks.md lists" if status == "problem" else ""
+    return Finding(f"{name} adapter", status, detail, "" if "Upgrade" in detail else cure)
+
+
+def _adapters() -> list[Finding]:
+    installed = [name for name, row in ADAPTERS.items() if find_spec(row.framework.partition(".")[0])]
+    return run_all(_adapter, installed)
 
 
 def _gpu() -> Iterator[Finding]:
@@ -151,7 +179,7 @@ def _cache() -> Iterator[Finding]:
 
 
 def doctor(options: Namespace) -> int:
-    findings = [*_toolchains(), *_gpu(), *_cache()]
+    findings = [*_toolchains(), *_gpu(), *_adapters(), *_cache()]
     if options.json:
         output.print_json([finding._asdict() for finding in findings])
     else:

@@ -190,7 +190,7 @@ def make_parser() -> argparse.ArgumentParser:
     command("nvcc", "", "run nvcc with its compiles cached: ptxcache nvcc ARGS")
     sub = command("cuda-home", "building.cuda_home", "make a CUDA_HOME whose nvcc is cached, and print its path")
     sub.add_argument("directory", metavar="DIR", help="a new directory")
-    command("doctor", "doctor.doctor", "check the toolchains, the driver, the GPU, PyCUDA and the cache")
+    command("doctor", "doctor.doctor", "check the toolchains, the driver, the GPU, the adapters and the cache")
     return parser
 
 

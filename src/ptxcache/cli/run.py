@@ -8,11 +8,11 @@ import shutil
 import signal
 import sys
 
+from ..base.config import settings
 from ..integrations.registry import ADAPTERS, check_name, other_adapters
 
 _STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "integrations", "startup")
 _OWN_OPTIONS = {"--with": 1, "--record": 1, "--stats": 0, "-h": 0, "--help": 0}  # and how many values each takes
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
 def make_run_parser() -> argparse.ArgumentParser:
@@ -60,7 +60,7 @@ def _is_for_python(word: str) -> bool:
         return True
     # An environment's command, such as its `torchrun`, lies beside the Python that it must run under.
     interpreter = os.fsdecode(first_line[2:].strip())
-    is_installed_command = os.path.dirname(interpreter) == os.path.dirname(os.path.realpath(word))
+    is_installed_command = os.path.realpath(os.path.dirname(interpreter)) == os.path.dirname(os.path.realpath(word))
     return "python" in interpreter and not is_installed_command
 
 
@@ -81,61 +81,10 @@ def _adapter_variables(given: list[str] | None) -> dict[str, str]:
         names = [*ADAPTERS, *other_adapters(), *(name for name in names if name != "all")]
     for name in names:
         check_name(name)
+    names += [pair.partition("=")[0] for pair in os.environ.get("PTXCACHE_RUN_ON", "").split()]  # an outer run's
     on = [f"{name}={ADAPTERS[name].framework if name in ADAPTERS else name}" for name in dict.fromkeys(names)]
     off = [f"{name}={row.compiles_in or row.framework}" for name, row in ADAPTERS.items() if name not in names]
     return {"PTXCACHE_RUN_ON": " ".join(on), "PTXCACHE_RUN_OFF": " ".join(off)}
-
-
-def _summary(counts: dict[str, int]) -> str:
-    from ..cache.managing import counts_under
-    from .output import duration
-
-    hits = counts.get("hits", 0)
-    misses = sum(counts_under(counts, "miss:").values())
-    uncached = counts_under(counts, "uncached:")
-    if not (hits or misses or uncached):
-        return "no compile was intercepted"
-    reasons = ", ".join(f"{number} {reason}" for reason, number in uncached.items())
-    not_cached = f"{sum(uncached.values())} not cached" + (f" ({reasons})" if reasons else "")
-    saved = duration(counts.get("saved_ms", 0) / 1000)
-    return (
-        f"{hits} hit{'' if hits == 1 else 's'}, {misses} miss{'' if misses == 1 else 'es'}, {not_cached}, {saved} saved"
-    )
-
-
-def _shares_our_terminal() -> bool:
-    try:
-        with open("/dev/tty") as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except (OSError, AttributeError):
-        return False
-
-
-def _run_and_count(command: list[str], environment: dict[str, str]) -> int:
-    import subprocess
-    import tempfile
-
-    from ..cache.counters import run_journal
-    from ..store.journal import totals
-
-    with tempfile.NamedTemporaryFile(prefix="ptxcache-counts-") as file:
-        child = subprocess.Popen(command, env=environment | {"PTXCACHE_RUN_COUNTS": file.name}, close_fds=False)
-
-        def pass_on(number: int, _: object) -> None:
-            # A terminal sends Ctrl-C to the child as well, and a second one would cut its clean-up short.
-            if not (signal.Signals(number).name in ("SIGINT", "SIGQUIT") and _shares_our_terminal()):
-                child.send_signal(number)
-
-        for name in _PASSED_ON:
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), pass_on)
-        status = child.wait()
-        print(f"ptxcache: {_summary(totals(run_journal(file.name).lines()))}", file=sys.stderr, flush=True)
-    if status < 0:  # end as the child did
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status
 
 
 def run(arguments: list[str]) -> int:
@@ -148,15 +97,19 @@ def run(arguments: list[str]) -> int:
         parser.print_help(sys.stderr)
         return 2
     environment = os.environ | _adapter_variables(options.adapters)
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
+    if _STARTUP not in environment.get("PYTHONPATH", "").split(os.pathsep):
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
     command = _program(command)
     if options.record:
         from ..cache.recorder import start_recording
 
+        environment["PTXCACHE_RUN_RECORDS"] = "\n".join(settings().recordings)
         environment["PTXCACHE_RECORD"] = os.path.abspath(options.record)
         start_recording(environment["PTXCACHE_RECORD"])
     if options.stats:
-        return _run_and_count(command, environment)
+        from .run_stats import run_and_count
+
+        return run_and_count(command, environment)
     if os.name == "nt":
         import subprocess
 

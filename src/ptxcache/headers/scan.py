@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from functools import cached_property
 
 from ..base.fingerprints import FileFindings, Signature, content_digest
+from ..base.lazy import lazy_property
 from ..request.source import is_marked_or_wide, to_utf8
 
 # A header's name, and whether it is in quotes.
@@ -78,25 +78,25 @@ class Scan:
                 else:
                     self.has_macro_probe = True
 
-    @cached_property
+    @lazy_property
     def code(self) -> bytes:
         """The text with continued lines joined and comments taken out."""
         return without_comments(self._text).replace(b"\\\n", b"")
 
-    @cached_property
+    @lazy_property
     def uses_clock(self) -> bool:
         return (b"__DATE__" in self._text or b"__TIME" in self._text) and bool(_CLOCK.search(self.code))
 
-    @cached_property
+    @lazy_property
     def embeds_a_file(self) -> bool:
         return (b"incbin" in self._text or b"embed" in self._text) and bool(_EMBED.search(self.code))
 
-    @cached_property
+    @lazy_property
     def line_directive_names(self) -> set[str]:
         """The files that #line names. Some compilers list them as if they had been read."""
         return {os.fsdecode(name) for name in _LINE.findall(self._text)}
 
-    @cached_property
+    @lazy_property
     def macro_names(self) -> set[Name]:
         """Every token that a macro could hand to #include or __has_include."""
 

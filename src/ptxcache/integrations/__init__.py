@@ -19,10 +19,26 @@ _borrowed: set[str] = set()
 _lock = threading.RLock()
 
 
+class _BuiltIn:
+    """One of our own adapters, with the `install` and `uninstall` that another package's has."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def install(self) -> bool:
+        works: bool = self.module.patches.apply(self.module.install)
+        if not works:
+            self.uninstall()
+        return works
+
+    def uninstall(self) -> None:
+        self.module.patches.undo()
+
+
 def _adapter(name: str) -> Any:
     check_name(name)
     if name in ADAPTERS:
-        return importlib.import_module(f"{__name__}.{ADAPTERS[name].module}")
+        return _BuiltIn(importlib.import_module(f"{__name__}.{ADAPTERS[name].module}"))
     from importlib.metadata import entry_points
 
     return entry_points(group=ENTRY_POINTS)[name].load()
@@ -70,7 +86,7 @@ def requests_of_module(module: Any, archs: list[str]) -> list[CompileRequest]:
             if package in sys.modules:
                 if not install(name):
                     raise ValueError(f"cannot warm a module of this version of {package}")
-                requests: list[CompileRequest] = _adapter(name).requests_of(built, archs)
+                requests: list[CompileRequest] = _adapter(name).module.requests_of(built, archs)
                 return requests
     raise TypeError(
         f"warm takes the path of a manifest or a recording, or a module built by TVM or TIRx, not {module!r}"

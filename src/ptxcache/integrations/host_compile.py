@@ -12,19 +12,23 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from ..api.arguments import SharedArguments, expressions_of
+from ..base import log
 from ..base.config import settings
 from ..binary.kinds import Kind
 from ..cache.compile_job import CompileJob
+from ..cache.lookup import Lookup
 from ..cache.public import Cache, lookup_for
-from ..errors import CompileError, ToolchainError
+from ..errors import CacheMissError, CompileError, ToolchainError, VerificationError
 from ..request.choice import Choice
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
 from ..toolchain.nvcc import named_nvcc
+from ..toolchain.nvrtc.loaded import loaded_nvrtc
 from ..toolchain.programs import which
+from .patches import expect_failure
 
-# Gives the release of the framework's NVRTC, like "13.0"; None if it is ours or is not known.
-Release = Callable[[], str | None]
+# Loads the framework's NVRTC and gives its release, like "13.0".
+Release = Callable[[], str]
 
 
 class HostCompile(NamedTuple):
@@ -39,15 +43,26 @@ class HostCompile(NamedTuple):
     # False if the framework names its source after a temporary file, so that NVRTC looks for no header here.
     sees_working_dir: bool = True
 
-    def job(self) -> CompileJob:
+    def job(self, library: str | None = None) -> CompileJob:
+        """`library` is the path of the framework's NVRTC."""
         arguments = SharedArguments(settings(), self.options, choice=Choice.of(self.compiler, verbatim=True))
         arguments.sees_working_dir = self.sees_working_dir
         request = arguments.request(self.source, self.name, Kind(self.output), expressions_of(self.name_expressions))
         nvcc = self.nvcc and which(self.nvcc)
-        return CompileJob(request, arguments.detected, nvcc and named_nvcc(nvcc))
+        return CompileJob(request, arguments.detected, named_nvcc(nvcc) if nvcc else library)
 
-    def run(self) -> Artifact:
-        return Artifact(*lookup_for(None, settings()).fetch(self.job()))
+    def run(self, release: Release | None = None, lookup: Lookup | None = None) -> Artifact:
+        lookup = lookup or lookup_for(None, settings())
+        # A frozen process takes what it was given, and may have no compiler to ask.
+        if release is None or self.compiler != "nvrtc" or lookup.frozen:
+            return Artifact(*lookup.fetch(self.job()))
+        theirs = release()
+        library = loaded_nvrtc(theirs)
+        if ours := find_tool("nvrtc", lookup.context.memo, program=library):
+            _require_release(ours.version, theirs)
+        artifact = Artifact(*lookup.fetch(self.job(library)))
+        _require_release(artifact.compiler.removeprefix("nvrtc "), theirs)  # with no NVRTC, any release can hit
+        return artifact
 
 
 Observer = Callable[[HostCompile, Artifact | None], None]
@@ -64,33 +79,29 @@ def observed(observer: Observer) -> Iterator[None]:
         _observers.reset(token)
 
 
-def _require_release(ours: str, theirs: str | None) -> None:
-    if theirs and not f"{ours}.".startswith(f"{theirs}."):
-        raise ToolchainError(f"the framework uses NVRTC {theirs}, but ptxcache found {ours}")
+def _require_release(ours: str, theirs: str) -> None:
+    if not f"{ours}.".startswith(f"{theirs}."):
+        raise ToolchainError(
+            f"the framework uses NVRTC {theirs}, but ptxcache found {ours}; put its folder first on LD_LIBRARY_PATH"
+        )
 
 
-def _run_as_the_framework_would(call: HostCompile, release: Release) -> Artifact:
-    # A frozen process takes what it was given, and may have no compiler to ask.
-    if call.compiler != "nvrtc" or settings().frozen:
-        return call.run()
-    theirs = release()
-    if ours := find_tool("nvrtc", lookup_for(None, settings()).context.memo):
-        _require_release(ours.version, theirs)
-    artifact = call.run()
-    _require_release(artifact.compiler.removeprefix("nvrtc "), theirs)  # with no NVRTC of ours, any release can hit
-    return artifact
-
-
-def attempt(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
+def attempt(call: HostCompile, release: Release | None = None, lookup: Lookup | None = None) -> Artifact | None:
     """The result, or None if it cannot be cached. Raises CompileError if the source does not compile."""
     try:
-        return _run_as_the_framework_would(call, release)
+        return call.run(release, lookup)
+    except (CompileError, CacheMissError, VerificationError):
+        expect_failure()
+        raise
     except (ValueError, ToolchainError) as error:
-        Cache().note_uncached(call.name, str(error).partition("\n")[0])
+        why = str(error).partition("\n")[0]
+        Cache().note_uncached(call.name, why)
+        if isinstance(error, ToolchainError) and not settings().frozen:  # so it will be the same for every kernel
+            log.warn_once(("uncached", call.compiler), f"the framework's kernels are not cached: {why}")
         return None
 
 
-def cached(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
+def cached(call: HostCompile, release: Release | None = None) -> Artifact | None:
     """The result, or None if the framework must compile by itself."""
     try:
         artifact = attempt(call, release)

@@ -11,10 +11,10 @@ from ..runtime.artifact import Artifact
 from . import install_for
 from .host_compile import HostCompile, Release, cached
 from .nvrtc_bindings import serving
-from .patches import Patches, has_hooks, import_framework
+from .patches import Patches, Theirs, import_framework
 
 _BACKENDS = "kernel_tuner.backends"
-_patches = Patches()
+patches = Patches("kernel_tuner")
 
 
 def _cached_ptx(call: HostCompile, release: Release) -> Artifact | None:
@@ -23,32 +23,28 @@ def _cached_ptx(call: HostCompile, release: Release) -> Artifact | None:
 
 
 def _hook_nvcuda(backend: Any) -> None:
-    if has_hooks(backend, {"CudaFunctions.compile": ("kernel_instance",)}):
-        _patches.set(backend.CudaFunctions, "compile", serving(_patches, backend.CudaFunctions.compile, _cached_ptx))
+    patches.wrap(backend.CudaFunctions, "compile", serving(patches, _cached_ptx))
 
 
 def _hook_cupy(backend: Any) -> None:
     if "cupy" in sys.modules:
-        install_for(_patches, "cupy")
+        install_for(patches, "cupy")
+
+
+def _compile_with_pycuda(theirs: Theirs, backend: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Kernel Tuner passes `cache_dir=False`, since PyCUDA's cache would grow without limit. Ours does not."""
+    source_module = backend.source_mod
+    backend.source_mod = lambda *given, **named: source_module(*given, **named | {"cache_dir": None})
+    try:
+        return theirs(backend, *arguments, **keywords)
+    finally:
+        backend.source_mod = source_module
 
 
 def _hook_pycuda(backend: Any) -> None:
-    if "pycuda.compiler" not in sys.modules or not has_hooks(backend, {"PyCudaFunctions.compile": ()}):
-        return
-    install_for(_patches, "pycuda")
-    their_compile = backend.PyCudaFunctions.compile
-
-    @functools.wraps(their_compile)
-    def compile_cached(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        """Kernel Tuner passes `cache_dir=False`, since PyCUDA's cache would grow without limit. Ours does not."""
-        source_module = self.source_mod
-        self.source_mod = lambda *given, **named: source_module(*given, **named | {"cache_dir": None})
-        try:
-            return their_compile(self, *arguments, **keywords)
-        finally:
-            self.source_mod = source_module
-
-    _patches.set(backend.PyCudaFunctions, "compile", compile_cached)
+    if "pycuda.compiler" in sys.modules:
+        install_for(patches, "pycuda")
+        patches.wrap(backend.PyCudaFunctions, "compile", _compile_with_pycuda)
 
 
 _HOOKS = {"nvcuda": _hook_nvcuda, "cupy": _hook_cupy, "pycuda": _hook_pycuda}
@@ -58,12 +54,7 @@ def _imported(name: str) -> None:
     _HOOKS[name](sys.modules[f"{_BACKENDS}.{name}"])
 
 
-def install() -> bool:
+def install() -> None:
     import_framework(_BACKENDS)
     for name in _HOOKS:
-        _patches.after_import(f"{_BACKENDS}.{name}", functools.partial(_imported, name))
-    return True
-
-
-def uninstall() -> None:
-    _patches.undo()
+        patches.after_import(f"{_BACKENDS}.{name}", functools.partial(_imported, name))

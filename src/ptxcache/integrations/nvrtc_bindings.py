@@ -2,7 +2,7 @@
 
 TVM, TileLang and Kernel Tuner put their preamble and flags together in the same function that calls
 NVRTC, and offer no callback in between. So the one place where the exact compile can be seen is the
-call itself. Outside a function wrapped by `serving`, the bindings work as they always do.
+call itself. Outside a function that is wrapped in `serving`, the bindings work as they always do.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ from ..cache.public import Cache
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
 from .host_compile import HostCompile, Release, nvrtc_output
-from .patches import Patches
+from .patches import Patches, Theirs
 
 Compile = Callable[[HostCompile, Release], Artifact | None]
 _serving: ContextVar[Compile | None] = ContextVar("serving", default=None)
 # Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
 NO_TOOLKIT = os.path.join(os.path.dirname(__file__), "no_toolkit")
 _real: dict[str, Any] = {}
-_hooks = Patches()  # on the bindings; they stay for as long as any adapter uses them
+_hooks = Patches("cuda.bindings")  # they stay for as long as any adapter uses them
 _users: list[Patches] = []
 # Frameworks choose flags by NVRTC's version. This is the answer on a frozen machine that has none.
 _ASSUMED_VERSION = (13, 0)
@@ -155,19 +155,16 @@ def _leave(patches: Patches) -> None:
         _hook_the_bindings.cache_clear()
 
 
-def serving(patches: Patches, function: Callable[..., Any], compile_cached: Compile) -> Callable[..., Any]:
-    """`function`, with the NVRTC programs that it makes compiled by `compile_cached`, until `patches` are undone."""
+def serving(patches: Patches, compile_cached: Compile) -> Callable[..., Any]:
+    """What to wrap a function in, so that `compile_cached` compiles the NVRTC programs that it makes."""
     _users.append(patches)
     patches.on_undo(lambda: _leave(patches))
 
-    @functools.wraps(function)
-    def served(*arguments: Any, **keywords: Any) -> Any:
-        if patches not in _users:  # someone has kept this function
-            return function(*arguments, **keywords)
+    def served(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
         _hook_the_bindings()
         token = _serving.set(compile_cached)
         try:
-            return function(*arguments, **keywords)
+            return theirs(*arguments, **keywords)
         finally:
             _serving.reset(token)
 

@@ -1,4 +1,4 @@
-"""The adapters that come with ptxcache. An adapter is a module with `install()` and `uninstall()`."""
+"""The adapters that come with ptxcache. Each is a module with `patches`, and an `install()` that makes them."""
 
 from __future__ import annotations
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 
 from ..base.files import list_folder, remove, write_file
-from ..base.fingerprints import Memo, ProcessMemo
+from ..base.fingerprints import Memo
 from .entry import ROOT, candidate_name, identity_in, is_hex, key_folder, newest_first
 from .journal import Journal, NoJournal, newer_half, summed
-from .side_files import BLOCK, DiskMemo
+from .side_files import BLOCK, DiskMemo, ReadOnlyMemo
 
 _LAST_STAMP = 16**12 - 1
 
@@ -94,18 +94,31 @@ class Store:
         return removed
 
 
-class EmptyStore(Store):
-    """The store of a call that bypasses the cache: it has nothing, and keeps nothing."""
+class ReadOnlyStore(Store):
+    """Reads a cache directory, and changes nothing in it."""
 
     keeps_entries = False
 
-    def __init__(self) -> None:
-        super().__init__(os.devnull)
-        self.memo = ProcessMemo()
+    def __init__(self, directory: str) -> None:
+        super().__init__(directory)
+        self.memo = ReadOnlyMemo(self.root)
         self.counts = self.misses = self.recent = self.ledger = NoJournal()
-
-    def names(self, key: str) -> list[str]:
-        return []
 
     def put(self, key: str, identity: str, raw: bytes) -> None:
         pass
+
+    def promote(self, key: str, name: str, names: list[str]) -> None:
+        pass
+
+    def discard(self, key: str, name: str) -> bool:
+        return False
+
+
+class EmptyStore(ReadOnlyStore):
+    """The store of a call that bypasses the cache: it has nothing, and keeps nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(os.devnull)
+
+    def names(self, key: str) -> list[str]:
+        return []

@@ -90,3 +90,10 @@ class DiskMemo:
             return
         if name.endswith("0"):  # names are hashes, so this looks at the folder once in 16 writes
             trim(f"{self._root}/notes", memo_budget(self._max_size))
+
+
+class ReadOnlyMemo(DiskMemo):
+    """What is put here lasts only as long as the process."""
+
+    def put(self, name: str, value: bytes) -> None:
+        self._known[name] = value

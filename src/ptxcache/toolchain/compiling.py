@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..base.files import write_scratch
 from ..base.miss import Miss
+from ..base.scratch import remove_tree
 from ..binary.kinds import Kind
 from ..binary.ptx import with_comments
 from ..binary.symbols import kernels_of, variables_of
@@ -19,7 +20,6 @@ from ..request.search import SOURCE_DIR
 from . import overlay
 from .backend import Backend, Compiled, Failed, Workspace
 from .tools import Tool
-from .workers.scratch import remove_tree
 
 if TYPE_CHECKING:
     from .workers.messages import CompileMessage, CompileReply

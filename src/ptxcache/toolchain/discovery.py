@@ -54,7 +54,8 @@ def installation(
     fresh: bool = False,
 ) -> Installation:
     """A backend's tools. They are looked at once in a process, or again if `fresh`."""
-    subject = (backend, memo, host_compiler, program, settings().tool_search)
+    now = settings()
+    subject = (backend, memo, host_compiler, program, now.tool_search, now.nvcc_flags)
     found = _seen.get(subject)
     if found is None or (fresh and not found.is_current()):
         inputs = backend.probe_inputs(host_compiler, program)
@@ -89,9 +90,8 @@ def is_too_new_for_driver(tool: Tool, memo: Memo) -> bool:
     return nvrtc is not None and nvrtc.release[0] <= driver[0]
 
 
-def installed_compilers(choice: Choice, memo: Memo) -> list[Tool]:
-    tools = [find_tool(backend.compiler, memo) for backend in backends_for(choice)]
-    return [tool for tool in tools if tool is not None]
+def has_compiler(choice: Choice, memo: Memo, host_compiler: str | None = None, program: str | None = None) -> bool:
+    return any(find_tool(backend.compiler, memo, host_compiler, program) for backend in backends_for(choice))
 
 
 def installed_linkers(choice: Choice, memo: Memo = _NO_MEMO) -> list[Tool]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from ..base.files import PathLike
+from ..base.scratch import scratch_folder
 from ..request.arch import Arch, parse_arch
 from .manifest import load_manifest
 from .replay import is_recording, load_recording
@@ -35,6 +35,6 @@ def tasks_of(source: PathLike, arch: Arch | Iterable[Arch] | None) -> Iterator[l
     archs = targets(arch)
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is not a manifest or a recording, but a directory or a device")
-    with tempfile.TemporaryDirectory(prefix="ptxcache-") as scratch:
+    with scratch_folder() as scratch:
         tasks = load_recording(path, archs, scratch) if is_recording(path) else load_manifest(path, archs)
         yield list({task.identity(): task for task in tasks}.values())

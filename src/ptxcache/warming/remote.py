@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from typing import NotRequired, TypedDict
 
 from ..base import log, wire
+from ..base.scratch import scratch_folder
 from ..base.version import VERSION
 from ..cache.public import NO_CACHE
 from ..cache.snapshot import Packed, Unpacker, pack
@@ -96,7 +96,7 @@ def serve(encoded: bytes) -> bytes:
         return LinkInput.of(contents[item["digest"]], item["name"])
 
     try:
-        with tempfile.TemporaryDirectory(prefix="ptxcache-") as scratch:
+        with scratch_folder() as scratch:
             unpacker = Unpacker(contents, scratch)
             inputs = [
                 unpacker.unpack(item["request"]) if "request" in item else ready(item) for item in message["inputs"]

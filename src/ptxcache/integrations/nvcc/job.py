@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ...base.files import absolute, read_or_empty
 from ...base.fingerprints import read_regular, signature
 from ...base.miss import Miss, Reason
+from ...base.scratch import scratch_folder
 from ...binary.kinds import Kind
 from ...cache.compile_job import CompileJob
 from ...cache.entries import make_entry
@@ -101,12 +102,11 @@ class LauncherJob(CompileJob):
 
     def _run_nvcc(self, tool: Tool) -> tuple[tuple[CompletedProcess[bytes], bytes], list[str] | None]:
         import subprocess
-        import tempfile
 
         from ...toolchain.nvcc.dependencies import read_dependencies
         from ...toolchain.workers.process import worker_environment
 
-        with tempfile.TemporaryDirectory(prefix="ptxcache-") as scratch:
+        with scratch_folder() as scratch:
             depfile = self.command.depfile or f"{scratch}/headers.d"
             extra = [] if self.command.depfile else ["-MD", "-MF", depfile]
             arguments = [tool.path, *self.command.arguments, *extra]

@@ -82,7 +82,7 @@ def launch(arguments: list[str]) -> int:
     else:
         nvcc = find_nvcc()
     lookup = lookup_for(None, settings())
-    if settings().record:
+    if settings().recordings:
         log.warn("`ptxcache nvcc` is not recorded; to warm it, run the build and then `ptxcache export`")
     try:
         if lookup.store.keeps_entries:

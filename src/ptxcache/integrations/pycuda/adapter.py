@@ -6,6 +6,7 @@ Its classes are changed in place and not replaced, so modules that imported them
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from ...errors import DeviceError
@@ -13,7 +14,7 @@ from ..patches import Patches
 from . import compiler as pycuda_compiler
 from .modules import DynamicModule
 
-_patches = Patches()
+patches = Patches("pycuda")
 
 
 def _compile_plain(
@@ -27,16 +28,16 @@ def _compile_plain(
     )
 
 
+def _replace(owner: object, name: str, ours: Callable[..., Any]) -> None:
+    patches.wrap(owner, name, lambda theirs, /, *arguments, **keywords: ours(*arguments, **keywords))
+
+
 def install() -> None:
     try:
         import pycuda.compiler as theirs
     except ImportError as error:
         raise DeviceError(f"install() needs PyCUDA ({error}): pip install pycuda numpy") from None
-    _patches.set(theirs, "compile", pycuda_compiler.compile)
-    _patches.set(theirs, "compile_plain", _compile_plain)
+    _replace(theirs, "compile", pycuda_compiler.compile)
+    _replace(theirs, "compile_plain", _compile_plain)
     for method in ("__init__", "add_stdlib", "link"):
-        _patches.set(theirs.DynamicModule, method, vars(DynamicModule)[method])
-
-
-def uninstall() -> None:
-    _patches.undo()
+        _replace(theirs.DynamicModule, method, vars(DynamicModule)[method])

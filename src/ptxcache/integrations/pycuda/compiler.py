@@ -21,6 +21,7 @@ from ...request.compile import DEFAULT_NAME
 from ...request.options import split
 from ...store.entry import Entry
 from ...toolchain.nvcc import named_nvcc
+from ..patches import expect_failure
 
 _TARGETS = (Kind.CUBIN, Kind.PTX, Kind.FATBIN)
 
@@ -77,7 +78,7 @@ def _keep_files(source: bytes, entry: Entry) -> None:
     print(f"*** compiler output in {folder}")
 
 
-def _warn_at_caller(message: str) -> None:
+def warn_at_caller(message: str) -> None:
     import inspect
 
     frame: Any = inspect.currentframe()
@@ -130,14 +131,15 @@ def compile_entry(
     try:
         entry, hit = lookup_for(cache_for(cache_dir, now), now).fetch(CompileJob(request, call.detected, named))
     except CompileError as error:
+        expect_failure()
         command = [os.fspath(nvcc), f"--{target}", *words, "-arch", call.arch, DEFAULT_NAME]
         raise _as_pycuda_error(error, command) from None
     if not hit and keep:
         _keep_files(request.source, entry)
     if not hit and (said := entry.record["log"]):
         if "demoted" in said.lower() or "demoting" in said.lower():
-            _warn_at_caller("nvcc said it demoted types in source code it compiled--this is likely not what you want.")
-        _warn_at_caller(f"The CUDA compiler succeeded, but said the following:\n{said}")
+            warn_at_caller("nvcc said it demoted types in source code it compiled--this is likely not what you want.")
+        warn_at_caller(f"The CUDA compiler succeeded, but said the following:\n{said}")
     return entry
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,8 @@ from ...runtime.context import pycuda_driver
 from ...runtime.device import detect_arch
 from ...runtime.module import kernels_of_module
 from ...toolchain.driver import is_newer_than_driver
-from .compiler import cache_for, code_in, compile_with_defaults, default_flags, drop_in_choice
+from ..patches import expect_failure
+from .compiler import cache_for, code_in, compile_with_defaults, default_flags, drop_in_choice, warn_at_caller
 
 _LINK_OPTIONS = {"MAX_REGISTERS": "-maxrregcount={}", "OPTIMIZATION_LEVEL": "-O{}"}
 
@@ -34,7 +34,7 @@ def _warn_if_too_new(arch: str | None) -> None:
     except (driver.Error, TypeError, ValueError):
         return
     if too_new:
-        warnings.warn("trying to compile for a compute capability higher than selected GPU", stacklevel=3)
+        warn_at_caller("trying to compile for a compute capability higher than selected GPU")
 
 
 def _bind(holder: Any, module: Any, kernels: dict[str, str] | None) -> None:
@@ -111,6 +111,7 @@ class _Linker:
         except ToolchainError:
             return self._link_in_driver(driver)
         except (LinkError, ValueError) as error:
+            expect_failure()
             if self._handler is not None:
                 self._handler(False, "", str(error))  # noqa: FBT003
             raise driver.LogicError(str(error)) from error

@@ -26,16 +26,17 @@ from ...request.options import tokens, words_of
 from ...runtime.artifact import Artifact
 from ..host_compile import HostCompile, Release, cached
 from ..nvrtc_bindings import NO_TOOLKIT, serving
-from ..patches import Patches, has_hooks
+from ..patches import Patches, Theirs, expect_failure, has_hooks
 
 _OUTPUTS = (Kind.PTX, Kind.CUBIN, Kind.FATBIN)
 # While this holds a list, a compile is put in it and not made.
 _asked: ContextVar[list[HostCompile] | None] = ContextVar("asked", default=None)
 
 
-def compile_cached(call: HostCompile, release: Release = lambda: None) -> Artifact | None:
+def compile_cached(call: HostCompile, release: Release | None = None) -> Artifact | None:
     if (asked := _asked.get()) is not None:
         asked.append(call)
+        expect_failure()
         raise RuntimeError("ptxcache only wanted to see this compile")
     try:
         return cached(call, release)
@@ -101,6 +102,7 @@ class _Process:
                 with time_limit(timeout):
                     artifact = compile_cached(self.call)
             except TimeoutError:
+                expect_failure()
                 self.returncode = -signal.SIGTERM
                 raise subprocess.TimeoutExpired(self.command, timeout or 0) from None
             if artifact is not None:
@@ -119,20 +121,13 @@ class _Process:
             self.real.kill()
 
 
-class _Subprocess:
-    """The `subprocess` module, as the framework's nvcc module sees it."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(subprocess, name)
-
-    def Popen(self, command: list[str], **keywords: Any) -> Any:
-        if os.path.basename(command[0]) == "nvcc" and "-o" in command:
-            parsed = _parse_nvcc(command)
-            if parsed is None:
-                Cache().note_uncached("nvcc", "the command keeps its files, or is part of a link")
-            else:
-                return _Process(*parsed, command, keywords)
-        return subprocess.Popen(command, **keywords)
+def _popen(theirs: Theirs, command: list[str], **keywords: Any) -> Any:
+    if os.path.basename(command[0]) == "nvcc" and "-o" in command:
+        parsed = _parse_nvcc(command)
+        if parsed is not None:
+            return _Process(*parsed, command, keywords)
+        Cache().note_uncached("nvcc", "the command keeps its files, or is part of a link")
+    return theirs(command, **keywords)
 
 
 def _has_headers(home: str) -> bool:
@@ -141,17 +136,16 @@ def _has_headers(home: str) -> bool:
 
 
 def hook_nvcc(patches: Patches, module: Any, needs_headers: bool = False) -> None:
-    find_cuda_path = module.find_cuda_path
-
-    def toolkit() -> str:
+    def toolkit(theirs: Theirs) -> str:
         try:
-            home = str(find_cuda_path())
+            home = str(theirs())
         except (RuntimeError, OSError):
             return NO_TOOLKIT
         return NO_TOOLKIT if needs_headers and not _has_headers(home) else home
 
-    patches.set(module, "subprocess", _Subprocess())
-    patches.set(module, "find_cuda_path", toolkit)
+    patches.wrap_as_seen_by(module, "subprocess.Popen", _popen)
+    patches.wrap(module, "find_cuda_path", toolkit)
+    patches.guard(module, "compile_cuda")
 
 
 def hook_both_compilers(patches: Patches, module: Any) -> bool:
@@ -159,7 +153,7 @@ def hook_both_compilers(patches: Patches, module: Any) -> bool:
     if not has_hooks(module, {"_compile_cuda_nvrtc": (), "subprocess.Popen": (), "find_cuda_path": ()}):
         return False
     hook_nvcc(patches, module, needs_headers=True)
-    patches.set(module, "_compile_cuda_nvrtc", serving(patches, module._compile_cuda_nvrtc, compile_cached))  # noqa: SLF001
+    patches.wrap(module, "_compile_cuda_nvrtc", serving(patches, compile_cached))
     return True
 
 

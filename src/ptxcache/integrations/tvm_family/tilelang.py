@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
 from .. import install as install_adapter
 from ..nvrtc_bindings import serving
-from ..patches import Patches, has_hooks, import_framework
+from ..patches import Patches, Theirs, has_hooks, import_framework
 from . import tilelang_caches
 from .compiles import compile_cached, hook_nvcc
 
@@ -18,7 +19,7 @@ _HOOKS = {
     "contrib.nvcc.default_compile_options": (),
     **tilelang_caches.HOOKS,
 }
-_patches = Patches()
+patches = Patches("tilelang")
 
 
 def _compile_in_process(*arguments: Any) -> Any:
@@ -30,31 +31,38 @@ def _compile_in_process(*arguments: Any) -> Any:
 def _hook_process_executor() -> None:
     jit = sys.modules["tilelang.jit"]
     if theirs := getattr(jit, "_compile_in_process", None):
-        _patches.set(jit, "ptxcache_compile_in_process", theirs)
-        _patches.set(jit, "_compile_in_process", _compile_in_process)
+        patches.set(jit, "ptxcache_compile_in_process", theirs)
+        patches.set(jit, "_compile_in_process", _compile_in_process)
+
+
+def _no_stamp(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> dict[str, str]:
+    """Asking for the stamp would start the compiler. A receipt notices a new one."""
+    return {}
+
+
+def _do_nothing(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> None:
+    pass
 
 
 def _hook_compilers() -> None:
     from tilelang.contrib import nvcc
 
-    hook_nvcc(_patches, nvcc)
-    # It adds -I$CUDA_HOME/include, which is not the toolkit's where nvcc is a wrapper script.
-    toolkit = f"-I{nvcc.CUDA_HOME}/include"
-    options = nvcc.default_compile_options
-    _patches.set(nvcc, "default_compile_options", lambda *a, **k: [o for o in options(*a, **k) if o != toolkit])
-    # Asking for the stamp would start the compiler. A receipt notices a new one.
-    _patches.set(nvcc, "toolchain_stamp", dict)
-    try:
+    def without_toolkit(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> list[str]:
+        """It adds -I$CUDA_HOME/include, which is not the toolkit's where nvcc is a wrapper script."""
+        return [option for option in theirs(*arguments, **keywords) if option != f"-I{nvcc.CUDA_HOME}/include"]
+
+    hook_nvcc(patches, nvcc)
+    patches.wrap(nvcc, "default_compile_options", without_toolkit)
+    compilers = [nvcc]
+    with contextlib.suppress(ImportError):  # it needs cuda-bindings
         from tilelang.contrib import nvrtc
-    except ImportError:  # it needs cuda-bindings
-        return
-    _patches.set(nvrtc, "toolchain_stamp", dict)
-    theirs = nvrtc.compile_cuda
-    served = serving(_patches, theirs, compile_cached)
-    for name in ("tilelang.contrib.nvrtc", "tilelang.jit.adapter.nvrtc.libgen"):
-        module = import_framework(name)
-        if getattr(module, "compile_cuda", None) is theirs:
-            _patches.set(module, "compile_cuda", served)
+
+        import_framework("tilelang.jit.adapter.nvrtc.libgen")  # it imports the function by name
+        patches.wrap_everywhere(nvrtc, "compile_cuda", serving(patches, compile_cached))
+        compilers.append(nvrtc)
+    for compiler in compilers:
+        if hasattr(compiler, "toolchain_stamp"):
+            patches.wrap(compiler, "toolchain_stamp", _no_stamp)
 
 
 def install() -> bool:
@@ -65,11 +73,7 @@ def install() -> bool:
     _hook_compilers()
     # This cache holds just what ours does, but misses header edits.
     for method in ("load", "save"):
-        _patches.set(binaries.CUDABinaryCache, method, staticmethod(lambda *arguments: None))
-    tilelang_caches.hook_caches(_patches)
+        patches.wrap(binaries.CUDABinaryCache, method, _do_nothing)
+    tilelang_caches.hook_caches(patches)
     _hook_process_executor()
     return True
-
-
-def uninstall() -> None:
-    _patches.undo()

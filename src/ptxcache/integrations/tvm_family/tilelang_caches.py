@@ -5,19 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import shlex
-import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from ...binary.kinds import Kind
+from ...base.scratch import scratch_folder
 from ...cache.public import Cache
 from ..host_compile import observed
-from ..patches import Patches
+from ..patches import Patches, Theirs
 from .receipts import Receipt, honest_key
 
 # What we need of `tilelang`, as `has_hooks` takes it.
@@ -34,7 +32,6 @@ HOOKS = {
 }
 _ATTRIBUTE = "_ptxcache_receipt"  # of a kernel
 _being_made: ContextVar[Receipt | None] = ContextVar("being_made", default=None)
-Theirs = Callable[..., Any]
 
 
 def _receipt_of(kernel: Any) -> Receipt | None:
@@ -152,28 +149,23 @@ def _stage_tuning(theirs: Theirs, result: Any, cache_path: Path, kernel: Any, *a
     _add_receipt(kernel, str(cache_path))
 
 
-class _Subprocess:
-    """`subprocess`, for the `cython` execution backend.
+def _run_and_list_headers(theirs: Theirs, command: list[str], **keywords: Any) -> Any:
+    """`subprocess.run`, for the `cython` execution backend.
 
     That compiles and links host and device code in one nvcc command, which we do not cache. We only
     have nvcc list the headers that it read.
     """
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(subprocess, name)
-
-    def run(self, command: list[str], **keywords: Any) -> Any:
-        receipt = _being_made.get()
-        if receipt is None or os.path.basename(command[0]) != "nvcc":
-            return subprocess.run(command, **keywords)
-        Cache().note_uncached("nvcc --shared", "TileLang's cython backend builds a host library")
-        with tempfile.TemporaryDirectory() as folder:
-            listing = Path(folder, "headers.d")
-            done = subprocess.run([*command, "-MMD", "-MF", str(listing), "-MT", Kind.LIBRARY], **keywords)
-            if done.returncode == 0:
-                paths = shlex.split(listing.read_text().partition(":")[2].replace("\\\n", " "))
-                receipt.add_files(sorted({path for path in paths if path not in command}))
-        return done
+    receipt = _being_made.get()
+    if receipt is None or os.path.basename(command[0]) != "nvcc":
+        return theirs(command, **keywords)
+    Cache().note_uncached("nvcc --shared", "TileLang's cython backend builds a host library")
+    with scratch_folder() as folder:
+        listing = Path(folder, "headers.d")
+        done = theirs([*command, "-MMD", "-MF", str(listing), "-MT", "library"], **keywords)
+        if done.returncode == 0:
+            paths = shlex.split(listing.read_text().partition(":")[2].replace("\\\n", " "))
+            receipt.add_files(sorted({path for path in paths if path not in command}))
+    return done
 
 
 def hook_caches(patches: Patches) -> None:
@@ -192,10 +184,9 @@ def hook_caches(patches: Patches) -> None:
             patches.wrap(owner, "_save_kernel_source_code_to_disk", _stage_kernel)
     patches.wrap(AutoTuner, "generate_cache_key", _tuning_key)
     patches.wrap(AutoTuner, "_save_result_to_disk", _save_tuning)
-    load_tuning = functools.partial(_load_tuning, AutotuneResult.load_from_disk)
-    patches.set(AutotuneResult, "load_from_disk", staticmethod(load_tuning))
+    patches.wrap(AutotuneResult, "load_from_disk", _load_tuning)
     tuner = sys.modules[AutoTuner.__module__]
     if hasattr(tuner, "compile_grouped_unit_tvm_ffi"):
         patches.wrap(tuner, "compile_grouped_unit_tvm_ffi", _make_group)
     patches.wrap(AutotuneResult, "_save_kernel_to_disk", _stage_tuning)
-    patches.set(libgen, "subprocess", _Subprocess())
+    patches.wrap_as_seen_by(libgen, "subprocess.run", _run_and_list_headers)

@@ -10,15 +10,11 @@ from ...request.compile import CompileRequest
 from ..patches import Patches, import_framework
 from .compiles import cuda_modules, hook_both_compilers, request_of
 
-_patches = Patches()
+patches = Patches("tvm")
 
 
 def install() -> bool:
-    return hook_both_compilers(_patches, import_framework("tvm.support.nvcc"))
-
-
-def uninstall() -> None:
-    _patches.undo()
+    return hook_both_compilers(patches, import_framework("tvm.support.nvcc"))
 
 
 def requests_of(module: Any, archs: list[str]) -> list[CompileRequest]:

@@ -9,18 +9,21 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from ..entry import MAX_ENTRY
-from .cloud_credentials import credential_options
+from .cloud_credentials import UNSUPPORTED, credential_options
 from .tier import TIMEOUT, Unreachable
 
 Result = TypeVar("Result")
 
 _BACKOFF = {"init_backoff": timedelta(milliseconds=10), "max_backoff": timedelta(milliseconds=300), "base": 2}
+_TRIES_OF_A_BODY = 5
+_TIMED_OUT = r"[Tt]imed ?[Oo]ut"
 _used_by: int | None = None
 
 
 class CloudTier:
     def __init__(self, location: str) -> None:
         self._url = location
+        self._credentials: dict[str, Any] = {}
         self._stores: dict[bool, Any] = {}
 
     def _open(self, writing: bool) -> Any:
@@ -38,6 +41,8 @@ class CloudTier:
             endpoints = [
                 value for name, value in os.environ.items() if "_ENDPOINT" in name and name.startswith(("AWS", "AZURE"))
             ]
+            self._credentials = credential_options(self._url.partition(":")[0].lower())
+            endpoints.append(self._credentials.get("endpoint", ""))
             wait = timedelta(seconds=60 if writing else TIMEOUT)
             self._stores[writing] = obstore.store.from_url(
                 self._url,
@@ -47,7 +52,7 @@ class CloudTier:
                     "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
                 },
                 retry_config={"max_retries": 10, "retry_timeout": wait, "backoff": _BACKOFF},
-                **credential_options(self._url.partition(":")[0].lower()),
+                **self._credentials,
             )
         return self._stores[writing]
 
@@ -61,18 +66,29 @@ class CloudTier:
         except Unreachable:
             raise
         except Exception as error:
-            # obstore's texts quote URLs and the server's answer, either of which can hold a credential.
-            known = re.search(r"status code:? \d{3}|[Tt]imed ?[Oo]ut|[Cc]onnection refused|dns error", str(error))
-            raise Unreachable(
-                f"{type(error).__name__} ({known[0] if known else 'check its name, endpoint and credentials'})"
-            ) from None
+            raise Unreachable(f"{type(error).__name__} ({self._cause(str(error))})") from None
+
+    def _cause(self, said: str) -> str:
+        """obstore's texts quote URLs and the server's answer, either of which can hold a credential."""
+        if "redirect" in said.lower():
+            return "the bucket is in another region; set AWS_REGION"
+        if "skip_signature" in self._credentials and re.search(r"\b40[13]\b", said):
+            return "no credentials were found" + (f", and {UNSUPPORTED}" if self._url.startswith("s3") else "")
+        known = re.search(rf"status code:? \d{{3}}|{_TIMED_OUT}|[Cc]onnection refused|dns error", said)
+        return known[0] if known else "check its name, endpoint and credentials"
 
     def get(self, path: str) -> bytes | None:
         def fetch(store: Any) -> bytes:
-            response = store.get(path)
-            if response.meta["size"] > MAX_ENTRY:
-                raise Unreachable("it holds an object larger than any entry")
-            return bytes(response.bytes())
+            for _ in range(_TRIES_OF_A_BODY):
+                response = store.get(path)
+                if response.meta["size"] > MAX_ENTRY:
+                    raise Unreachable("it holds an object larger than any entry")
+                try:
+                    return bytes(response.bytes())
+                except Exception as error:
+                    if re.search(_TIMED_OUT, str(error)):
+                        raise
+            raise Unreachable("its answers are cut off")
 
         try:
             return self._with_store(fetch, writing=False)

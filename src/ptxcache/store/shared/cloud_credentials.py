@@ -7,7 +7,9 @@ let it look only if it will find a whole set, or if the user has asked for the i
 from __future__ import annotations
 
 import configparser
+import contextlib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from .tier import Unreachable
@@ -48,6 +50,19 @@ _FOR_THE_INSTANCE = {
     "az": "AZURE_MSI_ENDPOINT|AZURE_IDENTITY_ENDPOINT|AZURE_MSI_RESOURCE_ID|AZURE_OBJECT_ID|IDENTITY_ENDPOINT",
 }
 _OPT_IN = "PTXCACHE_INSTANCE_CREDENTIALS"
+_AWS_KEYS = ("access_key_id", "secret_access_key", "session_token")
+# Variables, and then the fields of a connection string, with obstore's name for each.
+_AZURE_OPTIONS = {
+    "AZURE_STORAGE_ACCOUNT": "account_name",
+    "AZURE_STORAGE_KEY": "account_key",
+    "AccountName": "account_name",
+    "AccountKey": "account_key",
+    "SharedAccessSignature": "sas_key",
+    "BlobEndpoint": "endpoint",
+}
+UNSUPPORTED = (
+    "SSO and role profiles are unsupported; `aws configure export-credentials --format env` gives variables that work"
+)
 
 
 def _set_among(spellings: str) -> str | None:
@@ -57,32 +72,50 @@ def _set_among(spellings: str) -> str | None:
     return None
 
 
-def _aws_profile() -> dict[str, str]:
-    """obstore reads no profile, so we read its keys."""
-    profile = os.environ.get("AWS_PROFILE") or "default"
-    path = os.path.expanduser(os.environ.get("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials")
+def _aws_section(variable: str, default_path: str, sections: list[str]) -> Mapping[str, str]:
+    """The first of these sections that one of AWS's files has. obstore reads neither file."""
     file = configparser.RawConfigParser(strict=False)
-    try:
-        file.read(path, encoding="utf-8-sig")
-        keys = {name: file[profile][f"aws_{name}"] for name in ("access_key_id", "secret_access_key")}
-    except (KeyError, ValueError, configparser.Error):
-        raise Unreachable(
-            f"AWS_PROFILE: {path} has no keys for `{profile}`, and SSO and role profiles are unsupported; "
-            "`aws configure export-credentials --format env` gives variables that work"
-        ) from None
-    if token := file[profile].get("aws_session_token"):
-        keys["session_token"] = token
-    return keys
+    with contextlib.suppress(ValueError, configparser.Error):
+        file.read(os.path.expanduser(os.environ.get(variable) or default_path), encoding="utf-8-sig")
+    return next((file[name] for name in sections if file.has_section(name)), {})
 
 
-def credential_options(scheme: str) -> dict[str, Any]:
-    """What to tell obstore beyond the variables that it reads itself. Raises Unreachable for half a set."""
-    cloud = scheme if scheme in _SETS else "az"
+def _aws_profile() -> dict[str, str]:
+    name = os.environ.get("AWS_PROFILE") or "default"
+    config = _aws_section("AWS_CONFIG_FILE", "~/.aws/config", [f"profile {name}", name])
+    return {**config, **_aws_section("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", [name])}
+
+
+def _aws_region() -> dict[str, str]:
+    region = None if _set_among("AWS_REGION|AWS_DEFAULT_REGION") else _aws_profile().get("region")
+    return {"region": region} if region else {}
+
+
+def _aws_keys() -> dict[str, str]:
+    profile = _aws_profile()
+    keys = {name: profile[f"aws_{name}"] for name in _AWS_KEYS if profile.get(f"aws_{name}")}
+    if keys.keys() >= {"access_key_id", "secret_access_key"}:
+        return keys
+    if variable := _set_among("AWS_PROFILE|AWS_SHARED_CREDENTIALS_FILE"):
+        raise Unreachable(f"{variable}: the profile has no keys, and {UNSUPPORTED}")
+    return {}
+
+
+def _azure_cli_options() -> dict[str, str]:
+    """What the variables of Azure's own tools say. obstore has other names for them."""
+    parts = [part.partition("=") for part in os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")]
+    given = {name.strip(): value.strip() for name, _, value in parts} | dict(os.environ)
+    return {option: given[name] for name, option in _AZURE_OPTIONS.items() if given.get(name)}
+
+
+def _credentials(cloud: str) -> dict[str, Any]:
     offered = [row for row in _SETS[cloud] if _set_among(row[0])]
     if any(all(map(_set_among, row)) for row in offered):
         return {}
+    if cloud == "az" and _azure_cli_options().keys() & {"account_key", "sas_key"}:
+        return {}
     if cloud == "s3" and _set_among("AWS_PROFILE|AWS_SHARED_CREDENTIALS_FILE"):
-        return _aws_profile()
+        return _aws_keys()
     if os.environ.get(_OPT_IN) == "1":
         return {}
     for first, *others in offered:
@@ -90,4 +123,13 @@ def credential_options(scheme: str) -> dict[str, Any]:
         raise Unreachable(f"{_set_among(first)} is set, but {missing.partition('|')[0]} is not")
     if name := _set_among(_FOR_THE_INSTANCE[cloud]):
         raise Unreachable(f"{name} is for the instance's credentials; set {_OPT_IN}=1 to use those")
-    return {"skip_signature": True}
+    return (_aws_keys() if cloud == "s3" else {}) or {"skip_signature": True}
+
+
+def credential_options(scheme: str) -> dict[str, Any]:
+    """What to tell obstore beyond the variables that it reads itself. Raises Unreachable for half a set."""
+    if scheme == "gs":
+        return _credentials("gs")
+    if scheme == "s3":
+        return _aws_region() | _credentials("s3")
+    return _azure_cli_options() | _credentials("az")

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import ipaddress
 import logging
 import os
 import threading
 import time
 from concurrent.futures import Future
-from urllib.parse import unquote, urljoin, urlsplit, urlunsplit
+from urllib.parse import SplitResult, unquote, urljoin, urlsplit, urlunsplit
 from urllib.request import getproxies, proxy_bypass
 
 from ...base.version import VERSION
 from ..entry import MAX_ENTRY
-from .tier import TIMEOUT, Unreachable
+from .tier import TIMEOUT, Unreachable, is_patient
 
 try:
     import urllib3
@@ -40,6 +42,7 @@ class _Transfer:
         self.timeout = timeout
         self.allowance = timeout + bytes_to_send / _MIN_BYTES_PER_SECOND
         self.deadline = time.monotonic() + self.allowance
+        self.is_patient = is_patient.get()
         self.result: Future[bytes | None] = Future()
 
     def restart(self, pause: float) -> None:
@@ -53,6 +56,8 @@ def _retries(transfer: _Transfer) -> urllib3.Retry:
     class Retry(urllib3.Retry):
         def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
             seconds = super().get_retry_after(response)
+            if seconds and not transfer.is_patient:
+                raise Unreachable(f"the server asks to be left alone for {seconds:.0f} s")
             return None if seconds is None else min(seconds, _LONGEST_RETRY_AFTER)
 
         def sleep(self, response: urllib3.BaseHTTPResponse | None = None) -> None:
@@ -86,6 +91,15 @@ def _origin(url: str) -> tuple[str, str | None, int | None]:
     return parts.scheme, parts.hostname, parts.port
 
 
+def _bypasses_proxy(url: SplitResult) -> bool:
+    """Python's own test knows names, but not ranges like 10.0.0.0/8."""
+    for entry in getproxies().get("no", "").split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return bool(proxy_bypass(url.netloc))
+
+
 def _why(error: Exception) -> str:
     """urllib3's own texts can quote a URL or a header, and so a credential."""
     cause = getattr(error, "reason", None) or error
@@ -115,7 +129,7 @@ class HttpTier:
 
     def _pool(self, url: str) -> urllib3.PoolManager:
         parts = urlsplit(url)
-        proxies = {} if proxy_bypass(parts.netloc) else getproxies()
+        proxies = {} if _bypasses_proxy(parts) else getproxies()
         proxy = proxies.get(parts.scheme) or proxies.get("all")
         subject = os.getpid(), proxy  # a forked child must not share its parent's connections
         if subject not in self._pools:
@@ -161,8 +175,7 @@ class HttpTier:
             url = target
         raise Unreachable("it redirects in a circle")
 
-    def _exchange(self, method: str, path: str, data: bytes | None, transfer: _Transfer) -> bytes | None:
-        response = self._request(method, f"{self._base}/{path}{self._query}", data, transfer)
+    def _read(self, response: urllib3.BaseHTTPResponse, transfer: _Transfer) -> bytearray:
         body = bytearray()
         while chunk := response.read1(1 << 16):
             body += chunk
@@ -171,6 +184,17 @@ class HttpTier:
                 response.close()
                 raise Unreachable("the server sends more than any entry holds")
         response.release_conn()
+        return body
+
+    def _exchange(self, method: str, path: str, data: bytes | None, transfer: _Transfer) -> bytes | None:
+        for _ in range(_RETRIES):
+            response = self._request(method, f"{self._base}/{path}{self._query}", data, transfer)
+            # urllib3 tries again only up to the end of the headers.
+            with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
+                body = self._read(response, transfer)
+                break
+        else:
+            raise Unreachable("its answers are cut off")
         if method == "GET" and response.status in (404, 410):
             return None
         if response.status >= 300:

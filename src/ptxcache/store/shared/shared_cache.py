@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from functools import cached_property
+from contextvars import copy_context
 from urllib.parse import urlsplit
 
 from ...base import log
+from ...base.lazy import lazy_property
 from ..entry import key_folder, newest_first
 from .schemes import make_tier
-from .tier import LocalTier, Tier, Unreachable
+from .tier import LocalTier, Tier, Unreachable, is_patient
 
 # A tier that failed is left alone this long, so that it costs one timeout and not one per kernel.
 _REST = 300.0
@@ -53,11 +54,11 @@ class SharedCache:
         self._seconds_spent = 0.0
         self._seconds_saved = 0.0
 
-    @cached_property
+    @lazy_property
     def tier(self) -> Tier:
         return make_tier(self.location)
 
-    @cached_property
+    @lazy_property
     def local(self) -> LocalTier | None:
         return self.tier if isinstance(self.tier, LocalTier) else None
 
@@ -101,11 +102,13 @@ class SharedCache:
             self._rest("it is slower than compiling")
         if can_compile and time.monotonic() < self._resting_until:
             raise Unreachable(self._failure)
+        asking = copy_context()
+        asking.run(is_patient.set, not can_compile)
         self._lookups += 1
         started = time.monotonic()
         try:
-            for name in self.names(key):
-                raw = self.tier.get(f"{key_folder(key)}/{name}")
+            for name in asking.run(self.names, key):
+                raw = asking.run(self.tier.get, f"{key_folder(key)}/{name}")
                 self._seconds_spent += time.monotonic() - started
                 if raw is not None:
                     yield raw

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import IO, Protocol, runtime_checkable
 
 # For each wait on the network. About what a heavy compile costs: waiting longer would be no gain.
 TIMEOUT = 2.0
+
+
+# False while a process that could compile instead is asking. It does not wait as long as a server may tell it to.
+is_patient: ContextVar[bool] = ContextVar("is_patient", default=True)
 
 
 class Unreachable(OSError):

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING
 
+from ...base.config import settings
+from ...request import options
 from ..programs import EXE, sites_with, which
 
 if TYPE_CHECKING:
@@ -34,14 +37,28 @@ def named_nvcc(name: str) -> str:
 
 
 def find_nvcc() -> str | None:
-    """On PATH, else under CUDA_HOME or CUDA_PATH, else from NVIDIA's wheel, else in the usual place."""
+    """On PATH, else under CUDA_HOME or CUDA_PATH, else from NVIDIA's wheel or conda's, else in the usual place."""
     found = which("nvcc")
     if found is None:
         homes = [home for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
-        wheels = [f"{site}/nvidia/cu13" for site in sites_with("nvidia")]
-        places = [*homes, *wheels] if homes else [*wheels, "/usr/local/cuda"]
+        packages = [*(f"{site}/nvidia/cu13" for site in sites_with("nvidia")), sys.prefix]
+        places = [*homes, *packages] if homes else [*packages, "/usr/local/cuda"]
         found = next(filter(None, (which(os.path.join(home, "bin", "nvcc")) for home in places)), None)
     return found and real_nvcc(found)
+
+
+def _host_compiler_in_variables() -> str | None:
+    now = settings()
+    try:
+        return options.parse((), now).host_compiler if any(now.nvcc_flags) else None
+    except ValueError:  # a compile will say what is wrong with them
+        return None
+
+
+def _condas_host_compiler(nvcc: str) -> str | None:
+    """conda-forge has no program called gcc. In an environment that is not activated, nothing names its own."""
+    name = f"{os.uname().machine}-conda-linux-gnu-c++" if os.name == "posix" else "cl"
+    return which(os.path.join(os.path.dirname(nvcc), name))
 
 
 class NvccBackend:
@@ -56,6 +73,9 @@ class NvccBackend:
         nvcc = program or find_nvcc()
         if nvcc is None:
             return "nvcc is not on PATH or under CUDA_HOME"
+        host_compiler = host_compiler or _host_compiler_in_variables()
+        if host_compiler is None and which("gcc") is None:
+            host_compiler = _condas_host_compiler(nvcc)
         named = host_compiler or ("cl" if EXE else "gcc")
         host = which(os.path.join(named, "gcc") if os.path.isdir(named) else named)
         if host is None and host_compiler:

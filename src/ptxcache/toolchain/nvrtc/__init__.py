@@ -28,11 +28,13 @@ class NvrtcBackend:
         self.titles = {"nvrtc": "NVRTC", "nvjitlink": "nvJitLink"}
 
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
-        sites = sites_with("cuda/bindings")
-        if not sites:
-            return "cuda-bindings is not installed"
+        library = program if program and os.path.basename(program).startswith("libnvrtc") else None
+        sites = sites_with("cuda/pathfinder")
+        if not sites and library is None:
+            return "cuda-pathfinder, which finds NVRTC, is not installed"
         _, *library_search = settings().tool_search  # all but PATH
-        return {"sites": sites + sites_with("nvidia"), "variables": library_search, "headers": HEADERS}
+        sites += sites_with("nvidia")
+        return {"library": library, "sites": sites, "variables": library_search, "headers": HEADERS}
 
     def accepts(self, request: CompileRequest) -> str | None:
         from .arguments import options_for_nvcc_only
@@ -62,7 +64,7 @@ class NvrtcBackend:
     def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
         from .probe import probe_libraries
 
-        return probe_libraries(inputs["sites"], inputs["headers"])
+        return probe_libraries(inputs["library"], inputs["sites"], inputs["headers"])
 
     def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
         from .compile import compile_with_nvrtc

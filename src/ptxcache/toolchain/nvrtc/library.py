@@ -1,6 +1,6 @@
 """NVRTC's C interface.
 
-It is called through ctypes, since importing cuda.bindings takes longer than compiling a small kernel.
+It is called through ctypes, so cuda-bindings is not needed. Importing that takes longer than a small compile.
 """
 
 from __future__ import annotations

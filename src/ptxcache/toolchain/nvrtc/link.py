@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import re
-from typing import Any
 
 from ...binary.kinds import Kind
 from ...request.link import LinkRequest
 from ...request.option_routing import split_link_options
 from ..backend import Failed
 from ..linking import link_in_two_steps, link_named, mixes_ltoir
-from ..programs import enable_site
 from ..tools import Tool
+from .jit_link import NvJitLink
 from .printed import captured_output
 
 # The start of a line that reports an error. The word alone may be part of a kernel's name.
@@ -34,40 +33,11 @@ def _options(request: LinkRequest) -> list[str]:
     return options
 
 
-def _log(nvjitlink: Any, handle: int, kind: str) -> str:
-    text = bytearray(getattr(nvjitlink, f"get_{kind}_log_size")(handle))
-    getattr(nvjitlink, f"get_{kind}_log")(handle, text)
-    lines = text.rstrip(b"\0").decode(errors="replace").splitlines()
-    return "\n".join(line for line in lines if not line.startswith(("INFO: ", "ERROR ", "ERROR: 9"))).strip()
-
-
-def _run(request: LinkRequest, files: list[str], tool: Tool) -> tuple[bytes, str]:
-    enable_site()
-    from cuda.bindings import nvjitlink
-
-    options = _options(request)
-    try:
-        handle = nvjitlink.create(len(options), options)
-    except nvjitlink.nvJitLinkError as error:
-        raise Failed(f"nvJitLink {tool.version} refuses the target or an option in {options}: {error}") from None
-    try:
-        for item, file in zip(request.inputs, files, strict=True):
-            data = item.data + b"\0" if item.kind == Kind.PTX else item.data
-            nvjitlink.add_data(handle, getattr(nvjitlink.InputType, item.kind.upper()), data, len(data), file)
-        nvjitlink.complete(handle)
-        image = bytearray(nvjitlink.get_linked_cubin_size(handle))
-        nvjitlink.get_linked_cubin(handle, image)
-        return bytes(image), f"{_log(nvjitlink, handle, 'error')}\n{_log(nvjitlink, handle, 'info')}".strip()
-    except nvjitlink.nvJitLinkError as error:
-        raise Failed(_log(nvjitlink, handle, "error") or str(error)) from None
-    finally:
-        nvjitlink.destroy(handle)
-
-
 def link_with_nvjitlink(request: LinkRequest, tool: Tool) -> tuple[bytes, str]:
     def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
+        inputs = [(item.kind, item.data, file) for item, file in zip(request.inputs, files, strict=True)]
         with captured_output() as output:
-            image, log = _run(request, files, tool)
+            image, log = NvJitLink(tool.path).link(_options(request), inputs)
         # For a duplicate symbol, or declarations that disagree, it prints an error and reports success.
         printed = _SEVERITY_MARK.sub("", output.getvalue().decode(errors="replace"))
         said = f"{log}\n{printed}".strip()

@@ -16,6 +16,7 @@ import sys
 
 from ...base.files import remove
 from ...base.fingerprints import Memo, content_digest, memo_name, signature
+from ...base.threads import has_address_limit
 from ...headers.check import check_user_headers
 from ...headers.scan import Scan
 from ...headers.toolkit import toolkit_unchanged
@@ -59,7 +60,8 @@ class Plan:
         self.arguments = arguments
         self.nvidias = nvidias
         possible = workspace.pch is not None and self.tool.release >= (12, 8) and sys.platform == "linux"
-        self.opening = opening_of(request.source) if possible and not request.headers else None
+        wanted = possible and not request.headers and not has_address_limit()
+        self.opening = opening_of(request.source) if wanted else None
         self.key = self._key()
         self.own_folder = PchFolder(workspace.scratch, _WORKERS_OWN_BUDGET)
         self.folder = self._caches_folder() or self.own_folder

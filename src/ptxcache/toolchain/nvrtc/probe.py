@@ -5,12 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import re
+import sys
 from collections.abc import Iterator
 
 from ...base.fingerprints import read_regular
 from ..probing import answer, first_line, library_dirs, version_inside
 from ..programs import enable_site
 from ..tools import ProbeAnswer, Tool, ToolFields
+from .jit_link import NvJitLink
 from .library import library_of
 
 # One header from each package that a toolkit is split into.
@@ -24,18 +26,19 @@ def _cuda_major(include_dir: str) -> int | None:
 
 def _places_for_headers(library: str, release: tuple[int, int]) -> Iterator[str | None]:
     """Those nearest to NVRTC come first. Asking pathfinder can start a process, so it is asked only if need be."""
-    from cuda import pathfinder
-
     home = os.path.dirname(os.path.dirname(library))
     yield f"{home}/include"
+    yield from sorted(glob.glob(f"{glob.escape(home)}/targets/*/include"))  # conda's layout
     # CUDA 12's wheels are siblings: nvidia/cuda_nvrtc, nvidia/cuda_runtime, ...
     siblings = os.path.dirname(home)
     for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl", "curand"):
         yield f"{siblings}/{name}/include"
     for package in ("cudart", "nvcc", "cccl", "curand"):
         try:
+            from cuda import pathfinder
+
             yield pathfinder.find_nvidia_header_directory(package)
-        except Exception:  # an older pathfinder, or a package that it does not know
+        except Exception:  # no pathfinder, an older one, or a package that it does not know
             continue
     yield f"/usr/local/cuda-{release[0]}.{release[1]}/include"
     yield "/usr/local/cuda/include"
@@ -57,10 +60,14 @@ def _header_dirs(library: str, release: tuple[int, int]) -> list[str]:
     return chosen
 
 
-def _nvrtc(headers: str) -> ToolFields:
+def _find_library(name: str) -> str:
     from cuda import pathfinder
 
-    path = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+    path: str = pathfinder.load_nvidia_dynamic_lib(name).abs_path
+    return path
+
+
+def _nvrtc(path: str, headers: str) -> ToolFields:
     fields = ToolFields(name="nvrtc", version="", path=path)
     library = library_of(Tool(fields))
     major, minor = library.version()
@@ -73,35 +80,40 @@ def _nvrtc(headers: str) -> ToolFields:
     return fields
 
 
-def _nvjitlink(nvrtc: ToolFields | None) -> ToolFields:
-    from cuda import pathfinder
-    from cuda.bindings import nvjitlink
-
-    path = pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path
-    fields = ToolFields(name="nvjitlink", version=version_inside(path, "{}.{}".format(*nvjitlink.version())), path=path)
+def _nvjitlink(path: str, nvrtc: ToolFields | None) -> ToolFields:
+    fields = ToolFields(name="nvjitlink", version=version_inside(path, NvJitLink(path).release()), path=path)
     # With the same libraries, one worker serves both tools.
     fields["libraries"] = nvrtc["libraries"] if nvrtc else []
     fields["library_dirs"] = library_dirs(nvrtc["include_roots"][1:] if nvrtc else [])
     return fields
 
 
-def probe_libraries(sites: list[str], headers: str) -> ProbeAnswer:
+def probe_libraries(library: str | None, sites: list[str], headers: str) -> ProbeAnswer:
+    """With a `library`, only that NVRTC is looked at."""
     enable_site()
-    watched = ["/etc/ld.so.cache", "/usr/local/cuda", headers]
+    watched = ["/etc/ld.so.cache", "/usr/local/cuda", f"{sys.prefix}/lib", headers]
     for site in sites:
-        watched += [f"{site}/cuda/bindings", f"{site}/cuda/pathfinder", f"{site}/nvidia"]
+        watched += [f"{site}/cuda/pathfinder", f"{site}/nvidia"]
         for folder in ("lib", "include"):
             watched += sorted(glob.glob(f"{glob.escape(site)}/nvidia/cu*/{folder}"))
     tools: list[ToolFields] = []
-    problems = []
+    errors: dict[str, Exception] = {}
     try:
-        tools.append(_nvrtc(headers))
+        tools.append(_nvrtc(library or _find_library("nvrtc"), headers))
     except Exception as error:
-        problems.append(f"NVRTC cannot be loaded ({first_line(error)})")
+        errors["NVRTC"] = error
     try:
-        tools.append(_nvjitlink(tools[0] if tools else None))
+        if library is None:
+            tools.append(_nvjitlink(_find_library("nvJitLink"), tools[0] if tools else None))
     except Exception as error:
-        problems.append(f"nvJitLink cannot be loaded ({first_line(error)})")
+        errors["nvJitLink"] = error
     for tool in tools:
         watched += [tool["path"], *tool.get("include_roots", [])]
-    return answer(tools, problems, watched)
+    is_absent = {title: type(error).__name__ == "DynamicLibNotFoundError" for title, error in errors.items()}
+    problems = [
+        f"{title} is not installed" if is_absent[title] else f"{title} cannot be loaded ({first_line(error)})"
+        for title, error in errors.items()
+    ]
+    found = answer(tools, problems, watched)
+    found["is_lasting"] = all(is_absent.values())
+    return found

@@ -11,6 +11,8 @@ above a fixed line, so that the library and the heap land just below that line.
 import ctypes
 import sys
 
+from ...base.threads import has_address_limit
+
 _NO_RANDOMISATION = 0x0040000  # ADDR_NO_RANDOMIZE in <sys/personality.h>
 _ASK = 0xFFFFFFFF
 _PRIVATE_ANONYMOUS_NORESERVE = 0x4022
@@ -45,10 +47,7 @@ def _reserve(size: int) -> int:
 
 
 def _reserve_all_above_the_line() -> bool:
-    import resource
-
-    has_limit = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
-    if _libc is None or has_limit or _reserve(_PAGE) < _LINE:
+    if _libc is None or _reserve(_PAGE) < _LINE:
         return False
     size = 1 << 44
     while size >= _PAGE:
@@ -64,7 +63,8 @@ def settle(libraries: list[str]) -> None:
     """A worker's first step. The last of `libraries` is the compiler."""
     global _reserved, addresses
     was_randomised = set_randomisation(True)  # for nvcc and whatever else this worker starts
-    is_fixed = bool(_libc and libraries) and (not was_randomised or _reserve_all_above_the_line())
+    may_reserve = bool(_libc and libraries) and not has_address_limit()
+    is_fixed = may_reserve and (not was_randomised or _reserve_all_above_the_line())
     try:
         loaded = [ctypes.CDLL(path) for path in libraries]
     except OSError:  # the job that needs it will say so

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
 import signal
@@ -11,15 +12,23 @@ import time
 from typing import IO, TYPE_CHECKING, NoReturn
 
 from ...base import wire
+from ...base.scratch import remove_tree
 from ..backend import Failed
 from ..compiling import compile_job
 from ..registry import BACKENDS
-from .scratch import remove_scratch, remove_tree, sweep_orphans
+from .scratch import remove_scratch, sweep_orphans
 
 if TYPE_CHECKING:
     from .messages import Answer, Envelope, Message
 
 _STOP_SIGNALS = [signal.SIGTERM, signal.SIGHUP] if hasattr(signal, "sigtimedwait") else []
+
+
+_SET_CHILD_SUBREAPER = 36  # in <sys/prctl.h>
+_SECONDS_FOR_COMPILERS = 0.5
+
+# Once this is set, no answer may go out: it would blame the source for a compiler that we ended.
+_is_leaving = threading.Event()
 
 
 def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, list[bytes]]:
@@ -52,13 +61,31 @@ def _answer(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer,
         return {"outcome": "broken", "log": str(error)}, []
 
 
+def _collect_compilers() -> None:
+    """End the compilers that are running, and wait for them. In a container, nobody else may ever do that."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # their own children then become ours
+    deadline = time.monotonic() + _SECONDS_FOR_COMPILERS
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            os.killpg(0, signal.SIGUSR1)  # it ends all but this process
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                time.sleep(0.001)
+
+
 def _leave(scratch: str) -> NoReturn:
     """End this process and any compiler that it started."""
-    os.chdir(os.path.dirname(scratch))
-    remove_scratch(scratch)
-    if os.name != "nt":
-        os.killpg(0, signal.SIGKILL)
-    os._exit(0)
+    _is_leaving.set()
+    try:
+        if sys.platform == "linux":
+            _collect_compilers()
+        os.chdir(os.path.dirname(scratch))
+        remove_scratch(scratch)
+    finally:
+        if os.name != "nt":
+            os.killpg(0, signal.SIGKILL)
+        os._exit(0)
 
 
 def _listen(requests: IO[bytes], jobs: queue.SimpleQueue[tuple[Envelope, list[bytes]]], scratch: str) -> None:
@@ -91,7 +118,8 @@ def serve(scratch: str, idle_seconds: float) -> NoReturn:
     os.dup2(2, 1)
     sys.path[:] = [os.path.abspath(path) for path in sys.path if os.path.exists(path)]
     if _STOP_SIGNALS:  # a handler would not run until the compiler returned, so a thread waits for them
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_SETMASK, _STOP_SIGNALS)
+        signal.signal(signal.SIGUSR1, lambda *_: None)
     jobs: queue.SimpleQueue[tuple[Envelope, list[bytes]]] = queue.SimpleQueue()
     # These two watch for as long as the process lives. They are not tasks, so they need no executor.
     threading.Thread(target=_listen, args=(requests, jobs, scratch), daemon=True).start()
@@ -108,7 +136,10 @@ def serve(scratch: str, idle_seconds: float) -> NoReturn:
             environment = envelope["environment"]
             os.environ.clear()
             os.environ.update(environment, TMPDIR=f"{scratch}/job")
-        replies.write(wire.pack(*_answer(envelope["message"], blobs, scratch)))
+        answer = _answer(envelope["message"], blobs, scratch)
+        if _is_leaving.is_set():
+            _leave(scratch)
+        replies.write(wire.pack(*answer))
         replies.flush()
         os.chdir(scratch)
         remove_tree(f"{scratch}/job")

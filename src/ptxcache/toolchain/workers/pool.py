@@ -74,8 +74,9 @@ class Pool:
     def _exchange(self, worker: Worker, message: bytes) -> tuple[bool, tuple[Any, list[bytes]] | None]:
         """Whether the worker took the job, and its reply unless it died."""
         taken = False
+        worker.is_busy = True
         try:
-            with on_cancel(worker.kill):
+            with on_cancel(worker.stop):
                 taken = worker.hand(message)
                 return taken, wire.unpack(worker.receive.read) if taken else None
         except EOFError:
@@ -101,6 +102,7 @@ class Pool:
                 raise ToolchainError(f"the compiler process did not start ({ending})")
 
     def _hand_back(self, worker: Worker, tool: Tool | None, answer: Failure) -> None:
+        worker.is_busy = False
         if answer.get("retire_worker"):
             self._retire(worker)
             return
@@ -113,7 +115,7 @@ class Pool:
         with self.lock:
             self.idle = []
         for worker in list(self.workers):
-            worker.kill()
+            worker.stop()
         for worker in list(self.workers):
             self._retire(worker)
 

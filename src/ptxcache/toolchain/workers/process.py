@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import os
+import select
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import IO
 
 from ...base.files import read_or_empty
+from ...base.scratch import make_private_folder
+from ...base.threads import has_address_limit
 from ...base.wire import TAKEN
 from ...errors import ToolchainError
-from .scratch import OUTPUT, make_scratch, remove_scratch
+from .scratch import OUTPUT, PREFIX, remove_scratch
 
 # Long enough to span the pauses of a program's start-up or an autotuner's timing runs.
 IDLE_SECONDS = 30.0
+_MILLISECONDS_TO_LEAVE = 1000
 _BOOT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot.py")
+
+
+# Held while a worker starts. A child that was forked just then would keep a pipe open that `Popen` waits on.
+_no_fork = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_no_fork.release)
 
 
 def worker_environment() -> dict[str, str]:
@@ -77,23 +89,35 @@ def _fixed_addresses(libraries: tuple[str, ...]) -> Iterator[None]:
         layout.set_randomisation(was_randomised)
 
 
+def _wait_for_end(pipe: IO[bytes]) -> None:
+    """Until the worker that writes to `pipe` has left, or has had its time to."""
+    if not pipe.closed and hasattr(select, "poll"):
+        waiting = select.poll()
+        waiting.register(pipe, select.POLLHUP)
+        waiting.poll(_MILLISECONDS_TO_LEAVE)
+
+
 class Worker:
     def __init__(self, libraries: tuple[str, ...]) -> None:
         self.libraries = libraries  # which it loads at its start, for good
         self.versions: set[tuple[str, str]] = set()  # of the libraries that it has used
         self.lasting_options: frozenset[str] = frozenset()  # which its compiler may still remember
+        self.is_busy = False
         command = [_interpreter(), *_interpreter_flags(), _BOOT]
+        environment = worker_environment()
+        if has_address_limit():  # glibc would reserve 64 MiB for each thread, whenever that just fits
+            environment["MALLOC_ARENA_MAX"] = "1"
         try:
-            self.scratch = make_scratch()
+            self.scratch = make_private_folder(PREFIX)
             command += [self.scratch, str(IDLE_SECONDS), os.pathsep.join(libraries), *filter(os.path.isabs, sys.path)]
-            with open(f"{self.scratch}/{OUTPUT}", "ab") as output, _fixed_addresses(libraries):
+            with open(f"{self.scratch}/{OUTPUT}", "ab") as output, _fixed_addresses(libraries), _no_fork:
                 self.process = subprocess.Popen(
                     command,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=output,
                     bufsize=0,
-                    env=worker_environment(),
+                    env=environment,
                     start_new_session=True,  # Ctrl-C is the caller's to handle; one signal then stops all of it
                 )
         except OSError as error:
@@ -102,18 +126,29 @@ class Worker:
         self.send = self.process.stdin
         self.receive = self.process.stdout
 
-    def kill(self) -> None:
-        try:
-            if os.name == "nt":
-                self.process.kill()
-            elif self.process.returncode is None:
+    def _kill_its_group(self) -> None:
+        if os.name == "nt":
+            self.process.kill()
+        elif self.process.returncode is None:
+            with suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
-        except OSError:
-            pass
+
+    def stop(self) -> None:
+        """A busy worker is asked to leave, so that it can collect the compilers that it started."""
+        if self.is_busy and os.name != "nt":
+            with suppress(OSError):
+                os.kill(self.process.pid, signal.SIGTERM)
+        else:
+            self._kill_its_group()
 
     def close(self) -> str:
         """Stop it and clean up. Returns how it ended, with the last that it printed."""
-        self.kill()
+        self.stop()
+        try:
+            if self.is_busy:
+                _wait_for_end(self.receive)
+        finally:
+            self._kill_its_group()
         status = self.process.wait()
         self.send.close()
         self.receive.close()

@@ -6,6 +6,7 @@ import os
 import time
 
 from ...base.files import list_folder, remove
+from ...base.scratch import remove_tree
 
 PREFIX = "ptxcache-worker-"
 OUTPUT = "output"  # all that the worker and its compiler print
@@ -13,27 +14,6 @@ OUTPUT = "output"  # all that the worker and its compiler print
 UNFINISHED = "unfinished"
 # A live worker changes its directory at every job and leaves when idle, and no job takes this long.
 _ORPHANED_AFTER = 6 * 3600
-
-
-def make_scratch() -> str:
-    """A new directory that only this user can enter. Importing `tempfile` for it would slow every first miss."""
-    named = [os.environ.get(name) for name in ("TMPDIR", "TEMP", "TMP")]
-    problem: OSError = FileNotFoundError()
-    for folder in filter(None, (*named, "/tmp", "/var/tmp")):
-        path = os.path.join(os.path.realpath(folder), PREFIX + os.urandom(8).hex())
-        try:
-            os.mkdir(path, 0o700)
-        except OSError as error:
-            problem = error
-        else:
-            return path
-    raise problem
-
-
-def remove_tree(folder: str) -> None:
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_with_worker(scratch: str, path: str) -> None:

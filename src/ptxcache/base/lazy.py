@@ -1,0 +1,18 @@
+"""`functools.cached_property` without the lock that it has in Python 3.11, which a forked child can inherit held."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+
+class lazy_property(Generic[Value]):
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        value: Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value

@@ -1,0 +1,104 @@
+"""`ptxcache run --stats`: wait for the command, pass signals on to it, and end with a line of counts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+from ..base.config import settings
+from ..base.scratch import scratch_folder
+from ..cache.counters import run_journal
+from ..cache.managing import counts_under
+from ..store.journal import summed, totals
+from .output import duration
+
+_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
+# systemd and schedulers signal a job's processes one after another.
+_SECONDS_FOR_THE_REST = 0.1
+
+
+def _summary(counts: dict[str, int]) -> str:
+    hits = counts.get("hits", 0)
+    misses = sum(counts_under(counts, "miss:").values())
+    uncached = counts_under(counts, "uncached:")
+    if not (hits or misses or uncached):
+        return "no compile was intercepted"
+    reasons = ", ".join(f"{number} {reason}" for reason, number in uncached.items())
+    parts = [
+        f"{hits} hit{'' if hits == 1 else 's'}",
+        f"{misses} miss{'' if misses == 1 else 'es'}",
+        f"{sum(uncached.values())} not cached" + (f" ({reasons})" if reasons else ""),
+        f"{duration(counts.get('saved_ms', 0) / 1000)} saved",
+    ]
+    return ", ".join(parts)
+
+
+class _Witness:
+    """An idle process in our group. A signal that ends it was sent to the whole group, and so to the command too."""
+
+    def __init__(self, signals: list[int]) -> None:
+        def prepare() -> None:
+            import resource
+
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            for number in signals:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+        self._process: subprocess.Popen[bytes] | None = None
+        with contextlib.suppress(OSError):  # with no witness, every signal is passed on
+            self._process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, preexec_fn=prepare)
+
+    def has_ended(self) -> bool:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self._process is not None and self._process.wait(_SECONDS_FOR_THE_REST) < 0
+        return False
+
+    def dismiss(self) -> None:
+        if self._process is not None:
+            self._process.communicate()
+
+
+def _run_and_pass_signals_on(command: list[str], environment: dict[str, str]) -> int:
+    signals = [getattr(signal, name) for name in _PASSED_ON]
+    awaited = [*signals, signal.SIGCHLD]
+    signal.signal(signal.SIGCHLD, lambda *_: None)  # if it were ignored, the command's status would be lost
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    witness = _Witness(signals)
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    child = os.posix_spawn(command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python)
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        number = signal.sigwait(awaited)
+        if number == signal.SIGCHLD:
+            continue
+        was_for_the_group = witness.has_ended()
+        if was_for_the_group:
+            witness = _Witness(signals)
+        if not (was_for_the_group and os.getpgid(child) == os.getpgrp()):
+            os.kill(child, number)
+    witness.dismiss()
+    return os.waitstatus_to_exitcode(ended[1])
+
+
+def run_and_count(command: list[str], environment: dict[str, str]) -> int:
+    with scratch_folder() as folder:
+        journal = run_journal(f"{folder}/counts")
+        journal.append("runs 1")
+        environment = environment | {"PTXCACHE_RUN_COUNTS": journal.path}
+        if os.name == "nt":
+            status = subprocess.call(command, env=environment)
+        else:
+            status = _run_and_pass_signals_on(command, environment)
+        lines = journal.lines()
+    if (outer := settings().run_counts) and os.path.exists(outer):
+        run_journal(outer).append(summed(lines)[0])
+    print(f"ptxcache: {_summary(totals(lines))}", file=sys.stderr, flush=True)
+    if status < 0:  # end as the command did
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
+        os.kill(os.getpid(), -status)
+    return status

@@ -1,0 +1,53 @@
+"""Arms the adapters that `ptxcache run` names. Each is installed only once the program has imported its framework."""
+
+import os
+import sys
+
+from ptxcache_imports import after_import  # type: ignore[import-not-found]
+
+
+def _say(message: str) -> None:
+    print(f"ptxcache: {message}", file=sys.stderr)
+
+
+def _is_part_of_another(name: str) -> bool:
+    """TileLang imports its own copy of TVM, under TVM's name."""
+    return name == "tvm" and "tilelang" in sys.modules
+
+
+def _install(name: str) -> None:
+    if _is_part_of_another(name):
+        return
+    try:
+        import ptxcache
+
+        ptxcache.install(name)
+    except Exception as error:  # it would come out of the program's own import
+        is_missing = isinstance(error, ImportError) and error.name == "ptxcache"
+        _say(f"{name}'s kernels are not cached: {f'install ptxcache for {sys.executable}' if is_missing else error}")
+
+
+def _say_if_off(name: str) -> None:
+    """At exit, since the program may yet install the adapter by itself."""
+    import atexit
+
+    def say() -> None:
+        integrations = sys.modules.get("ptxcache.integrations")
+        if not (_is_part_of_another(name) or (integrations is not None and integrations.is_installed(name))):
+            _say(f"{name}'s kernels were not cached; for that, use `ptxcache run --with {name}`")
+
+    # A child process then leaves it to this one.
+    others = [pair for pair in os.environ.get("PTXCACHE_RUN_OFF", "").split() if not pair.startswith(f"{name}=")]
+    os.environ["PTXCACHE_RUN_OFF"] = " ".join(others)
+    atexit.register(say)
+
+
+def _watch_frameworks() -> None:
+    """Each variable holds `adapter=module` pairs, with spaces between."""
+    for variable, action in (("PTXCACHE_RUN_ON", _install), ("PTXCACHE_RUN_OFF", _say_if_off)):
+        for pair in os.environ.get(variable, "").split():
+            name, _, module = pair.partition("=")
+            after_import(module, lambda action=action, name=name: action(name))
+
+
+_watch_frameworks()

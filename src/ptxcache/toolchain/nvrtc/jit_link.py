@@ -1,0 +1,63 @@
+"""nvJitLink's C interface."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ...binary.kinds import Kind
+from ..backend import Failed
+
+# `nvJitLinkInputType` of <nvJitLink.h>.
+INPUT_TYPES = {Kind.CUBIN: 1, Kind.PTX: 2, Kind.LTOIR: 3, Kind.FATBIN: 4, Kind.OBJECT: 5, Kind.LIBRARY: 6}
+# The results of `nvJitLinkResult` that come with no log.
+_ERRORS = {1: "UNRECOGNIZED_OPTION", 2: "MISSING_ARCH", 3: "INVALID_INPUT", 16: "UNRECOGNIZED_ARCH"}
+
+
+def _error_name(status: int) -> str:
+    return f"ERROR_{_ERRORS.get(status, status)}"
+
+
+class NvJitLink:
+    def __init__(self, path: str) -> None:
+        self._c = ctypes.CDLL(path)
+
+    def _function(self, name: str) -> Any:
+        """The first releases of CUDA 12 have only names with a version in them."""
+        return getattr(self._c, f"nvJitLink{name}", None) or self._c[f"__nvJitLink{name}_12_0"]
+
+    def release(self) -> str:
+        major, minor = ctypes.c_uint(), ctypes.c_uint()
+        self._c.nvJitLinkVersion(ctypes.byref(major), ctypes.byref(minor))
+        return f"{major.value}.{minor.value}"
+
+    def _get(self, handle: ctypes.c_void_p, what: str) -> bytes:
+        size = ctypes.c_size_t()
+        self._function(f"Get{what}Size")(handle, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value + 1)
+        self._function(f"Get{what}")(handle, buffer)
+        return buffer.raw[: size.value]
+
+    def _log(self, handle: ctypes.c_void_p, what: str) -> str:
+        lines = self._get(handle, what).rstrip(b"\0").decode(errors="replace").splitlines()
+        return "\n".join(line for line in lines if not line.startswith(("INFO: ", "ERROR ", "ERROR: 9"))).strip()
+
+    def link(self, options: Sequence[str], inputs: Sequence[tuple[Kind, bytes, str]]) -> tuple[bytes, str]:
+        """The cubin and the log, from each input's kind, code and name. Raises Failed."""
+        handle = ctypes.c_void_p()
+        words = (ctypes.c_char_p * len(options))(*map(os.fsencode, options))
+        if status := self._function("Create")(ctypes.byref(handle), len(options), words):
+            raise Failed(f"nvJitLink refuses the target or an option in {list(options)}: {_error_name(status)}")
+        try:
+            for kind, code, name in inputs:
+                data = code + b"\0" if kind == Kind.PTX else code
+                size = ctypes.c_size_t(len(data))
+                status = status or self._function("AddData")(handle, INPUT_TYPES[kind], data, size, os.fsencode(name))
+            if status := status or self._function("Complete")(handle):
+                raise Failed(self._log(handle, "ErrorLog") or _error_name(status))
+            log = f"{self._log(handle, 'ErrorLog')}\n{self._log(handle, 'InfoLog')}".strip()
+            return self._get(handle, "LinkedCubin"), log
+        finally:
+            self._function("Destroy")(ctypes.byref(handle))
