@@ -69,7 +69,7 @@ def test_a_hit_loads_only_these():
         "api": "arguments functions link_arguments",
         "runtime": "artifact context device module",
         "cache": "build_job compile_job counters entries job link_job lookup public validity",
-        "toolchain": "discovery driver nvcc nvrtc programs registry tools",
+        "toolchain": "cxx discovery driver nvcc nvrtc programs registry tools",
         "store": "disk entry journal side_files",
         "headers": "listing toolkit",
         "request": "arch choice compile keys link options search source",

@@ -136,7 +136,7 @@ def test_a_record_of_another_shape_is_a_miss_and_is_left_alone(cache):
 
 
 def test_clear_removes_all_that_ptxcache_made(cache):
-    from ptxcache.integrations.nvcc.cuda_home import launcher_for
+    from ptxcache.integrations.launcher.cuda_home import launcher_for
 
     fetch(Toy())
     assert launcher_for("/bin/true").startswith(cache.directory)

@@ -38,13 +38,13 @@ def test_a_signal_reaches_the_program(flags):
 
 
 def test_a_miss_names_the_kernel_and_says_changed_only_of_the_same_one():
-    ptxcache.build('#line 1 "/opt/a/x.py"\n__global__ void scale() {}')
+    ptxcache.build("// old\n__global__ void scale() {}")
     frozen = ptxcache.Cache(frozen=True)
     with pytest.raises(ptxcache.CacheMissError, match="shift") as new:
         ptxcache.build("__global__ void shift() {}", cache=frozen)
     assert "changed" not in str(new.value)
-    with pytest.raises(ptxcache.CacheMissError, match=r"(?s)scale.*changed.*/opt/b/x\.py"):
-        ptxcache.build('#line 1 "/opt/b/x.py"\n__global__ void scale() {}', cache=frozen)
+    with pytest.raises(ptxcache.CacheMissError, match=r"(?s)scale.*changed.*// new"):
+        ptxcache.build("// new\n__global__ void scale() {}", cache=frozen)
     assert "shift" in cli("explain").stdout
 
 

@@ -82,7 +82,7 @@ def test_conda_with_no_system_gcc(activated):
     installer(
         micromamba, "install" if prefix.exists() else "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages
     )
-    installer(prefix / "bin/python", "-m", "pip", "install", "--force-reinstall", REPOSITORY)
+    installer(prefix / "bin/python", "-m", "pip", "install", "--force-reinstall", REPOSITORY, "numpy")
     os.mkdir("bin")
     for program in ("sh", "bash", "rm", "uname", "dirname", "basename", "cat", "grep", "sed", "tr"):
         os.symlink(shutil.which(program), f"bin/{program}")
@@ -118,7 +118,7 @@ def test_uv_with_only_wheels():
 def test_the_cu12_extra_beside_torchs_pins(release):
     names = ("nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12", "nvidia-nvjitlink-cu12")
     pins = [f"{name}=={version}" for name, version in zip(names, TORCH_PINS[release], strict=True)]
-    interpreter = with_uv("pins", f"{REPOSITORY}[cu12]", *pins)
+    interpreter = with_uv("pins", f"{REPOSITORY}[cu12]", "numpy", *pins)
     assert f"NVRTC {TORCH_PINS[release][0]}" in check_main_job(interpreter, **NO_NVCC)
     check_adapters(interpreter, **NO_NVCC)
 
@@ -143,7 +143,7 @@ def test_older_torch(release):
     ids=["torch-tilelang-kernel_tuner", "tvm", "tirx"],
 )
 def test_the_newest_frameworks(requirements, adapters):
-    interpreter = with_uv(adapters[0], f"{REPOSITORY}[cu13]", "pytest", "ninja", *requirements)
+    interpreter = with_uv(adapters[0], f"{REPOSITORY}[cu13]", "pytest", "ninja", "setuptools", *requirements)
     check_adapters(interpreter, *adapters)
     check_main_job(interpreter)
     run_tests(interpreter, "-m", "in_ci", *(f"tests/frameworks/test_{name}.py" for name in adapters))

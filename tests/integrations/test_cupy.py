@@ -21,6 +21,7 @@ from cupy.cuda import compiler
 from ptxcache.binary.elf import Cubin
 
 def nvrtc(source, *options, arch="sm_90", names=None, log=None):
+    options = getattr(cupy._core.core, "add_cupy_include_dirs", tuple)(options)  # a step of its own from 14.3 on
     options = assemble_cupy_compiler_options(options) + ("-ftz=true", f"-arch={arch}", "--device-as-default-execution-space")
     return compiler._NVRTCProgram(source, "kern.cu", name_expressions=names, method="cubin").compile(options, log)
 

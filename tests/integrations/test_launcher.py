@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import STORES_VALUE, bare_python, cli, cli_json, define, execute, needs, tool, value_in, write
+from support import STORES_VALUE, bare_python, cli, cli_json, define, execute, kernel, needs, tool, value_in, write
 
 import ptxcache
 
@@ -173,3 +173,87 @@ def test_relocatable_objects_of_one_source_still_link_together():
         cli("nvcc", "-dc", f"{folder}/r.cu", "-o", f"{folder}.o")
     execute([tool("nvcc").path, "-dlink", "x.o", "y.o", "-o", "linked.o"])
     assert Path("linked.o").exists()
+
+
+def test_equal_relocatable_commands_in_two_folders_still_link():
+    for folder in "ab":
+        write(f"{folder}/own.cu", "namespace { __global__ void k() {} void (*keep)() = k; }")
+        write(f"{folder}/shared.cu", "__global__ void k() {}")
+        for name in ("own", "shared"):
+            cli("nvcc", "-dc", f"{name}.cu", "-o", f"{name}.o", cwd=folder)
+    execute([tool("nvcc").path, "-dlink", "a/own.o", "b/own.o", "b/shared.o", "-o", "linked.o"])
+    assert counts() == (1, 3)
+
+
+def script_at(path, command):
+    write(path, f'#!/bin/sh\nexec {command} "$@"\n').chmod(0o755)
+    return os.path.abspath(path)
+
+
+def test_the_first_argument_can_be_any_compiler():
+    write("k.cu", kernel(100)), write("host.cpp", "int x;")
+    for name in ("nvcc.real", "nvcc_wrapper"):
+        cli("nvcc", script_at(name, tool("nvcc").path), "-ptx", "k.cu")
+    cli("nvcc", "g++", "-c", "host.cpp")
+    assert counts() == (1, 2) and Path("host.o").exists()
+    assert cli("nvcc", script_at("other", "echo"), "-ptx", "k.cu").stdout == "-ptx k.cu\n"
+
+
+@pytest.mark.parametrize("inner", ["{nvcc}", "", "ccache {nvcc}"])
+def test_called_through_itself(inner):
+    """With no compiler named, the inner launcher finds that very script on PATH."""
+    if "ccache" in inner and not shutil.which("ccache"):
+        pytest.skip("needs ccache")
+    write("k.cu", kernel(100))
+    script = script_at("bin/nvcc", f"{sys.executable} -m ptxcache nvcc {inner.format(nvcc=tool('nvcc').path)}")
+    variables = {"PATH": f"{os.getcwd()}/bin:{os.environ['PATH']}", "CCACHE_DIR": os.path.abspath("ccache")}
+    for _ in range(2):
+        cli("nvcc", script, "-ptx", "k.cu", seconds=60, **variables)
+    assert value_in(Path("k.ptx").read_bytes()) == 100 and counts() == (1, 1)
+
+
+def test_a_pipe_in_an_outputs_place_stays():
+    write("k.cu", kernel(100))
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for extra in ([], ["-MMD", "-MF", "pipe"]):
+        cli("nvcc", "-ptx", "k.cu", *extra)
+    assert Path("pipe").is_fifo() and b"k.cu" in os.read(reader, 1 << 16)
+
+
+@pytest.mark.parametrize("name", ["/no/such/k.cu", "generated.cu", "<string>"])
+def test_a_line_directive_that_names_an_absent_file(name):
+    write("k.cu", f'#line 1 "{name}"\n' + kernel(100))
+    for _ in range(2):
+        cli("nvcc", "-ptx", "k.cu")
+    assert counts() == (1, 1)
+
+
+def test_a_prefix_map_of_the_checkout_hits_from_another():
+    for folder, old in (("a", "a"), ("b", "b"), ("c", "c/src")):
+        source = write(f"{folder}/src/k.cu", "const char* where = __FILE__;")
+        cli("nvcc", "-c", source, f"-Xcompiler=-ffile-prefix-map={os.path.abspath(old)}=.,-rdynamic", cwd=folder)
+    assert counts() == (1, 2)
+    assert b"./src/k.cu" in Path("b/k.o").read_bytes() and b"./k.cu" in Path("c/k.o").read_bytes()
+
+
+@pytest.mark.parametrize("option", ["--apply-controls=controls", "--apply-controls,controls"])
+def test_an_option_that_may_name_a_file_is_handed_on(option):
+    write("k.cu", kernel(100))
+    cli("nvcc", "-ptx", "k.cu", "-Xptxas", option)
+    cli("nvcc", "-ptx", "k.cu", "-Xptxas", "-v,-dlcm=ca,--register-usage-level=10")
+    assert counts() == (0, 1) and ptxcache.Cache().stats().uncached_reasons == {"nvcc-option": 1}
+
+
+def test_it_starts_under_any_pythonpath():
+    """pip's isolated build has a sitecustomize that hides site-packages."""
+    write("k.cu", kernel(100))
+    write(
+        "path/sitecustomize.py",
+        "import sys; sys.path[:] = [p for p in sys.path if '-packages' not in p and '/src' not in p]",
+    )
+    commands = [[cli("cuda-home", "home").stdout.strip() + "/bin/nvcc"]]
+    commands += [[command, "nvcc"] for command in Path(sys.executable).parent.glob("ptxcache")]
+    for command in commands:
+        execute([*command, "-ptx", "k.cu"], PYTHONPATH="path")
+    assert counts() == (len(commands) - 1, 1)

@@ -21,7 +21,7 @@ from ptxcache.cache.compile_job import CompileJob
 from ptxcache.cache.lookup import Lookup
 from ptxcache.cli.cleaning import parse_age
 from ptxcache.headers.scan import Scan
-from ptxcache.integrations.nvcc.command import NvccCommand
+from ptxcache.integrations.launcher.nvcc_command import NvccCommand
 from ptxcache.request.arch import parse_arch
 from ptxcache.request.choice import Choice
 from ptxcache.request.keys import key_of

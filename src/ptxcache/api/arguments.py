@@ -189,4 +189,4 @@ class SharedArguments:
             expressions=expressions,
             host_compiler=flags.host_compiler,
             toolkit_dirs=toolkit,
-        )
+        ).portable()

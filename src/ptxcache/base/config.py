@@ -24,6 +24,12 @@ COMPILER_VARIABLES = (
     "GCC_EXEC_PREFIX",
     "COMPILER_PATH",
 )
+# Set by `ptxcache run`: the compilers that its native libraries catch, with spaces between.
+CATCH = "PTXCACHE_RUN_CATCH"
+# Those of them that the user named. For the others, a frozen miss only warns.
+CATCH_NAMED = "PTXCACHE_RUN_NAMED"
+# Set for a compiler that we start. If it leads to the launcher, that must not wait for the lock that we hold.
+IS_OURS = "PTXCACHE_IN_COMPILE"
 # These decide which compilers are found.
 _SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 _VARIABLES = (

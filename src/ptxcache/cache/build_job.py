@@ -88,7 +88,8 @@ class BuildJob(Job):
 
     def substitutes(self, context: Context) -> Iterable[Job]:
         targets = compatible_targets(self.sources[0].arch) if self.detected else []
-        variants = [[source.as_first_release_read_it() for source in self.sources]]
+        earlier = [source.with_paths_in_key() for source in self.sources]
+        variants = [earlier, [source.as_first_release_read_it() for source in earlier]]
         variants += [[source.replace(arch=arch) for source in self.sources] for arch in targets]
         jobs = [job for sources in variants if (job := BuildJob(sources, self.extras)).key != self.key]
         return jobs if jobs and self.cannot_run(context) else ()

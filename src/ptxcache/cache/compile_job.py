@@ -52,7 +52,9 @@ class CompileJob(Job):
         # A framework names the target, but takes it from the GPU.
         is_the_gpus = self.detected or (request.choice.verbatim and not suffix(request.arch))
         others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if is_the_gpus else []
-        jobs = [CompileJob(other, program=self.program) for other in (request.as_first_release_read_it(), *others)]
+        earlier = request.with_paths_in_key()
+        others = [earlier, earlier.as_first_release_read_it(), *others]
+        jobs = [CompileJob(other, program=self.program) for other in others]
         jobs = [job for job in jobs if job.key != self.key]
         return jobs if jobs and self.cannot_run(context) else ()
 

@@ -26,6 +26,9 @@ class Context:
         self.pch = pch
         self.fetch = fetch  # for a job that is made of other jobs
 
+    def thawed(self) -> Context:
+        return Context(self.memo, frozen=False, pch=self.pch, fetch=self.fetch)
+
 
 class Job(ABC):
     key: str

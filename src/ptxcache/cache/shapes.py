@@ -10,7 +10,7 @@ from ..request.keys import BUILD
 from ..request.search import NO_ROOT
 from ..store.entry import Entry
 from ..store.record import Record
-from ..toolchain.registry import BACKEND_OF_TOOL
+from ..toolchain.registry import TOOLCHAIN_OF_TOOL
 
 # A shape is a type, a list of one shape for any number of items, or a tuple with a shape for each item.
 _DESCRIPTION = {"name": str, "arch": str, "output": str, "source": str, "options": [str]}
@@ -60,7 +60,7 @@ def _are_facts(facts: Any, toolkit: bytes) -> bool:
 
 
 def _is_step(step: Any) -> bool:
-    if not _has_fields(step, _STEP, _STEP_EXTRAS) or step["tool"] not in BACKEND_OF_TOOL:
+    if not _has_fields(step, _STEP, _STEP_EXTRAS) or step["tool"] not in TOOLCHAIN_OF_TOOL:
         return False
     release: str = step["version"].partition(" ")[0]
     return release.replace(".", "").isdecimal()

@@ -17,8 +17,9 @@ from ..headers.scan import Scan
 from ..headers.walk import Walk
 from ..request.compile import CompileRequest, RequestFields
 from ..request.keys import digest
-from ..request.search import NO_ROOT, SOURCE_DIR
+from ..request.search import NO_ROOT, SOURCE_DIR, SPELLED_DIR
 from ..request.source import clean, read_source
+from ..request.spelled_paths import included_folders, with_included_folders
 
 # A request's fields, with its roots relative to a made-up top folder, and these:
 #   source   the source's digest
@@ -129,4 +130,8 @@ class Unpacker:
         fields["search"] = kinds, roots, [(n, name if n == NO_ROOT else _checked(name)) for n, name in pre_includes]
         fields["host_compiler"] = None
         fields["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in packed.get("toolkit_dirs", ())]
-        return CompileRequest.from_fields(fields, source)
+        request = CompileRequest.from_fields(fields, source)
+        spelled = request.search.directories(SPELLED_DIR)
+        if spelled and len(spelled) == len(included_folders(source)):
+            source = with_included_folders(source, spelled)
+        return request.replace(source=source).with_paths_in_key().portable()

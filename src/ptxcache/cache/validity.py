@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..base.fingerprints import file_digest
+from ..base.fingerprints import content_digest, file_digest
 from ..base.miss import Miss, Reason
 from ..binary.kinds import Kind
 from ..headers.toolkit import check_toolkit
@@ -114,6 +114,8 @@ def _check_headers(
     step: Step, toolkit: bytes, request: CompileRequest, tool: Tool | None, context: Context
 ) -> Miss | None:
     facts = step["reads"]
+    if "spelled" in facts and facts["spelled"] != content_digest(request.source):
+        return Miss(Reason.SOURCE, "it names another directory, and computes with __FILE__")
     has_users_headers = request.search.roots or "files" in facts or "exists" in facts
     if has_users_headers and (miss := _check_users_headers(step, toolkit, request, tool is not None, context)):
         return miss
@@ -149,6 +151,14 @@ def check_compile(
     if tool is None:
         doubts.append(_unusable_here(step, request, context))
     return worst(doubts) if doubts else None
+
+
+def check_cxx(step: Step, toolkit: bytes, request: CompileRequest, tool: Tool, context: Context) -> Miss | None:
+    """A host object has to fit the C++ library that is here, so its compiler is compared even when frozen."""
+    miss = _other_version(step, tool) or _check_headers(step, toolkit, request, tool, context)
+    if miss is None and step.get("recipe") != RECIPE:
+        return _other_recipe(step, tool, context.frozen)
+    return miss
 
 
 def check_link(step: Step, choice: Choice, arch: str, context: Context) -> Miss | None:

@@ -12,7 +12,7 @@ from ..errors import Error
 def _dispatch(arguments: list[str]) -> int:
     # These two take another program's arguments, and the launcher starts once per source file.
     if arguments[:1] == ["nvcc"]:
-        from ..integrations.nvcc.launcher import launch
+        from ..integrations.launcher.main import launch
 
         return launch(arguments[1:])
     if arguments[:1] == ["run"]:

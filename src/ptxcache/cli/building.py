@@ -184,7 +184,7 @@ def keygen(options: Namespace) -> int:
 
 
 def cuda_home(options: Namespace) -> int:
-    from ..integrations.nvcc.cuda_home import make_cuda_home
+    from ..integrations.launcher.cuda_home import make_cuda_home
 
     home = make_cuda_home(options.directory)
     return _done(options, {"cuda_home": home}, home)

@@ -1,4 +1,4 @@
-"""`ptxcache run`: run a command with adapters armed in every Python that it starts."""
+"""`ptxcache run`: run a command with adapters armed, and compilers caught, in every process that it starts."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import shutil
 import signal
 import sys
 
-from ..base.config import settings
-from ..integrations.registry import ADAPTERS, check_name, other_adapters
+from ..base.config import CATCH, settings
+from ..integrations.registry import ADAPTERS, COMPILERS, check_name, other_adapters
 
 _STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "integrations", "startup")
 _OWN_OPTIONS = {"--with": 1, "--record": 1, "--stats": 0, "-h": 0, "--help": 0}  # and how many values each takes
@@ -28,7 +28,7 @@ def make_run_parser() -> argparse.ArgumentParser:
         dest="adapters",
         action="append",
         metavar="NAMES",
-        help=f"adapters, with commas between: {names}; or all (default: pycuda)",
+        help=f"with commas between: adapters ({names}), compilers ({', '.join(COMPILERS)}), or all; default: pycuda",
     )
     parser.add_argument("--stats", action="store_true", help="end with a line of hits and misses")
     parser.add_argument("--record", metavar="FILE", help="add every request to FILE, for `ptxcache warm FILE`")
@@ -74,17 +74,36 @@ def _program(command: list[str]) -> list[str]:
     return [found, *command[1:]]
 
 
-def _adapter_variables(given: list[str] | None) -> dict[str, str]:
+def _is_a_compiler(program: str) -> bool:
+    return any(part in os.path.basename(program) for part in ("cc", "++"))
+
+
+def _adapter_variables(names: list[str], *, mentions_others: bool) -> dict[str, str]:
     """What the sitecustomize needs: which adapters to install, and which to mention, at which import."""
-    names = [name.strip() for text in given or ["pycuda"] for name in text.split(",")]
-    if "all" in names:
-        names = [*ADAPTERS, *other_adapters(), *(name for name in names if name != "all")]
-    for name in names:
-        check_name(name)
-    names += [pair.partition("=")[0] for pair in os.environ.get("PTXCACHE_RUN_ON", "").split()]  # an outer run's
+    names = names + [pair.partition("=")[0] for pair in os.environ.get("PTXCACHE_RUN_ON", "").split()]  # an outer run's
     on = [f"{name}={ADAPTERS[name].framework if name in ADAPTERS else name}" for name in dict.fromkeys(names)]
     off = [f"{name}={row.compiles_in or row.framework}" for name, row in ADAPTERS.items() if name not in names]
-    return {"PTXCACHE_RUN_ON": " ".join(on), "PTXCACHE_RUN_OFF": " ".join(off)}
+    return {"PTXCACHE_RUN_ON": " ".join(on), "PTXCACHE_RUN_OFF": " ".join(off if mentions_others else ())}
+
+
+def _environment(given: list[str] | None) -> dict[str, str]:
+    """The command's environment, for the values of --with."""
+    named = [name.strip() for text in given or ["pycuda"] for name in text.split(",")]
+    adapters = [name for name in named if name not in ("all", *COMPILERS)]
+    for name in adapters:
+        check_name(name, also=(*COMPILERS, "all"))
+    compilers = [name for name in COMPILERS if name in named or "all" in named]
+    if "all" in named:
+        adapters = [*ADAPTERS, *other_adapters()]
+    environment = dict(os.environ)
+    if compilers:
+        from ..integrations.native.catching import catching
+
+        environment = catching(environment, compilers, named)
+    environment |= _adapter_variables(adapters, mentions_others=CATCH not in environment)
+    if _STARTUP not in environment.get("PYTHONPATH", "").split(os.pathsep):
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
+    return environment
 
 
 def run(arguments: list[str]) -> int:
@@ -96,10 +115,10 @@ def run(arguments: list[str]) -> int:
     if not command:
         parser.print_help(sys.stderr)
         return 2
-    environment = os.environ | _adapter_variables(options.adapters)
-    if _STARTUP not in environment.get("PYTHONPATH", "").split(os.pathsep):
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
+    environment = _environment(options.adapters)
     command = _program(command)
+    if CATCH in environment and _is_a_compiler(command[0]):
+        command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]  # this process has no hook, but the shell has
     if options.record:
         from ..cache.recorder import start_recording
 

@@ -12,6 +12,7 @@ from ..base.config import settings
 from ..base.scratch import scratch_folder
 from ..cache.counters import run_journal
 from ..cache.managing import counts_under
+from ..integrations.launcher.command import NOT_A_COMPILE
 from ..store.journal import summed, totals
 from .output import duration
 
@@ -23,7 +24,8 @@ _SECONDS_FOR_THE_REST = 0.1
 def _summary(counts: dict[str, int]) -> str:
     hits = counts.get("hits", 0)
     misses = sum(counts_under(counts, "miss:").values())
-    uncached = counts_under(counts, "uncached:")
+    # A build's probes and links are no compiles.
+    uncached = {why: n for why, n in counts_under(counts, "uncached:").items() if not why.endswith(NOT_A_COMPILE)}
     if not (hits or misses or uncached):
         return "no compile was intercepted"
     reasons = ", ".join(f"{number} {reason}" for reason, number in uncached.items())

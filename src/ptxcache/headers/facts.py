@@ -20,5 +20,7 @@ class HeaderFacts(TypedDict, total=False):
     excused: list[list[int | str]]
     # The roots that were the toolkit's own directories. A machine with no toolkit need not have them.
     vendor: list[int]
+    # If the code computes with a path that the source spells: the digest of the source, paths and all.
+    spelled: str
     # Digests of the `ToolkitList`, of those headers' contents, and of which probed names exist.
     toolkit: tuple[str, str, str]

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from ..base.fingerprints import Memo
 from ..base.miss import Miss
-from ..request.search import NO_ROOT, WORKING_DIR, Search
+from ..request.search import INCLUDE_DIR, NO_ROOT, PRE_INCLUDE_DIR, SOURCE_DIR, SYSTEM_DIR, WORKING_DIR, Search
 from .check import check_user_headers
 from .facts import HeaderFacts
 
@@ -39,7 +39,7 @@ def check_frameworks_headers(
     facts: HeaderFacts, packed: bytes, search: Search, memo: Memo, has_toolkit: bool
 ) -> Miss | None:
     """As `check_user_headers`, for a compile that a framework has put together."""
-    roots = [root for kind, root in zip(search.kinds, search.roots, strict=True) if kind != WORKING_DIR]
+    roots = search.directories(SOURCE_DIR + PRE_INCLUDE_DIR + INCLUDE_DIR + SYSTEM_DIR)
     if not all(map(_is_installed, roots)):
         return check_user_headers(facts, packed, search, memo, has_toolkit)
     files, exists = facts.get("files", []), facts.get("exists", [])

@@ -29,7 +29,11 @@ _PROBE = re.compile(rb"(?:has_include|HAS_INCLUDE)\w*\s*\(\s*" + _NAME + rb"?")
 _LIKE_A_HEADER = re.compile(rb'"([\w./+-]++)"|<([\w./+-]++)>')
 _LINE = re.compile(rb'#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"')
 _CLOCK = re.compile(rb"\b__(?:DATE|TIME|TIMESTAMP)__\b")
-_EMBED = re.compile(rb"\.incbin\b|#\s*embed\b")
+_FILE_NAME = re.compile(rb"\b(?:__FILE__|__BASE_FILE__)\b")
+_FILE_NAME_FUNCTION = re.compile(rb"\b(?:__builtin_FILE|source_location)\b")
+_ABOUT_A_MESSAGE = re.compile(rb"(?i)print|assert|abort|throw|error|fail|fatal|log|warn|check|panic|except|<<\s*$")
+_LONGEST_STATEMENT = 400
+_EMBED = re.compile(rb"\.incbin\b|#\s*embed\b|-apply-controls\b")
 
 
 def without_comments(text: bytes) -> bytes:
@@ -89,7 +93,25 @@ class Scan:
 
     @lazy_property
     def embeds_a_file(self) -> bool:
-        return (b"incbin" in self._text or b"embed" in self._text) and bool(_EMBED.search(self.code))
+        may_embed = any(word in self._text for word in (b"incbin", b"embed", b"apply-controls"))
+        return may_embed and bool(_EMBED.search(self.code))
+
+    def _is_only_for_a_message(self, use: re.Match[bytes]) -> bool:
+        before = self.code[max(0, use.start() - _LONGEST_STATEMENT) : use.start()]
+        statement = re.split(rb"[;{}]|\n\s*(?=#)", before)[-1]
+        is_measured = re.search(rb"(?:sizeof|\*)[\s(]*$", statement) or re.match(rb"\s*\[", self.code[use.end() :][:9])
+        return not is_measured and bool(_ABOUT_A_MESSAGE.search(statement))
+
+    @lazy_property
+    def computes_with_file_name(self) -> bool:
+        """Whether `__FILE__` stands anywhere but in a message."""
+        uses = _FILE_NAME.finditer(self.code) if b"FILE__" in self._text else ()
+        return not all(map(self._is_only_for_a_message, uses))
+
+    @lazy_property
+    def asks_for_file_name(self) -> bool:
+        """Whether it calls a function that gives the file's name, other than for a message."""
+        return not all(map(self._is_only_for_a_message, _FILE_NAME_FUNCTION.finditer(self.code)))
 
     @lazy_property
     def line_directive_names(self) -> set[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from ..base.fingerprints import Signature, settled, signature
 from ..request.compile import CompileRequest
-from ..request.search import INCLUDE_DIR, NO_ROOT, NOT_SEARCHED, SOURCE_DIR, SYSTEM_DIR, WORKING_DIR
+from ..request.search import INCLUDE_DIR, NO_ROOT, NOT_SEARCHED, SOURCE_DIR, SPELLED_DIR, SYSTEM_DIR, WORKING_DIR
 from ..request.source import as_bytes
 from .scan import Name, Scan, scan_file
 
@@ -71,6 +71,7 @@ class Walk:
         self.outside: set[str] = set()  # names that are in none of the user's roots
         options = as_bytes("\n".join(request.options))
         self.texts = [Scan(text) for text in (request.source, options, *request.headers.values())]
+        self._spelled = self._spelled_places()
         self.demoted = self._demoted_roots(toolkit_roots)
         self._limit = limit
         self._settled_files = 0
@@ -84,6 +85,13 @@ class Walk:
         for root, name in self.search.pre_includes:
             self._include(name, self._places(name, quoted=True, includer=None) if root == NO_ROOT else [(root, name)])
         self.finish()
+
+    def _spelled_places(self) -> dict[str, Place]:
+        """The headers that the source includes by full path. They move with it, so each has a root."""
+        numbered = enumerate(zip(self.search.kinds, self.search.roots, strict=True))
+        roots = {root: index for index, (kind, root) in numbered if kind == SPELLED_DIR}
+        names = [(name, *name.rsplit("/", 1)) for name, _ in self.texts[0].includes if roots and name[0] == "/"]
+        return {name: (roots[folder], file) for name, folder, file in names if folder in roots}
 
     def _demoted_roots(self, toolkit_roots: Sequence[str]) -> set[int]:
         """The -I roots that are also system ones. gcc searches those at that later place."""
@@ -126,7 +134,7 @@ class Walk:
     def _places(self, name: str, quoted: bool, includer: Place | None) -> list[Place]:
         """Where the compiler looks for a header, in order."""
         if os.path.isabs(name):
-            return [(NO_ROOT, name)]
+            return [self._spelled.get(name, (NO_ROOT, name)) if includer is None else (NO_ROOT, name)]
         places = []
         if quoted and includer is not None:
             places.append((includer[0], os.path.join(os.path.dirname(includer[1]), name)))

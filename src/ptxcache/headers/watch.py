@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from ..base.files import absolute
 from ..base.fingerprints import SETTLE_NS, changed_at, combine, content_digest
 from ..base.miss import Miss, Reason
 from ..request.compile import CompileRequest
@@ -138,7 +139,7 @@ class Watch:
             facts["outside"] = sorted(walk.outside)
         if already_there:
             facts["excused"] = [[root, name] for root, name in sorted(already_there)]
-        return Recorded(facts, packed)
+        return _with_spelled_paths(Recorded(facts, packed), self.request, walk)
 
     def _explain(self, walk: Walk, user: dict[str, list[Place]]) -> None:
         """Add to the walk the files that the compiler read and that no #include line leads to."""
@@ -148,6 +149,7 @@ class Watch:
         explained = {walk.snapshot.signature(walk.path(place)) for place in walk.files} - {None}
         unexplained = [path for path in user if walk.snapshot.signature(path) not in explained]
         only_named = {name for scan in walk.scans() for name in scan.line_directive_names} if unexplained else set()
+        only_named |= {absolute(name) for name in only_named if "\0" not in name}
         names = set()
         for path in unexplained:
             if path in only_named and not (has_macro_include and os.path.isfile(path)):
@@ -228,6 +230,17 @@ def _last_relinked(path: str, known: dict[str, int]) -> int:
     return known[path]
 
 
+def _with_spelled_paths(recorded: Recorded, request: CompileRequest, walk: Walk) -> Recorded:
+    """The key leaves out the directories that the source spells. If they may shape the result, the facts do not."""
+    if not request.is_portable:
+        return recorded
+    facts = recorded.facts.copy()
+    facts.pop("spelled", None)
+    if walk.texts[0].asks_for_file_name or any(scan.computes_with_file_name for scan in walk.scans()):
+        facts["spelled"] = content_digest(request.source)
+    return recorded._replace(facts=facts)
+
+
 def refuse_untrackable(walk: Walk) -> None:
     if any(scan.uses_clock for scan in walk.scans()):
         raise CannotStore(Reason.VOLATILE, "it uses __DATE__, __TIME__ or __TIMESTAMP__")
@@ -254,7 +267,7 @@ def watched(
         try:
             if isinstance(listed, Recorded):
                 refuse_untrackable(watch.before)
-                return result, listed
+                return result, _with_spelled_paths(listed, watch.request, watch.before)
             return result, watch.record(listed)
         except CannotStore as error:
             if is_last_try or not isinstance(error, _ModifiedTooRecently):

@@ -25,14 +25,18 @@ ADAPTERS = {
 }
 
 
+# What `ptxcache run --with` can catch in any process, with no adapter.
+COMPILERS = ("nvcc", "cxx")
+
+
 def other_adapters() -> list[str]:
     from importlib.metadata import entry_points
 
     return sorted(entry_points(group=ENTRY_POINTS).names)
 
 
-def check_name(name: str) -> None:
+def check_name(name: str, also: tuple[str, ...] = ()) -> None:
     if not isinstance(name, str):
         raise TypeError(f"an adapter's name must be a string like 'pycuda', not {name!r}")
     if name not in ADAPTERS and name not in (others := other_adapters()):
-        raise ValueError(f"no adapter for {name!r}; there are {', '.join([*ADAPTERS, *others])}")
+        raise ValueError(f"no adapter for {name!r}; there are {', '.join([*ADAPTERS, *others, *also])}")

@@ -1,13 +1,17 @@
-"""`install("torch")`: extensions build through the nvcc launcher, and `torch.cuda._compile_kernel` is cached."""
+"""`install("torch")`: extensions build through the launcher, and `torch.cuda._compile_kernel` is cached."""
 
 from __future__ import annotations
 
+import os
 import sys
+from typing import Any
 
 from ..base import log
-from .nvcc.cuda_home import launcher_for
+from ..base.config import CATCH
+from .launcher.cuda_home import launcher_for
+from .native.catching import catching
 from .nvrtc_ctypes import serve_ctypes
-from .patches import Patches, Theirs, import_framework
+from .patches import Patches, Theirs, expect_failure, import_framework
 
 _EXTENSIONS = "torch.utils.cpp_extension"
 
@@ -17,11 +21,21 @@ patches = Patches("torch")
 def _join_cuda_home(theirs: Theirs, *parts: str) -> str:
     """Every way of building asks this for nvcc. A user's PYTORCH_NVCC still comes first."""
     path: str = theirs(*parts)
-    return launcher_for(path) if parts == ("bin", "nvcc") else path
+    is_caught = "nvcc" in os.environ.get(CATCH, "").split()  # then the build's commands can stay as they are
+    return launcher_for(path) if parts == ("bin", "nvcc") and not is_caught else path
+
+
+def _run(theirs: Theirs, command: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """ninja runs with its C++ compiles caught."""
+    if not isinstance(command, str) and os.path.basename(command[0]) == "ninja":
+        keywords["env"] = catching(keywords.get("env") or os.environ, ["cxx"])
+    expect_failure()  # if the program fails, that is its own verdict
+    return theirs(command, *arguments, **keywords)
 
 
 def _hook_extensions() -> None:
     patches.wrap(sys.modules[_EXTENSIONS], "_join_cuda_home", _join_cuda_home)
+    patches.wrap_as_seen_by(sys.modules[_EXTENSIONS], "subprocess.run", _run)
 
 
 def install() -> bool:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 import logging
 import sys
-from collections.abc import Callable
 from logging.handlers import BufferingHandler
 
 from ..cache.public import Cache
@@ -55,8 +54,12 @@ def _tilelang() -> None:
     import_framework("tilelang.contrib.nvcc").compile_cuda(_SOURCE, "cubin", arch=arch)
 
 
-def _tvm_like(package: str) -> Callable[[], object]:
-    return lambda: import_framework(f"{package}.support.nvcc").compile_cuda(_SOURCE, "cubin", "sm_80", compiler="nvrtc")
+def _tvm() -> None:
+    import_framework("tvm.support.nvcc").compile_cuda(_SOURCE, "cubin", "sm_80", compiler="nvrtc")
+
+
+def _tirx() -> None:
+    import_framework("tvm_tirx.support.nvcc").compile_cuda(_SOURCE, backend_config={"cuda": {"arch": "sm_80"}})
 
 
 _TRIALS = {
@@ -65,8 +68,8 @@ _TRIALS = {
     "kernel_tuner": _kernel_tuner,
     "torch": _torch,
     "tilelang": _tilelang,
-    "tvm": _tvm_like("tvm"),
-    "tirx": _tvm_like("tvm_tirx"),
+    "tvm": _tvm,
+    "tirx": _tirx,
 }
 
 

@@ -18,6 +18,8 @@ class Choice(Enum):
     # That compiler alone, run as an adapter's framework would run it, with nothing added.
     HOSTS_NVCC = ("nvcc", True)
     HOSTS_NVRTC = ("nvrtc", True)
+    # A build's own g++ command, which only the launcher runs.
+    CXX = ("cxx", False)
 
     def __init__(self, backend: str, verbatim: bool) -> None:
         self.backend = backend

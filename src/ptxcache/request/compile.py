@@ -39,8 +39,6 @@ class Command(NamedTuple):
         return tuple(f"({name})={value}" for name, value in named.items() if value)
 
 
-# In a key's options, the first word of a launcher's command.
-_COMMAND_MARK = "(nvcc)"
 # In a description's options, the last word of an adapter's compile.
 VERBATIM_MARK = "(verbatim)"
 
@@ -90,12 +88,36 @@ class CompileRequest(NamedTuple):
     # These belong to this machine, like the compiler, so they are no roots, and a hit does not need them.
     toolkit_dirs: tuple[ToolkitDir, ...] = ()
     command: Command | None = None  # only for the launcher
+    is_portable: bool = False  # the key leaves out the directories that the source spells
 
     def replace(self, **changes: Any) -> "CompileRequest":
         return self._replace(**changes)
 
+    def portable(self) -> "CompileRequest":
+        """The request, with a key that is the same wherever the files that its source names are installed."""
+        if b'"/' not in self.source and b"</" not in self.source:
+            return self
+        from .spelled_paths import has_spelled_paths, included_folders
+
+        if not has_spelled_paths(self.source):
+            return self
+        return self.replace(is_portable=True, search=self.search.with_spelled_dirs(included_folders(self.source)))
+
+    def with_paths_in_key(self) -> "CompileRequest":
+        """Undoes `portable`. Releases before 0.3.0 stored it under this key."""
+        return self.replace(is_portable=False, search=self.search.with_spelled_dirs([])) if self.is_portable else self
+
+    def _keyed_source(self) -> bytes:
+        if not self.is_portable:
+            return self.source
+        from .spelled_paths import without_folders
+
+        return b"\0" + without_folders(self.source)  # no source has a NUL
+
     def _keyed_options(self) -> tuple[str, ...]:
-        return self.options if self.command is None else (_COMMAND_MARK, *self.options, *self.command.key_words())
+        if self.command is None:
+            return self.options
+        return f"({self.choice.backend})", *self.options, *self.command.key_words()
 
     def key(self) -> str:
         options = self._keyed_options()
@@ -105,7 +127,7 @@ class CompileRequest(NamedTuple):
             fields += tagged(header=headers, pre_include=self._pre_includes())
         if self.choice.verbatim:
             fields += tagged(verbatim=[self.choice.backend])
-        return sha256(sha256(self.source).digest() + fields).hexdigest()
+        return sha256(sha256(self._keyed_source()).digest() + fields).hexdigest()
 
     def _pre_includes(self) -> list[str]:
         return [name if root == NO_ROOT else "/" + name for root, name in self.search.pre_includes]
@@ -140,7 +162,7 @@ class CompileRequest(NamedTuple):
             "output": self.output.value,
             "kernels": kernel_names(self.source),
             "relocatable": self.relocatable,
-            "source": digest(self.source)[:16],
+            "source": digest(self._keyed_source())[:16],
             "options": options,
             "headers": {name: digest(text)[:16] for name, text in self.headers.items()},
             "expressions": list(self.expressions),

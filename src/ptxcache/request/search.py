@@ -13,10 +13,11 @@ SOURCE_DIR = "q"  # the source's own directory, searched for quoted includes
 PRE_INCLUDE_DIR = "p"  # the directory of a file given to -include; not searched
 INCLUDE_DIR = "I"
 SYSTEM_DIR = "s"
+SPELLED_DIR = "a"  # the directory of a header that the source includes by its full path; not searched
 # Where a framework's NVRTC would look first for the source's quoted includes. It is always the last root.
 WORKING_DIR = "w"
 # Not every #include looks in these.
-NOT_SEARCHED = PRE_INCLUDE_DIR + WORKING_DIR
+NOT_SEARCHED = PRE_INCLUDE_DIR + SPELLED_DIR + WORKING_DIR
 # In the place of a root's number: the name is absolute or, for a pre-include, is searched for.
 NO_ROOT = -1
 
@@ -60,6 +61,13 @@ class Search:
 
     def with_working_dir(self, folder: str) -> Search:
         return Search(self.kinds + WORKING_DIR, [*self.roots, folder], self.pre_includes)
+
+    def with_spelled_dirs(self, folders: list[str]) -> Search:
+        """These take the place of any that it has."""
+        others = [pair for pair in zip(self.kinds, self.roots, strict=True) if pair[0] != SPELLED_DIR]
+        place = len(others) - self.kinds.count(WORKING_DIR)
+        others[place:place] = [(SPELLED_DIR, folder) for folder in folders]
+        return Search("".join(kind for kind, _ in others), [root for _, root in others], self.pre_includes)
 
     def moved(self, roots: list[str]) -> Search:
         return Search(self.kinds, roots, self.pre_includes)

@@ -12,7 +12,7 @@ from .disk import Store, disk_size
 from .entry import is_hex
 from .journal import totals
 from .locks import locked
-from .side_files import LAUNCHERS, side_size, trim
+from .side_files import LAUNCHERS, NATIVE, side_size, trim
 
 # Evicting down to this share of the limit leaves room for many writes before the next scan.
 _LOW_WATER = 0.85
@@ -77,6 +77,7 @@ def sweep(store: Store, everything: bool = False) -> None:
         _remove_if_empty(shard)
     if everything:
         _remove_launchers(store)
+        _remove_native_libraries(store)
         trim(f"{store.root}/pch", 0)
         for journal in (store.counts, store.misses, store.recent, store.ledger):
             remove(journal.path)
@@ -91,6 +92,16 @@ def _remove_launchers(store: Store) -> None:
         if is_hex(name, 16):
             remove(f"{folder}/{name}/nvcc")
             _remove_if_empty(f"{folder}/{name}")
+    _remove_if_empty(folder)
+
+
+def _remove_native_libraries(store: Store) -> None:
+    """Not those that this very process has been started with, since its parent goes on starting others."""
+    folder = f"{store.directory}/{NATIVE}"
+    for name in list_folder(folder):
+        is_in_use = any(name in os.environ.get(variable, "") for variable in ("LD_PRELOAD", "LD_AUDIT"))
+        if is_hex(name.removesuffix(".so").rpartition("-")[2], 32) and not is_in_use:
+            remove(f"{folder}/{name}")
     _remove_if_empty(folder)
 
 

@@ -24,6 +24,7 @@ class Step(TypedDict):
     # How many of the user's include directories a framework put after the toolkit's.
     roots_behind_toolkit: NotRequired[int]
     stdout: NotRequired[str]  # of a launcher command
+    made_at: NotRequired[str]  # for a relocatable object that only its path tells from an equal one: that path's digest
     # For a compile within a build: which bytes of the entry's toolkit section are its own.
     start: NotRequired[int]
     end: NotRequired[int]

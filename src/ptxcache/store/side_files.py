@@ -12,7 +12,9 @@ from ..base.files import is_older, list_folder, read_or_empty, remove, touch, wr
 from .entry import is_hex
 
 BLOCK = 4096
-LAUNCHERS = "launchers"  # a folder beside the format's own
+# Folders beside the format's own: the launcher's scripts, and the libraries that `ptxcache run` builds.
+LAUNCHERS = "launchers"
+NATIVE = "native"
 # This much of the memo is bookkeeping, outside the size limit. Without it, even a tiny cache could not hit.
 _FREE_MEMO = 64 * BLOCK
 _LARGEST_MEMO = 16 << 20

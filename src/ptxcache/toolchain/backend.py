@@ -42,21 +42,27 @@ class Compiled:
         self.differences: list[tuple[Severity, str]] = []  # why the result may not be nvcc's
 
 
-class Backend(Protocol):
-    """A hit makes one and calls `probe_inputs`, so a backend's `__init__.py` imports the rest only when needed."""
+class Toolchain(Protocol):
+    """Tools that can be looked for. A hit calls `probe_inputs`, so the rest is imported only when it is needed."""
 
     name: str  # as in `backend=`
-    compiler: str  # its tools' names, as entries have them
-    linker: str
     titles: dict[str, str]  # the tools' names for people
 
-    # These run in the caller's process.
-
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
-        """What `probe` needs; or, if the backend is plainly not installed, why. Starts no process.
+        """What `probe` needs; or, if the tools are plainly not installed, why. Starts no process.
 
         `program` is the path of the compiler, if the caller named one.
         """
+
+    def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
+        """Ask the installed tools who they are. This runs in a worker."""
+
+
+class Backend(Toolchain, Protocol):
+    compiler: str  # its tools' names, as entries have them
+    linker: str
+
+    # These run in the caller's process.
 
     def accepts(self, request: CompileRequest) -> str | None:
         """None if it is worth trying this request; otherwise why not."""
@@ -68,9 +74,6 @@ class Backend(Protocol):
         """Whether its linker may assemble this PTX alone, or may later link this relocatable cubin."""
 
     # These run in a worker, in an empty directory.
-
-    def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
-        """Ask the installed tools who they are."""
 
     def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
         """Raises Failed if the compiler refuses the source."""

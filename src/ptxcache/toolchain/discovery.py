@@ -16,18 +16,18 @@ from ..base.fingerprints import Memo, ProcessMemo, memo_name
 from ..errors import ToolchainError
 from ..request.choice import Choice
 from .driver import driver_release
-from .registry import BACKEND_OF_TOOL, NVCC, NVRTC, backends_for
+from .registry import BACKEND_OF_TOOL, NVCC, NVRTC, TOOLCHAIN_OF_TOOL, backends_for
 from .tools import RECIPE, Installation, ProbeInputs, Tool
 
 if TYPE_CHECKING:
-    from .backend import Backend
+    from .backend import Toolchain
 
 _NO_MEMO = ProcessMemo()
 # What this process has looked at already, so that a later hit costs no stat.
 _seen: dict[tuple[object, ...], Installation] = {}
 
 
-def _recall_or_probe(backend: Backend, inputs: ProbeInputs, memo: Memo) -> Installation:
+def _recall_or_probe(backend: Toolchain, inputs: ProbeInputs, memo: Memo) -> Installation:
     name = memo_name("probe", RECIPE, backend.name, inputs)
     remembered = memo.get(name)
     if remembered:
@@ -46,7 +46,7 @@ def _recall_or_probe(backend: Backend, inputs: ProbeInputs, memo: Memo) -> Insta
 
 
 def installation(
-    backend: Backend,
+    backend: Toolchain,
     memo: Memo = _NO_MEMO,
     host_compiler: str | None = None,
     program: str | None = None,
@@ -67,7 +67,7 @@ def installation(
 def find_tool(
     name: str, memo: Memo = _NO_MEMO, host_compiler: str | None = None, program: str | None = None
 ) -> Tool | None:
-    return installation(BACKEND_OF_TOOL[name], memo, host_compiler, program).tools.get(name)
+    return installation(TOOLCHAIN_OF_TOOL[name], memo, host_compiler, program).tools.get(name)
 
 
 @lru_cache(maxsize=16)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..request.choice import Choice
+from .cxx import GXX, CxxToolchain
 from .nvcc import NvccBackend
 from .nvrtc import NvrtcBackend
 
 if TYPE_CHECKING:
-    from .backend import Backend
+    from .backend import Backend, Toolchain
 
 NVCC: Backend = NvccBackend()
 NVRTC: Backend = NvrtcBackend()
@@ -18,6 +19,8 @@ _ROWS = (NVCC, NVRTC)
 
 BACKENDS = {backend.name: backend for backend in _ROWS}
 BACKEND_OF_TOOL = {tool: backend for backend in _ROWS for tool in (backend.compiler, backend.linker)}
+TOOLCHAIN_OF_TOOL: dict[str, Toolchain] = {**BACKEND_OF_TOOL, GXX: CxxToolchain()}
+TOOLCHAINS = {toolchain.name: toolchain for toolchain in TOOLCHAIN_OF_TOOL.values()}
 
 
 def backends_for(choice: Choice) -> list[Backend]:

@@ -36,9 +36,9 @@ def named_nvcc(name: str) -> str:
     return real_nvcc(which(name) or os.path.abspath(name))
 
 
-def find_nvcc() -> str | None:
+def find_nvcc(*, on_path: bool = True) -> str | None:
     """On PATH, else under CUDA_HOME or CUDA_PATH, else from NVIDIA's wheel or conda's, else in the usual place."""
-    found = which("nvcc")
+    found = which("nvcc") if on_path else None
     if found is None:
         homes = [home for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
         packages = [*(f"{site}/nvidia/cu13" for site in sites_with("nvidia")), sys.prefix]

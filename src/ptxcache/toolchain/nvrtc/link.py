@@ -20,9 +20,11 @@ _ERROR_LINE = re.compile(r"^(?:\w+ +)?(?:error|fatal) *:|Multiple definition of"
 _SEVERITY_MARK = re.compile(r"^(?:@[A-Z]@)+", re.MULTILINE)
 
 
-def _options(request: LinkRequest) -> list[str]:
+def _options(request: LinkRequest, tool: Tool) -> list[str]:
     steps = split_link_options(request.options)
-    options = [f"-arch={request.arch}", "-no-cache", *steps.linker]
+    options = [f"-arch={request.arch}", *steps.linker]
+    if tool.release >= (12, 5):
+        options.append("-no-cache")
     for word in steps.ptxas:
         is_its_own = word in ("-g", "-lineinfo") or word.startswith("-maxrregcount=")
         options.append(word if is_its_own else f"-Xptxas={word}")
@@ -37,7 +39,7 @@ def link_with_nvjitlink(request: LinkRequest, tool: Tool) -> tuple[bytes, str]:
     def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
         inputs = [(item.kind, item.data, file) for item, file in zip(request.inputs, files, strict=True)]
         with captured_output() as output:
-            image, log = NvJitLink(tool.path).link(_options(request), inputs)
+            image, log = NvJitLink(tool.path).link(_options(request, tool), inputs)
         # For a duplicate symbol, or declarations that disagree, it prints an error and reports success.
         printed = _SEVERITY_MARK.sub("", output.getvalue().decode(errors="replace"))
         said = f"{log}\n{printed}".strip()

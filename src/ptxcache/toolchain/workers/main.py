@@ -15,7 +15,7 @@ from ...base import wire
 from ...base.scratch import remove_tree
 from ..backend import Failed
 from ..compiling import compile_job
-from ..registry import BACKENDS
+from ..registry import BACKENDS, TOOLCHAINS
 from .scratch import remove_scratch, sweep_orphans
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, li
 
         return link_job(BACKENDS[message["backend"]], message, blobs, scratch)
     if message["op"] == "probe":
-        answer = BACKENDS[message["backend"]].probe(message["inputs"])
+        answer = TOOLCHAINS[message["backend"]].probe(message["inputs"])
         # A probe that has loaded a library has it at an address that no other worker will.
         loaded = any("libraries" in tool for tool in answer["tools"])
         return {"outcome": "probed", "answer": answer, "retire_worker": loaded}, []

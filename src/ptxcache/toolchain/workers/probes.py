@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 
-from ..backend import Backend
+from ..backend import Toolchain
 from ..tools import Installation, ProbeInputs
 from . import pool
 from .messages import Failure, ProbeReply
@@ -14,7 +14,7 @@ _lock = threading.Lock()
 _answers: dict[str, Installation] = {}
 
 
-def probe(name: str, backend: Backend, inputs: ProbeInputs) -> Installation:
+def probe(name: str, backend: Toolchain, inputs: ProbeInputs) -> Installation:
     """`name` stands for the probe's inputs."""
     with _lock:
         if name not in _answers or not _answers[name].is_current():

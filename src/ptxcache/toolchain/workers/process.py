@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
+from ...base.config import CATCH, IS_OURS
 from ...base.files import read_or_empty
 from ...base.scratch import make_private_folder
 from ...base.threads import has_address_limit
@@ -32,11 +33,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def worker_environment() -> dict[str, str]:
-    """A compiler runs on sources that others wrote, so it is not given the private key."""
-    return {name: value for name, value in os.environ.items() if name != "PTXCACHE_SIGNING_KEY"}
+    """What a compiler of ours is started with. It runs on sources that others wrote, so it gets no private key."""
+    environment = {name: value for name, value in os.environ.items() if name not in ("PTXCACHE_SIGNING_KEY", CATCH)}
+    return environment | {IS_OURS: "1"}
 
 
-def _interpreter() -> str:
+def interpreter() -> str:
     """A Python like this one. In a bundled or embedding application, `sys.executable` is the application."""
     executable = sys.executable or ""
     is_python = os.path.basename(executable).lower().startswith(("python", "pypy", "platform-python"))
@@ -103,7 +105,7 @@ class Worker:
         self.versions: set[tuple[str, str]] = set()  # of the libraries that it has used
         self.lasting_options: frozenset[str] = frozenset()  # which its compiler may still remember
         self.is_busy = False
-        command = [_interpreter(), *_interpreter_flags(), _BOOT]
+        command = [interpreter(), *_interpreter_flags(), _BOOT]
         environment = worker_environment()
         if has_address_limit():  # glibc would reserve 64 MiB for each thread, whenever that just fits
             environment["MALLOC_ARENA_MAX"] = "1"

@@ -7,8 +7,11 @@ import re
 
 from ...base.config import settings
 from ...binary.kinds import Kind
+from ...request.arch import FALLBACK_ARCH
+from ...request.choice import Choice
 from ...request.option_table import SPELLINGS
 from ...request.options import Flags, environment_words, spell, tokens
+from .command import NOT_A_COMPILE, CompilerCommand, Unsupported, is_safe_for_host
 
 _OUTPUTS = {
     "-ptx": Kind.PTX,
@@ -21,28 +24,24 @@ _OUTPUTS = {
 _ABOUT_FILES = {"-o", "-MD", "-MMD", "-MF", "-MT", "-MP"}
 # What Flags reduces to a target or drops, although it shapes an object file or a fatbin.
 _SHAPING = {"-arch", "-gencode", "-code", "-dlto", "-rdc", "-dc", "-dw", "-m", "-x"}
-_SAFE_FOR_HOST = re.compile(
-    r"-W(?![pal],)[\w=+-]*|-w|-O\w*|-g(?!split)[\w-]*|-std=[\w+]+|-pthread|-pipe|-pedantic[\w-]*|-m(?!.*native)[\w=.,-]+"
-    r"|-f(?!profile|auto-profile|branch-prob|plugin|dump|test-cov|stack-usage|callgraph|opt-info|time|save|module|syntax"
-    r"|sanitize-.*list|diagnostics-(format|add|set))[\w=,+-]+"
-    r"|-f(file|debug|macro)-prefix-map=.+"
-)
 # The front end's options about warnings, and their numbers or names.
 _SAFE_FOR_FRONT_END = re.compile(
     r"--(diag_\w+|display_error_number|no_display_error_number|promote_warnings)(=\w+)?|\w+"
 )
-_SAFE_FOR_TOOL = re.compile(r"(?!--?(o|output-file|optf|options-file)\b)[\w=,.+ -]+")
-
-
-class Unsupported(Exception):
-    """The command goes to the real nvcc untouched. The one argument is the reason that is counted."""
+# For ptxas and fatbinary, a value that is no number or known word may name a file.
+_TOOL_VALUE = r"(\d+|true|false|all|none|min|mid|max|size|speed|balance|default|c[agsv]|lu|w[bt]|on|off)"
+_SAFE_FOR_TOOL = re.compile(rf"(?!--?(o|output-file|optf|options-file)\b)-[\w-]+(={_TOOL_VALUE})?|{_TOOL_VALUE}|")
+_SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx", ".ptx")
+_ONLY_ASKING = {"-E", "-M", "-MM", "-dryrun", "--version", "-V"}
 
 
 def _file_kind_is_cuda(source: str, language: str | None) -> bool:
     return language == "cu" or (language is None and source.endswith(".cu"))
 
 
-class NvccCommand:
+class NvccCommand(CompilerCommand):
+    choice = Choice.NVCC
+
     def __init__(self, arguments: list[str]) -> None:
         try:
             before, after = environment_words(settings(), os.curdir)
@@ -52,8 +51,12 @@ class NvccCommand:
             raise Unsupported("bad-option") from None
         values = dict(everything)
         modes = {_OUTPUTS[name] for name in values if name in _OUTPUTS}
-        if values.keys() & {"-E", "-M", "-MM"} or len(modes) != 1:
-            raise Unsupported("not-a-compile")
+        has_source = "-x" in values or any(name.endswith(_SOURCE_SUFFIXES) and name[0] != "-" for name in values)
+        # A build tool finds out about its compiler by having it build a small program, with -v.
+        if values.keys() & _ONLY_ASKING or not has_source or (not modes and "-v" in values):
+            raise Unsupported(NOT_A_COMPILE)
+        if len(modes) != 1:
+            raise Unsupported("option" if modes else "compile-and-link")
         (self.kind,) = modes
         forwards = any(name.startswith("-forward-unknown") for name in values)
         words: list[str] = []
@@ -73,14 +76,15 @@ class NvccCommand:
         except ValueError:
             raise Unsupported("bad-option") from None
         for option in self.flags.options:
-            if option.startswith("-Xcompiler=") and not _SAFE_FOR_HOST.fullmatch(option[11:].replace("\\,", ",")):
+            if option.startswith("-Xcompiler=") and not is_safe_for_host(option[11:].replace("\\,", ",")):
                 raise Unsupported("host-option")
         self.options = (
             *self.flags.options,
             *(spell(name, value) for name, value in everything if name in _SHAPING),
         )
-        self._name_files(values)
-        # nvcc is run as it was asked, but it has to list every header, the system's too.
+        self.arch = self.flags.arch or ("several" if self.flags.codes else FALLBACK_ARCH)
+        suffix = "o" if self.kind is Kind.OBJECT else self.kind
+        self._take_files(values, f"{self.stem()}.{suffix}", values.get("-o") or f"{self.stem()}.o")
         spellings = [word for word, option in SPELLINGS.items() if option.name == "-MMD"]
         self.arguments = ["-MD" if word in spellings else word for word in arguments]
         if "-MMD" in values and self.arguments == arguments:
@@ -88,7 +92,7 @@ class NvccCommand:
 
     def _checked(self, name: str, value: str | None, forwards: bool) -> list[str]:
         if name not in SPELLINGS:
-            if forwards and _SAFE_FOR_HOST.fullmatch(name):
+            if forwards and is_safe_for_host(name):
                 return ["-Xcompiler", name.replace(",", "\\,")]
             raise Unsupported("option")
         # nvcc pastes values into shell commands, where these two would make them depend on the environment.
@@ -103,16 +107,8 @@ class NvccCommand:
                 raise Unsupported("option")
         return [name] if value is None else [name, value]
 
-    def _name_files(self, values: dict[str, str | None]) -> None:
-        stem = os.path.splitext(os.path.basename(self.source))[0]
-        self.output = values.get("-o") or f"{stem}.{'o' if self.kind == 'object' else self.kind}"
-        if self.output == "-" or (os.path.exists(self.output) and not os.path.isfile(self.output)):
-            raise Unsupported("output")
-        self.depfile = None
-        if values.keys() & {"-MD", "-MMD"}:
-            self.depfile = values.get("-MF") or os.path.splitext(self.output)[0] + ".d"
-        elif values.keys() & {"-MF", "-MT", "-MP"}:
-            raise Unsupported("option")
-        self.dep_target = values.get("-MT") or values.get("-o") or f"{stem}.o"
-        self.lists_system_headers = "-MMD" not in values
-        self.phony_targets = "-MP" in values
+    def read_headers(self, rule: str) -> list[str] | None:
+        from ...toolchain.nvcc.dependencies import read_dependencies
+
+        listed = read_dependencies(rule)
+        return listed and listed[1:]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import sys
 from pathlib import Path
 
 from ...base import log
@@ -16,6 +15,7 @@ from ...store.side_files import LAUNCHERS
 from ...toolchain.discovery import installation
 from ...toolchain.nvcc import LAUNCHER_MARK
 from ...toolchain.registry import BACKENDS
+from .starting import launcher_command
 
 
 def _link(link: Path, target: Path) -> None:
@@ -29,7 +29,7 @@ def _link(link: Path, target: Path) -> None:
 
 
 def _script_for(nvcc: str) -> bytes:
-    command = shlex.join([sys.executable, "-P", "-m", "ptxcache", "nvcc", nvcc])
+    command = shlex.join([*launcher_command(), "nvcc", nvcc])
     return os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')
 
 

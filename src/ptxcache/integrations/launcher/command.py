@@ -1,0 +1,97 @@
+"""What the launcher needs to know of a command line, whichever compiler it is for."""
+
+from __future__ import annotations
+
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from ...binary.kinds import Kind
+from ...request.choice import Choice
+from ...request.options import Flags
+
+_PREFIX_MAP = re.compile(r"((?:-Xcompiler=)?-f(?:file|debug|macro)-prefix-map=)(.+)=([^=]*)")
+# gcc's options that read no file, write none, and do not depend on this CPU.
+_SAFE_FOR_HOST = re.compile(
+    r"-W(?![pa],)[\w=+,./-]*|-Wp,-[DU]\w+(=\w+)?|-w|-O\w*|-g(?!split)[\w-]*|-std=[\w+]+|-m(?!.*native)[\w=.,-]+"
+    r"|-pthread|-pipe|-pedantic[\w-]*|-rdynamic|-shared|-ansi"
+    r"|-f(?!profile|auto-profile|branch-prob|plugin|dump|.*coverage|stack-usage|callgraph|opt-info|time|save|module|deps"
+    r"|syntax|pch|prepro|directives|compare|record|sanitize-.*list|diagnostics-(format|add|set))[\w=,+-]+"
+    r"|-f(file|debug|macro)-prefix-map=.+"
+)
+# A reason that `ptxcache run --stats` leaves out: the command is a probe or a link.
+NOT_A_COMPILE = "not-a-compile"
+
+
+class Unsupported(Exception):
+    """The command goes to the real compiler untouched. The one argument is the reason that is counted."""
+
+
+def is_safe_for_host(option: str) -> bool:
+    return bool(_SAFE_FOR_HOST.fullmatch(option))
+
+
+def _check_output(path: str) -> None:
+    """An output is put in place by renaming, which must never hit a device, a pipe or an open descriptor."""
+    is_descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    if path == "-" or is_descriptor or (os.path.exists(path) and not os.path.isfile(path)):
+        raise Unsupported("output")
+
+
+def escaped_for_make(path: str) -> str:
+    return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
+
+
+class CompilerCommand(ABC):
+    """A compile of one source that we understand in full. Making one raises Unsupported for any other command."""
+
+    choice: Choice
+    kind: Kind
+    source: str
+    output: str
+    arch: str
+    flags: Flags  # its paths
+    options: tuple[str, ...]  # all else that shapes the result
+    # What to run. It is the caller's command, but lists every header that it reads, the system's too.
+    arguments: list[str]
+    depfile: str | None
+    dep_target: str
+    lists_system_headers: bool
+    phony_targets: bool
+
+    def _take_files(self, values: dict[str, str | None], default_output: str, default_target: str) -> None:
+        """`values` has each of -o and the -M options that the command has."""
+        self.output = values.get("-o") or default_output
+        _check_output(self.output)
+        self.depfile = None
+        if values.keys() & {"-MD", "-MMD"}:
+            self.depfile = values.get("-MF") or os.path.splitext(self.output)[0] + ".d"
+            _check_output(self.depfile)
+        elif values.keys() & {"-MF", "-MT", "-MP"}:
+            raise Unsupported("option")
+        self.dep_target = values.get("-MT") or default_target
+        self.lists_system_headers = "-MMD" not in values
+        self.phony_targets = "-MP" in values
+
+    @abstractmethod
+    def read_headers(self, rule: str) -> list[str] | None:
+        """The headers in a dependency file that this compiler wrote. None if it is cut short."""
+
+    def stem(self) -> str:
+        return os.path.splitext(os.path.basename(self.source))[0]
+
+    def portable_options(self) -> tuple[str, ...]:
+        """`options`, with each -ffile-prefix-map of this checkout replaced by what it makes of the command's paths."""
+        flags = self.flags
+        paths = [os.getcwd(), self.source, *flags.pre_includes, *flags.include_dirs, *flags.system_dirs]
+        return tuple(_with_prefix_applied(option, paths) for option in self.options)
+
+
+def _with_prefix_applied(option: str, paths: Iterable[str]) -> str:
+    match = _PREFIX_MAP.fullmatch(option)
+    if match is None:
+        return option
+    name, old, new = match.groups()
+    rests = [path.removeprefix(old) if path.startswith(old) else None for path in paths]
+    return option if set(rests) == {None} else f"{name}{rests}={new}"

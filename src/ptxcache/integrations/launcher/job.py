@@ -1,0 +1,202 @@
+"""One command as a job. It runs the caller's own command in the caller's directory, so the result is its compiler's."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ...base.files import absolute, read_or_empty
+from ...base.fingerprints import read_regular, signature
+from ...base.miss import Miss, Reason
+from ...binary.kinds import Kind
+from ...cache.entries import make_entry
+from ...cache.job import Context, Job
+from ...cache.validity import check_compile, check_cxx
+from ...request.choice import Choice
+from ...request.compile import Command, CompileRequest
+from ...request.keys import digest
+from ...request.search import Search
+from ...request.source import read_source
+from ...store.entry import Entry
+from ...toolchain.cxx import GXX
+from ...toolchain.discovery import find_tool
+from ...toolchain.tools import RECIPE, Tool
+from .command import CompilerCommand, Unsupported
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
+    from ...headers.watch import Watch
+    from ...request.keys import Description
+    from ...store.record import Step
+    from ...toolchain.workers.messages import Reply
+
+_SET_PARENT_DEATH_SIGNAL = 1  # in <sys/prctl.h>
+
+
+class CompilerFailed(Exception):
+    def __init__(self, done: CompletedProcess[bytes]) -> None:
+        self.done = done
+
+
+def request_of(command: CompilerCommand) -> CompileRequest:
+    folder, name = os.path.split(absolute(command.source))
+    try:
+        source = read_source(command.source)
+    except (OSError, ValueError):
+        raise Unsupported("unreadable-source") from None
+    # The compiler reads the file itself, so here its encoding matters.
+    saved = read_regular(command.source) or b""
+    # The objects of one device link need different module ids.
+    has_module_id = command.kind is Kind.OBJECT and command.flags.relocatable
+    return CompileRequest(
+        source=source,
+        name=name,
+        arch=command.arch,
+        output=command.kind,
+        choice=command.choice,
+        options=command.portable_options(),
+        search=Search.of(folder, (), command.flags),
+        host_compiler=command.flags.host_compiler,
+        command=Command(
+            saved_source="" if saved == source else digest(saved)[:16],
+            module_path=os.path.relpath(command.output) if has_module_id else "",
+        ),
+    ).portable()
+
+
+def _run_until_we_end(arguments: list[str]) -> CompletedProcess[bytes]:
+    """A build tool that stops the launcher means to stop its compiler."""
+    import ctypes
+    import signal
+    import subprocess
+    import sys
+
+    from ...toolchain.workers.process import worker_environment
+
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    prepare = prctl and (lambda: prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGTERM), 0, 0, 0))
+    return subprocess.run(arguments, capture_output=True, check=False, env=worker_environment(), preexec_fn=prepare)
+
+
+def _could_be_linked_twice(relocatable_object: bytes) -> bool:
+    """Two equal objects clash anyway, unless each of their strong symbols has the module's id in it."""
+    from ...binary.elf import Cubin
+
+    symbols = Cubin(relocatable_object).strong_symbols()
+    ids = [symbol.removeprefix("__fatbinwrap_") for symbol in symbols if symbol.startswith("__fatbinwrap_")]
+    return not ids or all(ids[0] in symbol for symbol in symbols)
+
+
+class LauncherJob(Job):
+    is_recordable = False
+
+    def __init__(self, command: CompilerCommand, program: str | None, request: CompileRequest | None = None) -> None:
+        self.source_signature = signature(command.source)
+        self.command = command
+        self.program = program
+        self.request = request or request_of(command)
+        self.source = self.request.source
+        self.key = self.request.key()
+        self.always_compares_tools = False  # for a frozen process that compiles what it misses
+        self.listed: list[str] | None = None  # the headers as the compiler spelled them, if it ran
+
+    def describe(self) -> Description:
+        return self.request.describe()
+
+    def tool(self, context: Context) -> Tool | None:
+        name = GXX if self.request.choice is Choice.CXX else "nvcc"
+        return find_tool(name, context.memo, self.request.host_compiler, self.program)
+
+    def _place(self) -> str:
+        return digest(os.fsencode(os.path.abspath(self.command.output)))[:16]
+
+    def check(self, entry: Entry, context: Context) -> Miss | None:
+        step = entry.record["parts"][0]
+        if "made_at" in step and step["made_at"] != self._place():
+            return Miss(Reason.OUTPUT, "it was built in another folder, and the two could not be linked together")
+        if self.request.choice is Choice.CXX and (tool := self.tool(context)):
+            return check_cxx(step, entry.toolkit, self.request, tool, context)
+        if self.always_compares_tools:
+            context = context.thawed()
+        return check_compile(step, entry.toolkit, self.request, context, self.program)
+
+    def cannot_run(self, context: Context) -> bool:
+        return (context.frozen and not self.always_compares_tools) or self.tool(context) is None
+
+    def substitutes(self, context: Context) -> Iterable[Job]:
+        """Releases before 0.3.0 had this checkout's paths in the key."""
+        request = self.request.with_paths_in_key().replace(options=self.command.options)
+        earlier = LauncherJob(self.command, self.program, request)
+        return [earlier] if earlier.key != self.key and self.cannot_run(context) else ()
+
+    def _marks(self) -> list[tuple[str, str]]:
+        """Each path that messages can name, with what stands for it in the entry. The longest first."""
+        roots = [(f"{root}/", f"<root {index}>/") for index, root in enumerate(self.request.search.roots)]
+        source = [(f"{self.command.source}{after}", f"<source>{after}") for after in "(:"]
+        return [*source, *sorted(roots, key=lambda pair: -len(pair[0]))]
+
+    def _without_paths(self, text: bytes) -> str:
+        message = text.decode("utf-8", "replace")
+        for path, mark in self._marks():
+            message = message.replace(path, mark)
+        return message
+
+    def with_paths(self, message: str) -> bytes:
+        """A stored message, with this checkout's paths."""
+        for path, mark in self._marks():
+            message = message.replace(mark, path)
+        return os.fsencode(message)
+
+    def _compile(self, tool: Tool, watch: Watch) -> tuple[tuple[CompletedProcess[bytes], bytes], list[str] | None]:
+        from ...base.scratch import scratch_folder
+
+        # gcc does not list what is inside a precompiled header.
+        nearest = watch.before.snapshot.signatures if tool.name == GXX else ()
+        if any(os.path.exists(f"{path}.gch") for path in nearest):
+            raise Unsupported("precompiled-header")
+        with scratch_folder() as scratch:
+            depfile = self.command.depfile or f"{scratch}/headers.d"
+            extra = [] if self.command.depfile else ["-MD", "-MF", depfile]
+            done = _run_until_we_end([tool.path, *self.command.arguments, *extra])
+            data = read_or_empty(self.command.output)
+            rule = read_or_empty(depfile)
+        if done.returncode or not data or not rule:
+            raise CompilerFailed(done)
+        self.listed = self.command.read_headers(os.fsdecode(rule))
+        return (done, data), self.listed and [absolute(path) for path in self.listed]
+
+    def run(self, context: Context) -> Entry:
+        from ...binary.symbols import kernels_of, variables_of
+        from ...headers.watch import Recorded, watched
+
+        tool = self.tool(context)
+        if tool is None:
+            raise Unsupported("no-working-nvcc")
+        started = time.monotonic()
+        (done, data), recorded = watched(self.request, tool.include_roots, lambda watch: self._compile(tool, watch))
+        facts, toolkit = recorded if isinstance(recorded, Recorded) else Recorded({}, b"")
+        kind = self.command.kind
+        reply: Reply = {
+            "outcome": "done",
+            "log": self._without_paths(done.stderr),
+            "names": {},
+            "kernels": kernels_of(data, kind),
+            "variables": variables_of(data, kind),
+            "milliseconds": int((time.monotonic() - started) * 1000),
+        }
+        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "reads": facts}
+        step["stdout"] = self._without_paths(done.stdout)
+        if kind is Kind.OBJECT and self.command.flags.relocatable and _could_be_linked_twice(data):
+            step["made_at"] = self._place()
+        entry = make_entry(self, kind, reply, [step], data, toolkit)
+        if signature(self.command.source) != self.source_signature or read_source(self.command.source) != self.source:
+            entry.not_stored = Miss(Reason.CHANGED, "the source changed during the compile")
+        elif isinstance(recorded, Miss):
+            entry.not_stored = recorded
+        return entry
+
+    def repeat(self, entry: Entry, context: Context) -> Entry:
+        return self.run(context)

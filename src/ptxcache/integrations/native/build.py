@@ -1,0 +1,114 @@
+"""Builds a C file into a shared library at first use, in a place that only this user can write."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+
+from ...base.config import settings
+from ...base.files import list_folder, read_file, read_or_empty, remove, temp_name
+from ...base.fingerprints import content_digest, memo_name
+from ...store.side_files import NATIVE
+from ...toolchain.programs import which
+
+SOURCES = os.path.dirname(os.path.abspath(__file__))
+# Without the last, gcc would drop tests for NULL where libc's headers say that a pointer never is.
+FLAGS = ("-shared", "-fPIC", "-O2", "-std=gnu11", "-fno-delete-null-pointer-checks")
+
+
+class CannotBuild(Exception):
+    """The argument says why."""
+
+
+def _is_only_ours(folder: str) -> bool:
+    """Whether no other user but root can change what is in a folder, or put another in its place."""
+    status = os.lstat(folder)
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        return False
+    while folder != "/":
+        folder = os.path.dirname(folder)
+        status = os.lstat(folder)
+        is_open = status.st_mode & 0o022 and not status.st_mode & stat.S_ISVTX
+        if is_open or status.st_uid not in (0, os.geteuid()):
+            return False
+    return True
+
+
+def _places() -> Iterator[str]:
+    """The folders from which a library can be loaded safely, the cache's first."""
+    cache = settings().directory
+    parents = [os.environ.get("XDG_RUNTIME_DIR"), os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"]
+    choices = [(cache, NATIVE), *((parent, f"ptxcache-{NATIVE}-{os.geteuid()}") for parent in parents)]
+    for parent, name in choices:
+        folder = os.path.join(os.path.realpath(parent), name) if parent else ""
+        if not folder or set(folder) & set(" :$"):  # the loader would split the path, or expand it
+            continue
+        try:
+            os.makedirs(folder, 0o755, exist_ok=True)
+            if _is_only_ours(folder) and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+                yield folder
+        except OSError:
+            continue
+
+
+def _built_already(folder: str, prefix: str) -> str | None:
+    """A library's name ends with its digest. One that is damaged would crash every process that loads it."""
+    for name in list_folder(folder):
+        if name.startswith(prefix) and name == f"{prefix}{content_digest(read_or_empty(f'{folder}/{name}'))}.so":
+            return f"{folder}/{name}"
+    return None
+
+
+def _c_compiler() -> str:
+    condas = f"{sys.prefix}/bin/{os.uname().machine}-conda-linux-gnu-cc"
+    found = next(filter(None, map(which, ("cc", "gcc", "clang", condas))), None)
+    if found is None:
+        raise CannotBuild("there is no C compiler (cc) to build its hook with")
+    return found
+
+
+def _build(source: str, flags: Sequence[str], folder: str, prefix: str) -> str:
+    import subprocess
+
+    temp = temp_name(folder)
+    os.close(os.open(temp, os.O_CREAT | os.O_EXCL, 0o700))  # a read-only folder fails here, and the next is tried
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": folder}
+    try:
+        command = [_c_compiler(), *FLAGS, source, "-o", temp, *flags]
+        built = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
+        if built.returncode:
+            said = next((line for line in built.stderr.splitlines() if "error" in line), built.stderr[:200])
+            raise CannotBuild(f"its hook does not compile ({said.strip()})")
+        os.chmod(temp, 0o755)
+        path = f"{folder}/{prefix}{content_digest(read_file(temp))}.so"
+        os.replace(temp, path)
+    finally:
+        remove(temp)
+    return path
+
+
+def native_library(name: str, flags: Sequence[str] = ()) -> str:
+    """The path of the library that is built from NAME.c. Raises CannotBuild."""
+    if sys.platform != "linux":
+        raise CannotBuild("that needs Linux")
+    source = f"{SOURCES}/{name}.c"
+    # Machines that share a home can differ.
+    machine = os.uname().machine, libc_release()
+    prefix = f"{name}-{memo_name(content_digest(read_file(source)), FLAGS, flags, machine)[:16]}-"
+    problem = "there is no folder for its hook that only this user can write, and that allows programs"
+    for folder in _places():
+        try:
+            return _built_already(folder, prefix) or _build(source, flags, folder, prefix)
+        except OSError as error:
+            problem = f"its hook cannot be built in {folder} ({error.strerror})"
+    raise CannotBuild(problem)
+
+
+def libc_release() -> tuple[int, ...]:
+    """glibc's, like (2, 36). Empty for any other C library."""
+    try:
+        return tuple(map(int, (os.confstr("CS_GNU_LIBC_VERSION") or "").split()[1].split(".")[:2]))
+    except (ValueError, OSError, IndexError):
+        return ()

@@ -1,1 +1,0 @@
-"""`ptxcache nvcc`: a stand-in for nvcc whose compiles are cached."""
