@@ -11,10 +11,11 @@ HERE = Path(__file__).parent
 
 
 def run_python(*arguments, cwd=None, **variables):
-    """What a fresh interpreter prints."""
+    """What a fresh interpreter prints. EXTRA_PATH goes first on its PYTHONPATH."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PTXCACHE_")}
     environment |= {name: str(value) for name, value in variables.items()}
-    environment["PYTHONPATH"] = os.pathsep.join([str(HERE), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
+    path = [environment.pop("EXTRA_PATH", None), str(HERE), os.environ.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)

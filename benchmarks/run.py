@@ -14,6 +14,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+import builds
 import cpu
 import frameworks
 import gpu
@@ -29,7 +30,7 @@ def sections(*functions):
 
 SECTIONS = sections(cpu.lookups, cpu.relink, cpu.warming, cpu.scale, cpu.hit_profile)
 SECTIONS |= sections(misses.beside_nvcc, misses.beside_nvrtc, misses.sweep, misses.launcher)
-SECTIONS |= sections(tiers.big_bundle, tiers.latency)
+SECTIONS |= sections(tiers.big_bundle, tiers.latency, builds.hook_cost)
 GPU_SECTIONS = sections(gpu.peers, gpu.edits, gpu.threads, gpu.gpuarray, gpu.footprint, gpu.kernels, frameworks.cupy)
 if find_spec("tvm_tirx"):
     SECTIONS |= sections(cpu.tvm_ffi, frameworks.tirx)
@@ -37,6 +38,17 @@ if find_spec("tvm"):
     SECTIONS |= sections(frameworks.tvm)
 if find_spec("tilelang"):
     GPU_SECTIONS |= sections(frameworks.tilelang)
+if find_spec("flashinfer"):
+    SECTIONS |= sections(builds.flashinfer_build)
+    GPU_SECTIONS |= sections(builds.flashinfer)
+if find_spec("sglang"):
+    SECTIONS |= sections(builds.sglang)
+if find_spec("deep_gemm"):
+    SECTIONS |= sections(builds.deep_gemm)
+if find_spec("torch"):
+    GPU_SECTIONS |= sections(builds.load_inline)
+if "EXTENSION" in os.environ:
+    SECTIONS |= sections(builds.pip_install)
 if find_spec("kernel_tuner"):
     GPU_SECTIONS |= sections(frameworks.kernel_tuner)
 
@@ -48,7 +60,7 @@ def gpu_name():
 
 def machine(device):
     tools = {name: tool.version for name in ("nvrtc", "nvcc") if (tool := find_tool(name))}
-    names = ("pycuda", "cupy", "cuda-core", "tilelang", "kernel-tuner", "apache-tvm")
+    names = ("pycuda", "cupy", "cuda-core", "tilelang", "kernel-tuner", "apache-tvm", "torch", "flashinfer", "sgl")
     packages = {d.name: d.version for d in metadata.distributions() if d.name.replace("_", "-").startswith(names)}
     return {"gpu": device, "cpus": os.cpu_count(), "python": platform.python_version(), **tools, **packages}
 

@@ -95,7 +95,8 @@ def _differences(old: Description, new: Description) -> list[Miss]:
         if old_headers.get(name) != new_headers.get(name):
             found.append(Miss(Reason.HEADER, f"in-memory header `{name}` changed"))
     if old.get("expressions") != new.get("expressions"):
-        text = f"name expressions {new.get('expressions')} were {old.get('expressions')}"
+        was, now = set(old.get("expressions", ())), set(new.get("expressions", ()))
+        text = f"name expressions {sorted(now - was)[:_SHOWN_KERNELS]} were {sorted(was - now)[:_SHOWN_KERNELS]}"
         found.append(Miss(Reason.EXPRESSION, text))
     return found
 

@@ -87,7 +87,8 @@ def build(options: Namespace) -> int:
         print(printable_lines(result.log), file=sys.stderr)
     if options.output == "-":
         return 0
-    what = "PTX" if kernels is None else printable(", ".join(kernels)) or "no kernels"
+    none = "no kernels (a template needs --name-expression)"
+    what = "PTX" if kernels is None else printable(", ".join(kernels)) or none
     print(
         f"{'Cached' if result.hit else 'Built'} {result.key[:12]} for {result.arch}: {what}"
         + (f" -> {target}" if target else "")

@@ -41,13 +41,21 @@ class Finding(NamedTuple):
     cure: str = ""
 
 
+def _cure_for_nvrtc() -> str:
+    """It must not bring a second CUDA into an environment that has part of CUDA 12."""
+    nvrtc = find_tool(NVRTC.compiler)
+    if nvrtc is None or nvrtc.release[0] != 12:
+        return INSTALL_NVRTC
+    return f'pip install "nvidia-nvjitlink-cu12==12.{nvrtc.release[1]}.*"'
+
+
 def _toolchains() -> Iterator[Finding]:
     for name, backend in BACKEND_OF_TOOL.items():
         if tool := find_tool(name):
             yield Finding(title_of(name), "ok", f"{tool.version} at {tool.path}")
         else:
             for_nvcc = f"Host code, and PyCUDA's exact results, need it, and g++: {INSTALL_NVCC}"
-            cure = INSTALL_NVRTC if backend is NVRTC else for_nvcc
+            cure = _cure_for_nvrtc() if backend is NVRTC else for_nvcc
             yield Finding(title_of(name), "absent", installation(backend).problem or "not found", cure)
     if not any(find_tool(backend.compiler) for backend in BACKENDS.values()):
         if not settings().frozen:
@@ -96,7 +104,7 @@ def _adapters() -> list[Finding]:
 def _gpu() -> Iterator[Finding]:
     driver = driver_release()
     if driver is None:
-        yield Finding("driver", "absent", "not installed", f"{_NO_LAUNCH}: install NVIDIA's driver")
+        yield Finding("driver", "absent", "not installed", "Launching kernels needs NVIDIA's driver, and so does CuPy")
     else:
         detail = "for CUDA {}.{}".format(*driver)
         newer = [tool for tool in map(find_tool, BACKEND_OF_TOOL) if tool and tool.release[0] > driver[0]]

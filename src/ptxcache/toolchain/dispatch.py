@@ -209,11 +209,11 @@ class Compilation:
     def _install_hint(self) -> str:
         others = [backend for backend in BACKENDS.values() if backend not in backends_for(self.request.choice)]
         usable = [backend.name for backend in others if find_tool(backend.compiler, self.memo)]
-        return (
-            f"The backend is set to {self.request.choice.backend}; {usable[0]} is installed."
-            if usable
-            else INSTALL_HINT
-        )
+        if not usable:
+            return INSTALL_HINT
+        backend = self.request.choice.backend
+        cure = INSTALL_NVCC if backend == NVCC.name else INSTALL_NVRTC
+        return f"The backend is set to {backend}; {usable[0]} is installed. For {backend}: {cure}"
 
     def _compile_error(self) -> CompileError:
         """The first compiler's log leads, unless that compiler only crashed."""

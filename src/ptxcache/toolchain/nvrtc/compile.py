@@ -140,7 +140,8 @@ class _Compile:
         if _KEEP_POW in self.extra or not any(shows):
             return False
         self.extra.append(_KEEP_POW)
-        text = "it uses the name `pow` itself, so `pow` of a float and an integer stays float, where nvcc's is double"
+        text = f"{self.request.name} uses the name `pow` itself, "
+        text += "so `pow` of a float and an integer stays float, where nvcc's is double"
         self.warnings.append(text)
         return True
 
