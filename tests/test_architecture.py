@@ -68,7 +68,7 @@ def test_a_hit_loads_only_these():
     allowed = {
         "api": "arguments functions link_arguments",
         "runtime": "artifact context device module",
-        "cache": "build_job compile_job counters entries job link_job lookup public validity",
+        "cache": "ahead build_job compile_job counters entries job link_job lookup public validity",
         "toolchain": "cxx discovery driver nvcc nvrtc programs registry tools",
         "store": "disk entry journal side_files",
         "headers": "listing toolkit",

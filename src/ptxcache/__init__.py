@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from .api.functions import build, compile_source, compile_to_ptx, get_function_from_module, link_modules, load_module
 from .base import forks as _forks  # noqa: F401
 from .base.version import VERSION as _VERSION
-from .cache.public import Cache
+from .cache.public import Cache, use_bundle
 from .errors import (
     CacheMissError,
     CompileError,
@@ -53,6 +53,7 @@ __all__ = [
     "link_modules",
     "load_module",
     "uninstall",
+    "use_bundle",
     "warm",
 ]
 

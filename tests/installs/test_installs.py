@@ -118,9 +118,9 @@ def test_uv_with_only_wheels():
 def test_the_cu12_extra_beside_torchs_pins(release):
     names = ("nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12", "nvidia-nvjitlink-cu12")
     pins = [f"{name}=={version}" for name, version in zip(names, TORCH_PINS[release], strict=True)]
-    interpreter = with_uv("pins", f"{REPOSITORY}[cu12]", "numpy", *pins)
-    assert f"NVRTC {TORCH_PINS[release][0]}" in check_main_job(interpreter, **NO_NVCC)
-    check_adapters(interpreter, **NO_NVCC)
+    interpreter = with_uv("pins", f"{REPOSITORY}[cu12]", "cupy-cuda12x", *pins)
+    assert f"NVRTC {TORCH_PINS[release][0][:4]}" in check_main_job(interpreter, **NO_NVCC)
+    check_adapters(interpreter, "cupy", **NO_NVCC)
 
 
 @pytest.mark.parametrize("release", ["2.6.0", "2.9.1", "2.10.0"])
@@ -143,7 +143,7 @@ def test_older_torch(release):
     ids=["torch-tilelang-kernel_tuner", "tvm", "tirx"],
 )
 def test_the_newest_frameworks(requirements, adapters):
-    interpreter = with_uv(adapters[0], f"{REPOSITORY}[cu13]", "pytest", "ninja", "setuptools", *requirements)
+    interpreter = with_uv(adapters[0], *requirements, f"{REPOSITORY}[cu13]", "pytest", "ninja", "setuptools")
     check_adapters(interpreter, *adapters)
     check_main_job(interpreter)
     run_tests(interpreter, "-m", "in_ci", *(f"tests/frameworks/test_{name}.py" for name in adapters))

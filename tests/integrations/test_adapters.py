@@ -160,3 +160,9 @@ def test_a_release_that_fails_the_install_does_not_fail_the_import():
     program = write("app.py", "import torch.utils.cpp_extension; print('ran')")
     done = cli("run", "--with", "torch", program, PYTHONPATH="site")
     assert done.stdout == "ran\n" and done.stderr.count("\n") == 1 and "steps aside" in done.stderr
+
+
+def test_a_kernel_that_only_the_host_can_compile_is_reported(host, backend, warnings_of):
+    call = HostCompile(backend, "#include <curand_only_the_host_has.h>", ["-arch=sm_90"], "cubin", "k.cu")
+    host.patches.wrap(host, "compile", lambda theirs, source: cached(call) or theirs(source))
+    assert host.compile("a") == "A" and "cuda-toolkit[curand]" in warnings_of()[0]

@@ -28,6 +28,8 @@ COMPILER_VARIABLES = (
 CATCH = "PTXCACHE_RUN_CATCH"
 # Those of them that the user named. For the others, a frozen miss only warns.
 CATCH_NAMED = "PTXCACHE_RUN_NAMED"
+# For the launcher under an adapter: the bundles that the program has added, one to a line.
+RUN_BUNDLES = "PTXCACHE_RUN_BUNDLES"
 # Set for a compiler that we start. If it leads to the launcher, that must not wait for the lock that we hold.
 IS_OURS = "PTXCACHE_IN_COMPILE"
 # These decide which compilers are found.
@@ -38,6 +40,8 @@ _VARIABLES = (
     "PTXCACHE_BACKEND",
     "PTXCACHE_MAX_SIZE",
     "PTXCACHE_SHARED",
+    "PTXCACHE_PUSH",
+    "PTXCACHE_AHEAD",
     "PTXCACHE_TRUSTED_KEYS",
     "PTXCACHE_FROZEN",
     "PTXCACHE_DISABLE",
@@ -99,6 +103,12 @@ def _default_directory() -> str | None:
     return directory if os.path.isabs(directory) else None
 
 
+def _watch_reads() -> None:
+    from .reads import watch_reads
+
+    watch_reads()
+
+
 class Settings:
     """One reading of the variables above.
 
@@ -114,6 +124,9 @@ class Settings:
         self.backend = values.get("PTXCACHE_BACKEND", "auto")
         self.max_size = parse_size(values.get("PTXCACHE_MAX_SIZE", "5G"), "PTXCACHE_MAX_SIZE")
         self.shared = values.get("PTXCACHE_SHARED", "")
+        push = values.get("PTXCACHE_PUSH", "").strip()
+        self.push = push if "://" in push or not push else os.path.abspath(os.path.expanduser(push))
+        self.ahead = _parse_switch(values, "PTXCACHE_AHEAD", default=True)
         self.trusted_keys = values.get("PTXCACHE_TRUSTED_KEYS")
         self.frozen = _parse_switch(values, "PTXCACHE_FROZEN")
         self.disabled = _parse_switch(values, "PTXCACHE_DISABLE")
@@ -124,6 +137,8 @@ class Settings:
         # A `ptxcache run --record` inside another passes on the outer ones' files, one to a line.
         recordings = [values.get("PTXCACHE_RECORD"), *values.get("PTXCACHE_RUN_RECORDS", "").splitlines()]
         self.recordings = list(dict.fromkeys(os.path.abspath(path) for path in recordings if path))
+        if self.recordings:
+            _watch_reads()
         # Set by `ptxcache run --stats`: a journal that every process of the run adds its counts to.
         self.run_counts = values.get("PTXCACHE_RUN_COUNTS")
         self.tool_search = tuple(values.get(name) for name in _SEARCH_VARIABLES)
@@ -145,6 +160,9 @@ def _raw_environment() -> dict[bytes, bytes] | None:
     del os.environ["PTXCACHE_PROBE"]
     return posix.environ if in_step else None
 
+
+if os.environ.get("PTXCACHE_RECORD"):  # a program reads its kernel before its first call
+    _watch_reads()
 
 _raw = _raw_environment()
 _last: tuple[dict[bytes, bytes] | None, Settings] | None = None

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # A worker that holds a precompiled CUB peaks at about this much.
-_MEMORY_PER_WORKER = 768 << 20
+MEMORY_PER_WORKER = 768 << 20
+_SECONDS_TO_STOP = 2.0
 
 
 def _cgroup_numbers(mount: str, membership: str, controller: str, name: str) -> Iterator[list[int]]:
@@ -48,7 +51,7 @@ def usable_cpus(mount: str = "/sys/fs/cgroup", membership_file: str = "/proc/sel
         quotas.append(quota + period)
     limits += [math.ceil(allowed / period) for allowed, period in quotas if allowed > 0]
     memory = read("", "memory.max") + read("memory", "memory.limit_in_bytes")
-    limits += [numbers[0] // _MEMORY_PER_WORKER for numbers in memory]
+    limits += [numbers[0] // MEMORY_PER_WORKER for numbers in memory]
     return max(1, min(limits))
 
 
@@ -61,8 +64,8 @@ def has_address_limit() -> bool:
     return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
 
 
-class _Batch:
-    """The work of one `run_all`, and what to call to stop it."""
+class Batch:
+    """Some threads' work, and what to call to stop it."""
 
     def __init__(self) -> None:
         self.cancelled = False
@@ -75,8 +78,9 @@ class _Batch:
 
 
 class _ThreadState(threading.local):
-    batches: tuple[_Batch, ...] = ()  # the `run_all` calls that this thread works for, outermost first
+    batches: tuple[Batch, ...] = ()  # the `run_all` calls that this thread works for, outermost first
     serial = False
+    is_guessing = False
 
 
 _thread = _ThreadState()
@@ -107,7 +111,7 @@ def time_limit(seconds: float | None) -> Iterator[None]:
     if seconds is None:
         yield
         return
-    batch = _Batch()
+    batch = Batch()
     before = _thread.batches
     _thread.batches = (*before, batch)
     timer = threading.Timer(seconds, batch.cancel)
@@ -124,6 +128,20 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 
 
 @contextmanager
+def guessing(batch: Batch) -> Iterator[None]:
+    """For work that nobody has asked for yet. Its compilers run at low priority, until `batch` is cancelled."""
+    _thread.batches, _thread.is_guessing = (batch,), True
+    try:
+        yield
+    finally:
+        _thread.batches, _thread.is_guessing = (), False
+
+
+def is_guessing() -> bool:
+    return _thread.is_guessing
+
+
+@contextmanager
 def serial(*, wanted: bool = True) -> Iterator[None]:
     """If `wanted`, `run_all` on this thread starts no threads, because the caller already has enough."""
     before = _thread.serial
@@ -134,30 +152,78 @@ def serial(*, wanted: bool = True) -> Iterator[None]:
         _thread.serial = before
 
 
+class Background:
+    """Runs tasks in order, on threads that end when nothing waits. They never hold up exit, as an executor's do."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._waiting: deque[Callable[[], object]] = deque()
+        self._threads = 0
+        self._changed = threading.Condition()
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                if not self._waiting:
+                    self._threads -= 1
+                    self._changed.notify_all()
+                    return
+                task = self._waiting.popleft()
+            task()
+
+    def submit(self, *tasks: Callable[[], object]) -> None:
+        """A task must raise nothing. Raises RuntimeError if not even one thread can be started."""
+        with self._changed:
+            self._waiting.extend(tasks)
+            for _ in range(min(len(tasks), self._size - self._threads)):
+                try:
+                    threading.Thread(target=self._serve, name="ptxcache", daemon=True).start()
+                except RuntimeError:
+                    if not self._threads:
+                        raise
+                    break
+                self._threads += 1
+
+    def drop_waiting(self) -> None:
+        with self._changed:
+            self._waiting.clear()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Until all is done. False if that takes longer than `seconds`."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._threads, seconds)
+
+
 def run_all(work: Callable[[Item], Result], items: Sequence[Item], threads: int | None = None) -> list[Result]:
     """`work` for each item, in parallel. If some fail, raises the error of the first in the list."""
-    # Once the main thread has ended, Python lets no executor take work.
+    # Once the main thread has ended, some Pythons start no other.
     alone = len(items) < 2 or _thread.serial or not threading.main_thread().is_alive()
     count = 1 if alone else min(len(items), threads or usable_cpus())
     if count < 2:
         return [work(item) for item in items]
-    from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+    batch = Batch()
+    inherited = (*_thread.batches, batch), _thread.is_guessing
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
 
-    batch = _Batch()
-    batches = (*_thread.batches, batch)
+    def work_on(index: int) -> None:
+        _thread.batches, _thread.is_guessing = inherited
+        try:
+            check_cancelled()
+            results[index] = work(items[index])
+        except BaseException as error:
+            errors[index] = error
+            helpers.drop_waiting()
 
-    def work_in_batch(item: Item) -> Result:
-        _thread.batches = batches
-        check_cancelled()
-        return work(item)
-
-    executor = ThreadPoolExecutor(count, "ptxcache")
+    helpers = Background(count)
     try:
-        futures = [executor.submit(work_in_batch, item) for item in items]
-        wait(futures, return_when=FIRST_EXCEPTION)
-        executor.shutdown(cancel_futures=True)
+        helpers.submit(*(partial(work_on, index) for index in range(len(items))))
+        helpers.wait()
     except BaseException:
-        executor.shutdown(wait=False, cancel_futures=True)
+        helpers.drop_waiting()
         batch.cancel()
+        helpers.wait(_SECONDS_TO_STOP)
         raise
-    return [future.result() for future in futures]
+    if errors:
+        raise errors[min(errors)]
+    return [results[index] for index in range(len(items))]

@@ -94,6 +94,9 @@ class BuildJob(Job):
         jobs = [job for sources in variants if (job := BuildJob(sources, self.extras)).key != self.key]
         return jobs if jobs and self.cannot_run(context) else ()
 
+    def for_target(self, arch: str) -> Job:
+        return BuildJob([source.replace(arch=arch) for source in self.sources], self.extras, self.detected)
+
     def run(self, context: Context) -> Entry:
         from ..base.threads import run_all
 

@@ -58,6 +58,9 @@ class CompileJob(Job):
         jobs = [job for job in jobs if job.key != self.key]
         return jobs if jobs and self.cannot_run(context) else ()
 
+    def for_target(self, arch: str) -> Job:
+        return CompileJob(self.request.replace(arch=arch), self.detected, self.program)
+
     def prepare(self, context: Context) -> None:
         """Have a worker start, and load the compiler that this request would try first."""
         from ..toolchain.workers import pool

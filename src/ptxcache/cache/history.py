@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import time
 import zlib
@@ -141,6 +142,12 @@ def _neighbours(place: LocalTier, candidates: Iterable[tuple[str, str]] | None =
         return
 
 
+def _neighbours_in(shared: SharedCache) -> Iterator[Neighbour]:
+    with contextlib.suppress(OSError):
+        if shared.local is not None:
+            yield from _neighbours(shared.local)
+
+
 def why_absent(
     key: str, request: Description, source: bytes, store: Store, tiers: Iterable[SharedCache] | None
 ) -> Miss:
@@ -153,5 +160,5 @@ def why_absent(
     here = DirectoryTier(store.directory)
     searches = [_neighbours(here, newest)]
     if tiers is not None:
-        searches += [_neighbours(here), *(_neighbours(shared.local) for shared in tiers if shared.local)]
+        searches += [_neighbours(here), *map(_neighbours_in, tiers)]
     return explain_absence(request, source, chain(*searches))

@@ -26,8 +26,8 @@ class Context:
         self.pch = pch
         self.fetch = fetch  # for a job that is made of other jobs
 
-    def thawed(self) -> Context:
-        return Context(self.memo, frozen=False, pch=self.pch, fetch=self.fetch)
+    def as_if(self, *, frozen: bool) -> Context:
+        return Context(self.memo, frozen, self.pch, self.fetch)
 
 
 class Job(ABC):
@@ -60,6 +60,10 @@ class Job(ABC):
     def substitutes(self, context: Context) -> Iterable[Job]:
         """Other jobs whose results will do, if this one cannot be run here."""
         return ()
+
+    def for_target(self, arch: str) -> Job | None:
+        """The same work for another GPU, if that can be told."""
+        return None
 
     def prepare(self, context: Context) -> None:  # noqa: B027
         """Called when `run` is likely to follow, to start whatever takes time to start."""

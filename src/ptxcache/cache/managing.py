@@ -17,7 +17,7 @@ from ..store.eviction import Stored
 from ..store.journal import totals
 from ..store.shared.directory import DirectoryTier
 from ..store.shared.tier import LocalTier
-from ..store.side_files import largest_side_size, remove_unused_pchs, side_size
+from ..store.side_files import largest_side_size, remove_unused_side_files, side_size
 from .explain import tools_of
 from .shapes import can_be_described
 
@@ -180,7 +180,7 @@ def prune(
     for stored in eviction.scan(store):
         (victims if chosen(stored) else rest).append(stored)
     if older_than is not None and not (prefixes or target or dry_run):
-        remove_unused_pchs(store.root, older_than)
+        remove_unused_side_files(store.root, older_than)
         eviction.forget_size(store)
     if limit:
         side = side_size(store.root, None if dry_run else limit)

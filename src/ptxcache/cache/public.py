@@ -19,6 +19,25 @@ if TYPE_CHECKING:
     from .managing import EntryInfo, Removed, Stats, Verified
 
 
+# The bundles that `use_bundle` has added. Every cache of the process reads this one list.
+SHIPPED: list[SharedCache] = []
+
+
+def use_bundle(place: PathLike) -> None:
+    """Serve a bundle's entries in this process, whatever compiler is installed. `place` is a path or a URL."""
+    if not isinstance(place, (str, os.PathLike)):
+        raise TypeError(f"use_bundle takes the path or the URL of a bundle, not {type(place).__name__}")
+    from ..store.shared.shared_cache import SharedCache
+
+    location = os.fspath(place)
+    if "://" not in location:
+        location = absolute(os.path.expanduser(location))
+    if location not in [bundle.location for bundle in SHIPPED]:
+        now = settings()
+        store = None if now.directory is None else Store(now.directory, now.max_size)
+        SHIPPED.append(SharedCache(location, store, is_shipped=True))
+
+
 def _listed(items: PathLike | Iterable[PathLike]) -> list[str]:
     """A list, one path, or a string with commas between the items."""
     if isinstance(items, str):
@@ -26,12 +45,12 @@ def _listed(items: PathLike | Iterable[PathLike]) -> list[str]:
     return [os.fspath(item) for item in ([items] if isinstance(items, os.PathLike) else items) if item]
 
 
-def _open_tiers(locations: list[str]) -> list[SharedCache]:
+def _open_tiers(locations: list[str], store: Store) -> list[SharedCache]:
     if not locations:
         return []
     from ..store.shared.shared_cache import open_shared
 
-    return [open_shared(location) for location in locations]
+    return [open_shared(location, store) for location in locations]
 
 
 def _public_keys(keys: str | Iterable[str] | None, what: str) -> list[bytes]:
@@ -74,7 +93,7 @@ class Cache:
         store.max_size = self._max_size
         pch: PchPlan = {"directory": self._directory if settings().store_pch else None, "max_size": self._max_size}
         mode = Mode.FROZEN if self._frozen else Mode.NORMAL
-        return Lookup(store, _open_tiers(self._locations), mode, self._trusted_keys, pch=pch)
+        return Lookup(store, _open_tiers(self._locations, store), mode, self._trusted_keys, pch=pch, shipped=SHIPPED)
 
     @property
     def directory(self) -> str | None:
@@ -161,7 +180,9 @@ def read_only_lookup(now: Settings) -> Lookup:
     usual = lookup_for(None, now)
     if not usual.store.keeps_entries:
         return usual
-    return Lookup(ReadOnlyStore(usual.store.directory), usual.tiers, usual.mode, usual.trusted_keys)
+    return Lookup(
+        ReadOnlyStore(usual.store.directory), usual.tiers, usual.mode, usual.trusted_keys, shipped=usual.shipped
+    )
 
 
 def lookup_for(cache: Cache | bool | None, now: Settings) -> Lookup:

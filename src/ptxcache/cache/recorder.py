@@ -1,7 +1,8 @@
 """PTXCACHE_RECORD: append each request to a file, for `ptxcache warm` to replay.
 
 The file is JSON, one object to a line, each with the format's version in `ptxcache`. A line is
-a call (`compile`, `link` or `build`), or the contents of a file that calls name by digest.
+a call (`compile`, `link` or `build`), a kernel file that the program has `read`, or the contents
+of a file that those name by digest.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from collections.abc import Mapping
 from typing import Literal, NotRequired, TypedDict
 
 from ..base import log
+from ..base.fingerprints import read_regular
+from ..base.reads import opened, written
 from ..request.keys import digest
 from ..request.link import LinkInput
 from ..store.entry import Entry
@@ -24,10 +27,10 @@ from .build_job import BuildJob
 from .compile_job import CompileJob
 from .job import Job
 from .link_job import LinkJob
-from .snapshot import Packed, pack
+from .snapshot import Packed, Packer
 
-VERSION = 2
-READABLE_VERSIONS = (1, 2)
+VERSION = 3
+READABLE_VERSIONS = (1, 2, 3)
 _FILE_LINE = re.compile(rb'\{"ptxcache": \d+, "file": "(\w+)", "data": "[^"]*"\}\n')
 
 
@@ -55,6 +58,12 @@ class BuildCall(TypedDict):
     libraries: list[str]
 
 
+class Read(TypedDict):
+    read: str  # its path below the working directory or, if it is `installed`, below site-packages
+    installed: bool
+    text: str  # the digest of what it held
+
+
 Call = CompileCall | LinkCall | BuildCall
 
 
@@ -67,6 +76,21 @@ def start_recording(path: str) -> bool:
     if not b'{"ptxcache":'.startswith(start):
         raise ValueError(f"{path} exists and is not a recording; name a new file, like kernels.jsonl")
     return not start
+
+
+def _as_read(path: str, contents: dict[str, bytes]) -> Read | None:
+    """None for a file that is neither the project's nor a package's kernel."""
+    in_package = re.fullmatch(r".*/(?:site|dist)-packages/(.+)", path)
+    here = os.path.join(os.path.realpath(os.curdir), "")
+    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    # A framework may read its own headers, to hash them. The compiler's list has those.
+    is_wanted = "/include/" not in in_package[1] if in_package else real.startswith(here)
+    data = read_regular(path) if is_wanted else None
+    if data is None:
+        return None
+    contents[digest(data)] = data
+    name = in_package[1] if in_package else real.removeprefix(here)
+    return {"read": name, "installed": bool(in_package), "text": digest(data)}
 
 
 def _line(fields: Mapping[str, object]) -> bytes:
@@ -83,6 +107,8 @@ class _Recording:
         self.files: set[str] = set()
         self.outputs: set[str] = set()  # of the compiles that this process has recorded
         self.read_up_to = 0
+        self.packer = Packer()
+        self.opened: set[str] = set()  # the kernel files that have been looked at
 
     def _inputs(self, items: list[LinkInput], contents: dict[str, bytes]) -> list[tuple[str, str]]:
         """An input that a recorded compile made is compiled again at replay. Any other is kept as it is."""
@@ -92,7 +118,11 @@ class _Recording:
     def _call(self, job: Job, entry: Entry, contents: dict[str, bytes]) -> Call:
         facts = [step.get("reads", {}) for step in entry.record["parts"]]
         if isinstance(job, CompileJob):
-            return {"call": "compile", "request": pack(job.request, facts[0], contents), "output": digest(entry.data)}
+            return {
+                "call": "compile",
+                "request": self.packer.pack(job.request, facts[0], contents),
+                "output": digest(entry.data),
+            }
         if isinstance(job, LinkJob):
             return {
                 "call": "link",
@@ -107,13 +137,15 @@ class _Recording:
         contents |= {item.digest: item.data for item in job.extras.files}
         return {
             "call": "build",
-            "sources": [pack(source, own, contents) for source, own in zip(job.sources, facts, strict=False)],
+            "sources": [
+                self.packer.pack(source, own, contents) for source, own in zip(job.sources, facts, strict=False)
+            ],
             "inputs": [(item.name, item.digest) for item in job.extras.files],
             "options": list(job.extras.options),
             "libraries": list(job.extras.libraries),
         }
 
-    def _append(self, call: Call, contents: dict[str, bytes]) -> None:
+    def _append(self, lines: list[Call | Read], contents: dict[str, bytes]) -> None:
         # The lock is for NFS, where appends from two machines can overwrite each other.
         with locked(self.path + ".lock", f"the recording {self.path}"), open(self.path, "a+b") as file:
             file.seek(self.read_up_to)
@@ -125,7 +157,7 @@ class _Recording:
                 file.write(b"\n")
             for name in sorted(contents.keys() - self.files):
                 file.write(_line({"file": name, "data": base64.b64encode(zlib.compress(contents[name])).decode()}))
-            file.write(_line(call))
+            file.writelines(map(_line, lines))
             file.flush()
             self.files.update(contents)
             self.read_up_to = file.tell()
@@ -133,13 +165,17 @@ class _Recording:
     def add(self, job: Job, entry: Entry) -> None:
         identity = job.key, entry.identity()
         with self.lock:
-            if identity in self.calls:
-                return
             contents: dict[str, bytes] = {}
-            call = self._call(job, entry, contents)
-            self._append(call, contents)
+            new_paths = [path for path in list(opened) if path not in self.opened and path not in written]
+            lines: list[Call | Read] = [read for path in new_paths if (read := _as_read(path, contents))]
+            call = None if identity in self.calls else self._call(job, entry, contents)
+            if call is not None:
+                lines.append(call)
+            if lines:
+                self._append(lines, contents)
+            self.opened.update(new_paths)
             self.calls.add(identity)
-            if call["call"] == "compile":
+            if call is not None and call["call"] == "compile":
                 self.outputs.add(call["output"])
 
 
@@ -153,4 +189,5 @@ def record(path: str, job: Job, entry: Entry) -> None:
             _recordings.pop(subject, None)
         _recordings.setdefault(subject, _Recording(path)).add(job, entry)
     except (OSError, ValueError) as error:
+        _recordings.pop(subject, None)  # what it takes to be in the file may not be
         log.warn_once(("record", path), f"cannot record to {path}: {error}")

@@ -7,19 +7,18 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
 from ..base.files import stays_inside, write_scratch
 from ..headers.facts import HeaderFacts
 from ..headers.scan import Scan
-from ..headers.walk import Walk
+from ..headers.walk import Place, Walk
 from ..request.compile import CompileRequest, RequestFields
 from ..request.keys import digest
-from ..request.search import NO_ROOT, SOURCE_DIR, SPELLED_DIR
-from ..request.source import clean, read_source
-from ..request.spelled_paths import included_folders, with_included_folders
+from ..request.search import NO_ROOT, SOURCE_DIR
+from ..request.source import as_bytes, clean, read_source
 
 # A request's fields, with its roots relative to a made-up top folder, and these:
 #   source   the source's digest
@@ -27,16 +26,6 @@ from ..request.spelled_paths import included_folders, with_included_folders
 #   project  where each root is below the working directory, if it is
 #   origin   the same for requests whose roots were the same directories; absent in format 1
 Packed = RequestFields
-
-
-def _headers(request: CompileRequest, facts: HeaderFacts) -> dict[tuple[int, str], Scan]:
-    """What this compile read, and what one for another target might."""
-    walk = Walk(request)
-    walk.follow_macros()
-    places = [*walk.files, *(place for place, there in walk.exists.items() if there)]
-    places += [(root, name) for root, name, _ in (*facts.get("files", ()), *facts.get("exists", ()))]
-    places += [(int(root), str(name)) for root, name in facts.get("excused", ())]
-    return {place: scan for place in places if place[0] != NO_ROOT and (scan := walk.scan(place))}
 
 
 def _below(path: str, folder: str) -> str | None:
@@ -48,26 +37,79 @@ def _digest_of(scan: Scan) -> str:
     return digest(scan.saved)
 
 
-def pack(request: CompileRequest, facts: HeaderFacts, contents: dict[str, bytes]) -> Packed:
-    """Describe `request` with no absolute path in it. The files that it needs are added to `contents`."""
-    search = request.search
-    roots = [os.path.realpath(root) for root in search.roots]
-    scans = {os.path.normpath(f"{roots[root]}/{name}"): scan for (root, name), scan in _headers(request, facts).items()}
-    top = os.path.commonpath([*roots, *{os.path.dirname(path) for path in scans}]) if roots else ""
-    files = {path.removeprefix(top).lstrip("/"): _digest_of(scan) for path, scan in sorted(scans.items())}
-    listing = json.dumps(files).encode()
-    contents |= {_digest_of(scan): scan.saved for scan in scans.values()}
-    contents |= {digest(data): data for data in (listing, request.source)}
-    here = os.path.realpath(os.curdir)
-    packed = request.fields()
-    packed["source"] = digest(request.source)
-    packed["search"] = search.kinds, [_below(root, top) or "." for root in roots], search.pre_includes
-    packed["files"] = digest(listing)
-    packed["project"] = [_below(root, here) for root in roots]
-    packed["origin"] = digest(os.fsencode("\n".join([top, *roots])))[:16]
-    packed["host_compiler"] = None
-    packed["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in request.toolkit_dirs[:1]]
-    return packed
+class _Tree:
+    """The headers on one search path that its requests read, and those that a compile for another target might."""
+
+    def __init__(self, request: CompileRequest) -> None:
+        self.walk = Walk(request)
+        self.walk.follow_macros()
+        self.roots = [os.path.realpath(root) for root in request.search.roots]
+        self.scans: dict[Place, Scan] = {}
+        self.walked = -1  # how much the walk had found when it was last looked at
+        self.fields: Packed = {}
+
+    def agrees_with(self, facts: HeaderFacts) -> bool:
+        """Whether the files are still as this tree has them."""
+        for root, name, recorded in facts.get("files", ()):
+            scan = self.scans.get((root, name)) or self.walk.scan((root, name))
+            if scan is None or scan.digest != recorded:
+                return False
+        return all(self.walk.has((root, name)) == there for root, name, there in facts.get("exists", ()))
+
+    def _new_places(self, facts: HeaderFacts) -> list[Place]:
+        walk = self.walk
+        places = [(root, name) for root, name, _ in facts.get("files", ())]
+        places += [(root, name) for root, name, there in facts.get("exists", ()) if there]
+        places += [(int(root), str(name)) for root, name in facts.get("excused", ())]
+        if self.walked != len(walk.files) + len(walk.exists):
+            self.walked = len(walk.files) + len(walk.exists)
+            places += [*walk.files, *(place for place, there in walk.exists.items() if there)]
+        return [place for place in places if place not in self.scans and place[0] != NO_ROOT]
+
+    def describe(self, facts: HeaderFacts, contents: dict[str, bytes]) -> Packed:
+        """The fields that stand for the tree. Files that are new in it are added to `contents`."""
+        new = {place: scan for place in self._new_places(facts) if (scan := self.walk.scan(place))}
+        if self.fields and not new:
+            return self.fields
+        self.scans |= new
+        roots, search = self.roots, self.walk.search
+        scans = {os.path.normpath(f"{roots[root]}/{name}"): scan for (root, name), scan in self.scans.items()}
+        top = os.path.commonpath([*roots, *{os.path.dirname(path) for path in scans}]) if roots else ""
+        files = {path.removeprefix(top).lstrip("/"): _digest_of(scan) for path, scan in sorted(scans.items())}
+        listing = json.dumps(files).encode()
+        contents |= {_digest_of(scan): scan.saved for scan in new.values()}
+        contents[digest(listing)] = listing
+        here = os.path.realpath(os.curdir)
+        self.fields = {
+            "search": (search.kinds, [_below(root, top) or "." for root in roots], search.pre_includes),
+            "files": digest(listing),
+            "project": [_below(root, here) for root in roots],
+            "origin": digest(os.fsencode("\n".join([top, *roots])))[:16],
+        }
+        return self.fields
+
+
+class Packer:
+    """Packs requests for one reader, who keeps the contents that came with earlier ones."""
+
+    def __init__(self) -> None:
+        self._trees: dict[object, _Tree] = {}
+
+    def pack(self, request: CompileRequest, facts: HeaderFacts, contents: dict[str, bytes]) -> Packed:
+        """Describe `request` with no absolute path in it. The files that it needs are added to `contents`."""
+        search = request.search
+        subject = search.kinds, *search.roots, *search.pre_includes
+        tree = self._trees.get(subject)
+        if tree is not None and tree.agrees_with(facts):
+            tree.walk.extend(request)
+        else:
+            tree = self._trees[subject] = _Tree(request)
+        contents[digest(request.source)] = request.source
+        packed = request.fields() | tree.describe(facts, contents)
+        packed["source"] = digest(request.source)
+        packed["host_compiler"] = None
+        packed["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in request.toolkit_dirs[:1]]
+        return packed
 
 
 def _checked(path: str) -> str:
@@ -79,7 +121,15 @@ def _checked(path: str) -> str:
 class Unpacker:
     """Makes requests again. A root is the one in the first of `projects` that has its files, or goes to `scratch`."""
 
-    def __init__(self, contents: Mapping[str, bytes], scratch: str, projects: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        contents: Mapping[str, bytes],
+        scratch: str,
+        projects: Iterable[str] = (),
+        updated: Callable[[bytes], bytes] = bytes,
+    ) -> None:
+        """`updated` gives today's text of a source or of an in-memory header."""
+        self.updated = updated
         self.contents = contents
         self.scratch = scratch
         self.projects = list(projects)
@@ -113,7 +163,7 @@ class Unpacker:
         listing = json.loads(self.contents[listed]) if isinstance(listed, str) else listed
         files = {_checked(path): name for path, name in listing.items()}
         kinds, layout, pre_includes = packed["search"]
-        source = clean(self.contents[packed["source"]], packed["name"])
+        source = self.updated(clean(self.contents[packed["source"]], packed["name"]))
         source_name = os.path.basename(packed["name"])
         roots = []
         for kind, root, place in zip(kinds, map(_checked, layout), packed["project"], strict=True):
@@ -128,10 +178,7 @@ class Unpacker:
             roots.append(os.path.normpath(folder))
         fields = packed.copy()
         fields["search"] = kinds, roots, [(n, name if n == NO_ROOT else _checked(name)) for n, name in pre_includes]
+        fields["headers"] = {name: self.updated(as_bytes(text)) for name, text in packed["headers"].items()}
         fields["host_compiler"] = None
         fields["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in packed.get("toolkit_dirs", ())]
-        request = CompileRequest.from_fields(fields, source)
-        spelled = request.search.directories(SPELLED_DIR)
-        if spelled and len(spelled) == len(included_folders(source)):
-            source = with_included_folders(source, spelled)
-        return request.replace(source=source).with_paths_in_key().portable()
+        return CompileRequest.from_fields(fields, source).spelling_its_roots()

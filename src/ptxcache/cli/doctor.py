@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from ..cache.public import Cache, lookup_of
 from ..errors import Error
 from ..integrations.registry import ADAPTERS
 from ..runtime.device import detect_arch
+from ..store.shared.shared_cache import SharedCache
 from ..toolchain.backend import Backend
 from ..toolchain.discovery import find_tool, installation
 from ..toolchain.dispatch import INSTALL_NVCC, INSTALL_NVRTC
@@ -147,6 +149,14 @@ def _gpu() -> Iterator[Finding]:
         )
 
 
+def _refuse_unmarked_bundle(tier: SharedCache) -> None:
+    """As a tier, the URL of a bundle would only ever miss."""
+    if tier.is_remote and os.path.splitext(tier.name.partition("://")[2].partition("/")[2])[1]:
+        with contextlib.suppress(OSError):
+            SharedCache(tier.location, is_shipped=True).names("0" * 64)
+            raise ValueError("it is a bundle, and a bundle's URL has to end in .zip")
+
+
 def _cache() -> Iterator[Finding]:
     cache = Cache()
     lookup = lookup_of(cache)
@@ -176,12 +186,13 @@ def _cache() -> Iterator[Finding]:
     for tier in lookup.tiers:
         try:
             tier.names("0" * 64)
+            _refuse_unmarked_bundle(tier)
             yield Finding("shared", "ok", tier.name)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             yield Finding(
                 "shared",
                 "problem",
-                f"{tier.name}: {error.strerror or error}",
+                f"{tier.name}: {getattr(error, 'strerror', None) or error}",
                 "Correct PTXCACHE_SHARED, or start the server",
             )
 

@@ -17,12 +17,14 @@ environment:
   PTXCACHE_ARCH      the target when a call names none, like sm_90
   PTXCACHE_BACKEND   auto, nvrtc or nvcc
   PTXCACHE_SHARED    directories, bundles or URLs to read after a local miss, with commas between
+  PTXCACHE_PUSH      a tier to send each new entry to, in the background
   PTXCACHE_TOKEN     the bearer token for an HTTP tier
   PTXCACHE_SIGNING_KEY   a private key's file or text: push and export sign with it
   PTXCACHE_TRUSTED_KEYS  public keys, with commas between: only what they signed comes in
   PTXCACHE_VERIFY=1  build every hit again, and fail if the code differs
   PTXCACHE_FROZEN=1  a miss is an error, not a compile
   PTXCACHE_DISABLE=1 bypass the cache
+  PTXCACHE_AHEAD=0   do not build or fetch ahead
   PTXCACHE_LOG=1     print each hit and miss
   PTXCACHE_RECORD    a file to record requests in, for `ptxcache warm`
 

@@ -33,6 +33,7 @@ def _summary(counts: dict[str, int]) -> str:
         f"{hits} hit{'' if hits == 1 else 's'}",
         f"{misses} miss{'' if misses == 1 else 'es'}",
         f"{sum(uncached.values())} not cached" + (f" ({reasons})" if reasons else ""),
+        *(f"{counts[name]} {name.replace('_', ' ')}" for name in ("built_ahead", "fetched_ahead") if name in counts),
         f"{duration(counts.get('saved_ms', 0) / 1000)} saved",
     ]
     return ", ".join(parts)

@@ -50,6 +50,11 @@ class Snapshot:
         return self.scans[path]
 
 
+def _texts_of(request: CompileRequest) -> list[Scan]:
+    options = as_bytes("\n".join(request.options))
+    return [Scan(text) for text in (request.source, options, *request.headers.values())]
+
+
 class Walk:
     """The search for every #include that the source leads to, active or not.
 
@@ -69,8 +74,7 @@ class Walk:
         self.files: dict[Place, Scan] = {}  # the headers that were found
         self.exists: dict[Place, bool] = {}  # the other places that a search depended on
         self.outside: set[str] = set()  # names that are in none of the user's roots
-        options = as_bytes("\n".join(request.options))
-        self.texts = [Scan(text) for text in (request.source, options, *request.headers.values())]
+        self.texts = _texts_of(request)
         self._spelled = self._spelled_places()
         self.demoted = self._demoted_roots(toolkit_roots)
         self._limit = limit
@@ -235,3 +239,17 @@ class Walk:
                 for includer in users:
                     self._follow(name, quoted, includer)
             self.finish()
+
+    def extend(self, request: CompileRequest) -> None:
+        """Go on with another request that has the same search path. Only what is new costs time."""
+        before = len(self._visited), len(self._macro_users)
+        self.texts = _texts_of(request)
+        self._spelled = self._spelled_places()
+        self._pending += [(scan, None) for scan in self.texts]
+        self.finish()
+        for includer in self.macro_users():
+            for name, quoted in {name for scan in self.texts for name in scan.macro_names}:
+                self._follow(name, quoted, includer)
+        self.finish()
+        if before != (len(self._visited), len(self._macro_users)):
+            self.follow_macros()

@@ -22,7 +22,7 @@ from ..runtime.artifact import Artifact, entry_of
 from ..toolchain.discovery import find_tool
 from ..toolchain.registry import BACKENDS
 from ..toolchain.tools import release_of
-from .host_compile import HostCompile, Release, attempt, nvrtc_output
+from .host_compile import HostCompile, Release, attempt, may_lack_a_compiler, nvrtc_output
 from .patches import Patches, Theirs, has_hooks, import_framework
 
 _HOOKS = {
@@ -94,7 +94,8 @@ def _linked(artifact: Artifact, backend: str) -> bytes | None:
     lookup = lookup_for(None, settings())
     linker = None if lookup.frozen else find_tool(BACKENDS[backend].linker, lookup.context.memo)
     compiled_by = release_of(entry_of(artifact).record["parts"][0]["version"])
-    if linker is not None and linker.release[0] != compiled_by[0]:  # the driver may not load another CUDA's code
+    # The driver may not load another CUDA's code.
+    if linker is not None and linker.release[0] != compiled_by[0] and not entry_of(artifact).is_shipped:
         return None
     try:
         return link_modules([artifact], libraries=["cudadevrt"], arch=artifact.arch, backend=backend).image
@@ -136,9 +137,12 @@ def _preprocess(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _get_nvrtc_version(theirs: Theirs) -> Any:
-    """CuPy asks in order to limit the target. A frozen run gives the newest of its CUDA, and loads no NVRTC."""
-    if _is_untouched() or not settings().frozen:
+    """CuPy asks in order to limit the target. A run that is frozen, or has no NVRTC, gives its CUDA's newest."""
+    if _is_untouched() or not may_lack_a_compiler():
         return theirs()
+    if not settings().frozen:
+        with contextlib.suppress(Exception):
+            return theirs()
     from cupy.cuda import driver
 
     return driver.get_build_version() // 1000, 9

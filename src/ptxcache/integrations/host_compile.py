@@ -17,7 +17,7 @@ from ..base.config import settings
 from ..binary.kinds import Kind
 from ..cache.compile_job import CompileJob
 from ..cache.lookup import Lookup
-from ..cache.public import Cache, lookup_for
+from ..cache.public import SHIPPED, Cache, lookup_for
 from ..errors import CacheMissError, CompileError, ToolchainError, VerificationError
 from ..request.choice import Choice
 from ..runtime.artifact import Artifact
@@ -25,6 +25,7 @@ from ..toolchain.discovery import find_tool
 from ..toolchain.nvcc import named_nvcc
 from ..toolchain.nvrtc.loaded import loaded_nvrtc
 from ..toolchain.programs import which
+from ..toolchain.tools import release_of
 from .patches import expect_failure
 
 # Loads the framework's NVRTC and gives its release, like "13.0".
@@ -56,13 +57,19 @@ class HostCompile(NamedTuple):
         # A frozen process takes what it was given, and may have no compiler to ask.
         if release is None or self.compiler != "nvrtc" or lookup.frozen:
             return Artifact(*lookup.fetch(self.job()))
-        theirs = release()
+        try:
+            theirs = release()
+        except Exception:  # it has no NVRTC, but a library may have shipped this kernel
+            if not lookup.shipped:
+                raise
+            return Artifact(*lookup.fetch(self.job()))
         library = loaded_nvrtc(theirs)
         if ours := find_tool("nvrtc", lookup.context.memo, program=library):
             _require_release(ours.version, theirs)
-        artifact = Artifact(*lookup.fetch(self.job(library)))
-        _require_release(artifact.compiler.removeprefix("nvrtc "), theirs)  # with no NVRTC, any release can hit
-        return artifact
+        entry, hit = lookup.fetch(self.job(library))
+        if not entry.is_shipped:  # where ptxcache cannot look for an NVRTC, any release can hit
+            _require_release(entry.record["parts"][0]["version"], theirs)
+        return Artifact(entry, hit)
 
 
 Observer = Callable[[HostCompile, Artifact | None], None]
@@ -80,7 +87,7 @@ def observed(observer: Observer) -> Iterator[None]:
 
 
 def _require_release(ours: str, theirs: str) -> None:
-    if not f"{ours}.".startswith(f"{theirs}."):
+    if release_of(ours)[:2] != release_of(theirs):
         raise ToolchainError(
             f"the framework uses NVRTC {theirs}, but ptxcache found {ours}; put its folder first on LD_LIBRARY_PATH"
         )
@@ -90,7 +97,10 @@ def attempt(call: HostCompile, release: Release | None = None, lookup: Lookup | 
     """The result, or None if it cannot be cached. Raises CompileError if the source does not compile."""
     try:
         return call.run(release, lookup)
-    except (CompileError, CacheMissError, VerificationError):
+    except CompileError as error:
+        expect_failure(" ".join(str(error).split()[-40:]))
+        raise
+    except (CacheMissError, VerificationError):
         expect_failure()
         raise
     except (ValueError, ToolchainError) as error:
@@ -110,6 +120,11 @@ def cached(call: HostCompile, release: Release | None = None) -> Artifact | None
     for observer in _observers.get():
         observer(call, artifact)
     return artifact
+
+
+def may_lack_a_compiler() -> bool:
+    """Whether this process can have its kernels with no compiler at all."""
+    return settings().frozen or bool(SHIPPED)
 
 
 def nvrtc_output(options: list[str]) -> str:

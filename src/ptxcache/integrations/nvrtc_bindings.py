@@ -14,11 +14,10 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from ..base.config import settings
 from ..cache.public import Cache
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
-from .host_compile import HostCompile, Release, nvrtc_output
+from .host_compile import HostCompile, Release, may_lack_a_compiler, nvrtc_output
 from .patches import Patches, Theirs
 
 Compile = Callable[[HostCompile, Release], Artifact | None]
@@ -28,7 +27,7 @@ NO_TOOLKIT = os.path.join(os.path.dirname(__file__), "no_toolkit")
 _real: dict[str, Any] = {}
 _hooks = Patches("cuda.bindings")  # they stay for as long as any adapter uses them
 _users: list[Patches] = []
-# Frameworks choose flags by NVRTC's version. This is the answer on a frozen machine that has none.
+# Frameworks choose flags by NVRTC's version. This is the answer on a machine that has none.
 _ASSUMED_VERSION = (13, 0)
 
 
@@ -119,7 +118,7 @@ def _version() -> Any:
     try:
         return _real["nvrtcVersion"]()
     except Exception:  # the bindings' versions raise different things for a missing library
-        if _serving.get() is None or not settings().frozen:
+        if _serving.get() is None or not may_lack_a_compiler():
             raise
         return _success(), *_ASSUMED_VERSION
 

@@ -15,7 +15,7 @@ from ..base.config import settings
 from ..binary.kinds import Kind
 from ..cache.public import Cache
 from ..runtime.artifact import Artifact
-from .host_compile import HostCompile, cached
+from .host_compile import HostCompile, cached, may_lack_a_compiler
 from .patches import Patches, Theirs
 
 _SUCCESS = 0
@@ -107,8 +107,11 @@ def _open_library(theirs: Theirs, name: Any, /, *arguments: Any, **keywords: Any
     library = _library.get()
     if library is None or "nvrtc" not in os.path.basename(str(name)):
         return theirs(name, *arguments, **keywords)
-    if not settings().frozen:  # a frozen machine may have none
-        library.real = theirs(name, *arguments, **keywords)
+    try:
+        library.real = None if settings().frozen else theirs(name, *arguments, **keywords)
+    except OSError:
+        if not may_lack_a_compiler():
+            raise
     return library
 
 

@@ -17,6 +17,7 @@ from operator import attrgetter
 from typing import Any
 
 from ..base import log
+from ..cache.public import Cache
 from ..errors import CacheMissError, Error, VerificationError
 from .startup import ptxcache_imports
 
@@ -32,15 +33,20 @@ class _Call:
     def __init__(self, *, adapters_off: bool) -> None:
         self.adapters_off = adapters_off
         self.is_meant_to_fail = False
+        self.refusal = ""
 
 
 _call: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
-def expect_failure() -> None:
-    """The call in progress is right to fail, in whatever way its framework reports that."""
+def expect_failure(refusal: str = "") -> None:
+    """The call in progress is right to fail, in whatever way its framework reports that.
+
+    `refusal` is what our compiler said of a source that the framework will now try by itself.
+    """
     if call := _call.get():
         call.is_meant_to_fail = True
+        call.refusal = refusal
 
 
 def _make(call: _Call, function: Callable[[], Any]) -> Any:
@@ -92,13 +98,21 @@ class Patches:
     def _guarded(self, ours: Callable[[], Any], theirs: Callable[[], Any]) -> Any:
         call = _Call(adapters_off=False)
         try:
-            return _make(call, ours)
+            result = _make(call, ours)
         except (CacheMissError, VerificationError):
             raise
         except Exception as error:
             if call.is_meant_to_fail:
                 raise
             why = _summary(error)
+        else:
+            if call.refusal:
+                why = f"it compiles a kernel that fails under ptxcache: {call.refusal}"
+                Cache().note_uncached(self.framework, why)
+                log.warn_once(
+                    ("refused", self.framework), f"some of {self.framework}'s kernels are not cached, as {why}"
+                )
+            return result
         result = _make(_Call(adapters_off=True), theirs)
         self.step_aside(f"a call failed with it, and works without it ({why})")
         return result

@@ -7,7 +7,8 @@ import sys
 from typing import Any
 
 from ..base import log
-from ..base.config import CATCH
+from ..base.config import CATCH, RUN_BUNDLES
+from ..cache.public import SHIPPED
 from .launcher.cuda_home import launcher_for
 from .native.catching import catching
 from .nvrtc_ctypes import serve_ctypes
@@ -29,6 +30,7 @@ def _run(theirs: Theirs, command: Any, /, *arguments: Any, **keywords: Any) -> A
     """ninja runs with its C++ compiles caught."""
     if not isinstance(command, str) and os.path.basename(command[0]) == "ninja":
         keywords["env"] = catching(keywords.get("env") or os.environ, ["cxx"])
+        keywords["env"][RUN_BUNDLES] = "\n".join(bundle.location for bundle in SHIPPED)
     expect_failure()  # if the program fails, that is its own verdict
     return theirs(command, *arguments, **keywords)
 

@@ -12,7 +12,7 @@ from ..base.files import stays_inside
 from ..binary.kinds import Kind
 from .choice import Choice
 from .keys import Description, digest, tagged
-from .search import INCLUDE_DIR, NO_ROOT, NOWHERE, SOURCE_DIR, SYSTEM_DIR, Search
+from .search import INCLUDE_DIR, NO_ROOT, NOWHERE, SOURCE_DIR, SPELLED_DIR, SYSTEM_DIR, Search
 from .source import as_bytes, as_text, clean, kernel_names
 
 DEFAULT_NAME = "kernel.cu"
@@ -106,6 +106,15 @@ class CompileRequest(NamedTuple):
     def with_paths_in_key(self) -> "CompileRequest":
         """Undoes `portable`. Releases before 0.3.0 stored it under this key."""
         return self.replace(is_portable=False, search=self.search.with_spelled_dirs([])) if self.is_portable else self
+
+    def spelling_its_roots(self) -> "CompileRequest":
+        """For a request whose roots have moved: the full paths that its source includes move with them."""
+        from .spelled_paths import included_folders, with_included_folders
+
+        roots = self.search.directories(SPELLED_DIR)
+        fits = roots and len(roots) == len(included_folders(self.source))
+        source = with_included_folders(self.source, roots) if fits else self.source
+        return self.replace(source=source).with_paths_in_key().portable()
 
     def _keyed_source(self) -> bytes:
         if not self.is_portable:

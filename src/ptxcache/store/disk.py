@@ -34,6 +34,7 @@ class Store:
         self.counts = Journal(self.root, "counts", 128 << 10, summed)
         self.misses = Journal(self.root, "misses", 128 << 10, newer_half)
         self.recent = Journal(self.root, "recent", 512 << 10, newer_half)
+        self.order_index = Journal(self.root, "order-index", 256 << 10, newer_half)
         # The running total of the size. It is read at every write, so it is kept short.
         self.ledger = Journal(self.root, "size", 2 << 10, summed)
 
@@ -102,7 +103,7 @@ class ReadOnlyStore(Store):
     def __init__(self, directory: str) -> None:
         super().__init__(directory)
         self.memo = ReadOnlyMemo(self.root)
-        self.counts = self.misses = self.recent = self.ledger = NoJournal()
+        self.counts = self.misses = self.recent = self.order_index = self.ledger = NoJournal()
 
     def put(self, key: str, identity: str, raw: bytes) -> None:
         pass

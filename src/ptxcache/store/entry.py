@@ -63,7 +63,7 @@ def _record_text(record: Record) -> bytes:
 
 
 class Entry:
-    __slots__ = ("data", "milliseconds", "not_stored", "packed_source", "record", "toolkit")
+    __slots__ = ("data", "is_shipped", "milliseconds", "not_stored", "packed_source", "record", "toolkit")
 
     def __init__(
         self,
@@ -78,6 +78,7 @@ class Entry:
         self.toolkit = toolkit
         self.packed_source = packed_source
         self.milliseconds = milliseconds  # that the build took
+        self.is_shipped = False  # it comes from a bundle that `use_bundle` has added
         self.not_stored: Miss | None = None  # for a new result: why it must not, or could not, be stored
 
     def source(self) -> bytes:

@@ -12,7 +12,7 @@ from .disk import Store, disk_size
 from .entry import is_hex
 from .journal import totals
 from .locks import locked
-from .side_files import LAUNCHERS, NATIVE, side_size, trim
+from .side_files import BUDGETS, LAUNCHERS, NATIVE, side_size, trim
 
 # Evicting down to this share of the limit leaves room for many writes before the next scan.
 _LOW_WATER = 0.85
@@ -70,7 +70,7 @@ def sweep(store: Store, everything: bool = False) -> None:
             remove(f"{store.root}/notes/{name}")
     for shard in store.shards():
         for name in list_folder(shard):
-            if everything and is_hex(name.removesuffix(".index"), 64) and name.endswith(".index"):
+            if everything and is_hex(name[:64], 64) and name[64:] in (".index", ".next"):
                 remove(f"{shard}/{name}")
             elif is_hex(name, 64):
                 _remove_if_empty(f"{shard}/{name}")
@@ -78,10 +78,11 @@ def sweep(store: Store, everything: bool = False) -> None:
     if everything:
         _remove_launchers(store)
         _remove_native_libraries(store)
-        trim(f"{store.root}/pch", 0)
-        for journal in (store.counts, store.misses, store.recent, store.ledger):
+        for folder in BUDGETS:
+            trim(f"{store.root}/{folder}", 0)
+        for journal in (store.counts, store.misses, store.recent, store.order_index, store.ledger):
             remove(journal.path)
-        for folder in ("tmp", "locks", "notes", "pch", "entries", ""):
+        for folder in ("tmp", "locks", "notes", *BUDGETS, "entries", ""):
             _remove_if_empty(f"{store.root}/{folder}")
 
 

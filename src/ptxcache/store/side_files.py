@@ -1,6 +1,7 @@
-"""What a cache directory holds besides entries: the memo (`notes/`) and precompiled headers (`pch/`).
+"""What a cache directory holds besides entries: the memo (`notes/`), precompiled headers (`pch/`),
+programs' orders (`orders/`) and copies of bundles (`bundles/`).
 
-Both are about this machine, only save time, and never go into a bundle or a shared tier.
+All are about this machine, only save time, and never go into a bundle or a shared tier.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ from ..base.files import is_older, list_folder, read_or_empty, remove, touch, wr
 from .entry import is_hex
 
 BLOCK = 4096
+BUNDLES = "bundles"
+ORDERS = "orders"
 # Folders beside the format's own: the launcher's scripts, and the libraries that `ptxcache run` builds.
 LAUNCHERS = "launchers"
 NATIVE = "native"
@@ -28,8 +31,20 @@ def pch_budget(max_size: int) -> int:
     return max_size // 4 if max_size else 4 << 30
 
 
+def bundle_budget(max_size: int) -> int:
+    return max_size // 2 if max_size else 16 << 30
+
+
+def order_budget(max_size: int) -> int:
+    return min(max_size // 16, _LARGEST_MEMO) if max_size else _LARGEST_MEMO
+
+
+# The folders whose files all count towards the size limit, and the share of it that each may take.
+BUDGETS = {"pch": pch_budget, BUNDLES: bundle_budget, ORDERS: order_budget}
+
+
 def largest_side_size(max_size: int) -> int:
-    return memo_budget(max_size) - _FREE_MEMO + pch_budget(max_size)
+    return memo_budget(max_size) - _FREE_MEMO + sum(budget(max_size) for budget in BUDGETS.values())
 
 
 def trim(folder: str, budget: int | None = None) -> int:
@@ -50,19 +65,20 @@ def trim(folder: str, budget: int | None = None) -> int:
     return total
 
 
-def remove_unused_pchs(root: str, seconds: float) -> None:
-    """Remove the precompiled headers that have not been used for so long."""
-    for name in list_folder(f"{root}/pch"):
-        path = f"{root}/pch/{name}"
-        if is_hex(name.removesuffix(".pch"), 32) and is_older(path, seconds):
-            remove(path)
+def remove_unused_side_files(root: str, seconds: float) -> None:
+    """Remove those that have not been used for so long, apart from the memo's."""
+    for folder in BUDGETS:
+        for name in list_folder(f"{root}/{folder}"):
+            path = f"{root}/{folder}/{name}"
+            if is_hex(name.removesuffix(".pch"), 32) and is_older(path, seconds):
+                remove(path)
 
 
 def side_size(root: str, trim_for: int | None = None) -> int:
     """What the side files add to a cache's size. With `trim_for`, they are first cut to their shares of that limit."""
     memo = trim(f"{root}/notes", None if trim_for is None else memo_budget(trim_for))
-    pch = trim(f"{root}/pch", None if trim_for is None else pch_budget(trim_for))
-    return max(0, memo - _FREE_MEMO) + pch
+    others = [trim(f"{root}/{name}", None if trim_for is None else share(trim_for)) for name, share in BUDGETS.items()]
+    return max(0, memo - _FREE_MEMO) + sum(others)
 
 
 class DiskMemo:

@@ -16,6 +16,7 @@ from .backend import Backend
 from .discovery import find_tool, installation, is_too_new_for_driver, with_toolkit
 from .registry import BACKENDS, NVCC, NVRTC, backends_for, title_of
 from .tools import Severity, Tool
+from .wheels import missing_header_hint
 from .workers import pool
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ class Built(NamedTuple):
 
 class _Refusal(NamedTuple):
     backend: Backend
+    tool: Tool
     failure: Failure
 
 
@@ -137,7 +139,7 @@ class Compilation:
                 outcome = self._send(backend, tool, transcoded)
         if isinstance(outcome, Built):
             return outcome
-        self.refusals.append(_Refusal(backend, outcome))
+        self.refusals.append(_Refusal(backend, tool, outcome))
         return None
 
     def run(self) -> Built:
@@ -221,7 +223,9 @@ class Compilation:
         request = self.request
         said = first.failure["log"]
         message = f"{title_of(first.backend.compiler)} cannot compile {request.name} for {request.arch}:\n{said}"
-        if first.backend is NVRTC and _LIMITS.search(said) and not others and not request.choice.verbatim:
+        if hint := missing_header_hint(said, first.tool.release):
+            message += hint
+        elif first.backend is NVRTC and _LIMITS.search(said) and not others and not request.choice.verbatim:
             why = self.absent[0] if self.absent else self.passed_over or "the backend is set to nvrtc"
             message += f"\nHost code, most standard headers and some options need nvcc, but {why}."
         logs = [f"{title_of(other.backend.compiler)} said:\n{other.failure['log']}" for other in others]

@@ -14,7 +14,7 @@ from ..base import log, wire
 from ..base.scratch import scratch_folder
 from ..base.version import VERSION
 from ..cache.public import NO_CACHE
-from ..cache.snapshot import Packed, Unpacker, pack
+from ..cache.snapshot import Packed, Packer, Unpacker
 from ..errors import CompileError, Error, LinkError
 from ..request.choice import Choice
 from ..request.compile import CompileRequest
@@ -64,7 +64,7 @@ def encode_task(task: Task) -> bytes:
 
     def packed(item: CompileRequest | LinkInput) -> _Input:
         if isinstance(item, CompileRequest):
-            return {"request": pack(item, {}, contents)}
+            return {"request": Packer().pack(item, {}, contents)}
         contents[item.digest] = item.data
         return {"name": item.name, "digest": item.digest}
 

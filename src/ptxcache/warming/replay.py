@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import os
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from ..base import log
@@ -16,9 +18,10 @@ from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.keys import digest
 from ..request.link import LinkExtras, LinkInput
-from ..request.source import kernel_names
+from ..request.source import as_bytes, kernel_names
 from ..store.entry import MAX_ENTRY
 from .tasks import Call, Task
+from .todays_text import TodaysText
 
 
 def is_recording(path: str) -> bool:
@@ -62,10 +65,17 @@ def _contents(lines: list[Any]) -> dict[str, bytes]:
     return contents
 
 
+def _reads(lines: list[Any]) -> list[recorder.Read]:
+    return [
+        line for line in lines if [type(line.get(name)) for name in ("read", "installed", "text")] == [str, bool, str]
+    ]
+
+
 class _Replay:
     def __init__(self, lines: list[Any], scratch: str, projects: list[str]) -> None:
         self.contents = _contents(lines)
-        self.unpacker = Unpacker(self.contents, scratch, projects)
+        self.todays = TodaysText(_reads(lines), self.contents, projects)
+        self.unpacker = Unpacker(self.contents, scratch, projects, self.todays.updated)
         compiles = [line for line in lines if line.get("call") == "compile"]
         # For the digest of each compile's result, the request that made it.
         self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request") for line in compiles}
@@ -73,6 +83,17 @@ class _Replay:
     def _input(self, name: str, data_digest: str) -> CompileRequest | LinkInput:
         maker = self.makers.get(data_digest)
         return self.unpacker.unpack(maker) if maker else LinkInput.of(self.contents[data_digest], name)
+
+    def changed_templates(self, calls: Iterable[Any]) -> list[str]:
+        sources: list[bytes] = []
+        listings = set()
+        for call in calls if self.todays.changed else ():
+            with contextlib.suppress(LookupError, TypeError, AttributeError):  # its task reports the damage
+                for packed in [call["request"]] if "request" in call else call.get("sources", ()):
+                    sources += [self.contents[packed["source"]], *map(as_bytes, packed["headers"].values())]
+                    listings.add(self.contents[packed["files"]])
+        headers = {self.contents.get(name, b"") for listing in listings for name in json.loads(listing).values()}
+        return self.todays.changed_templates(sources, headers)
 
     def task(self, call: recorder.Call) -> Task:
         if call["call"] == "compile":
@@ -99,7 +120,8 @@ def load_recording(path: str, archs: list[str], scratch: str) -> list[Task]:
     lines = _lines(path)
     replay = _Replay(lines, scratch, [os.getcwd(), os.path.dirname(os.path.abspath(path))])
     calls = {json.dumps(line): line for line in lines if "call" in line}
-    tasks = []
+    why = "it has changed, and the program made its sources from it in a way that a replay cannot repeat; record again"
+    tasks = [Task(Call.COMPILE, name, "?", error=f"{name}: {why}") for name in replay.changed_templates(calls.values())]
     for index, call in enumerate(calls.values(), 1):
         try:
             task = replay.task(call)

@@ -11,7 +11,9 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from ..base import log
+from ..base.config import settings
 from ..base.files import PathLike
+from ..base.fingerprints import memo_name
 from ..base.miss import Miss
 from ..base.threads import run_all, serial, usable_cpus
 from ..cache.lookup import Lookup
@@ -19,6 +21,7 @@ from ..cache.public import Cache
 from ..errors import Error, ToolchainError
 from ..request.arch import Arch
 from ..store.entry import Entry, identity_in
+from ..store.orders import save_order
 from ..store.record import Step
 from ..toolchain.discovery import find_tool
 from ..toolchain.registry import title_of
@@ -69,6 +72,7 @@ class Warming:
         self.progress = progress
         self.report = WarmReport()
         self.needed: dict[str, set[str]] = {}  # for each key that the tasks use, the identities of its entries
+        self._keys: dict[Task, list[str]] = {}
         self._ended: list[Task] = []
         self._outcomes: dict[Task, _Outcome] = {}
         self._failures: dict[Task, str] = {}
@@ -80,7 +84,8 @@ class Warming:
         if self.progress is not None:
             self.progress(len(self._ended), self.report.total)
 
-    def _note_needed(self, entries: list[Entry]) -> None:
+    def _note_needed(self, task: Task, entries: list[Entry]) -> None:
+        self._keys[task] = [entry.record["key"] for entry in entries]
         for entry in entries:
             self.needed.setdefault(entry.record["key"], set()).add(entry.identity())
 
@@ -94,7 +99,7 @@ class Warming:
         for entry in found.entries if copy_here and self.lookup.tiers else ():
             if entry.identity() not in map(identity_in, self.lookup.store.names(entry.record["key"])):
                 self.lookup.keep(entry)
-        self._note_needed(found.entries)
+        self._note_needed(task, found.entries)
         return Found([], found.problem)  # the entries themselves may not all fit in memory
 
     def _sort_out(self, tasks: list[Task], copy_here: bool) -> dict[Task, str]:
@@ -129,7 +134,7 @@ class Warming:
         for task in tasks:
             if task in to_look_at and task not in self._failures:
                 found = task.look_up(self.local.checking(frozen=True))
-                self._note_needed(found.entries)
+                self._note_needed(task, found.entries)
                 if found.problem is not None:
                     self._failures[task] = f"built, but not in the cache afterwards: {found.problem}"
             if task in self._failures:
@@ -138,6 +143,10 @@ class Warming:
                 self.report.cached += 1
             else:
                 self.report.built += 1
+        # A recording's order is its program's, so a push can pass it on.
+        keys = list(dict.fromkeys(key for task in tasks for key in self._keys.get(task, ())))
+        if len(keys) > 1 and settings().ahead:
+            save_order(self.lookup.store, memo_name(keys), [{"key": key} for key in keys], [])
 
     def _build_here(self, task: Task, alone: bool) -> None:
         try:

@@ -120,7 +120,7 @@ class LauncherJob(Job):
         if self.request.choice is Choice.CXX and (tool := self.tool(context)):
             return check_cxx(step, entry.toolkit, self.request, tool, context)
         if self.always_compares_tools:
-            context = context.thawed()
+            context = context.as_if(frozen=False)
         return check_compile(step, entry.toolkit, self.request, context, self.program)
 
     def cannot_run(self, context: Context) -> bool:

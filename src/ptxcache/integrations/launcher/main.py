@@ -6,10 +6,10 @@ import contextlib
 import os
 
 from ...base import log
-from ...base.config import CATCH_NAMED, IS_OURS, settings
+from ...base.config import CATCH_NAMED, IS_OURS, RUN_BUNDLES, settings
 from ...base.files import write_file
 from ...cache.lookup import Lookup
-from ...cache.public import lookup_for
+from ...cache.public import lookup_for, use_bundle
 from ...errors import CacheMissError, ToolchainError, VerificationError
 from ...toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
 from ...toolchain.programs import which
@@ -64,6 +64,8 @@ def _try_cache(compiler: str, program: str | None, arguments: list[str], *, may_
     lookup = lookup_for(None, settings())
     if not lookup.store.keeps_entries or IS_OURS in os.environ:
         return None
+    for place in os.environ.get(RUN_BUNDLES, "").splitlines():
+        use_bundle(place)
     try:
         job = LauncherJob(_command(compiler, arguments), program)
         job.always_compares_tools = may_compile

@@ -50,4 +50,18 @@ def _watch_frameworks() -> None:
             after_import(module, lambda action=action, name=name: action(name))
 
 
+def _watch_reads() -> None:
+    """A package may read its kernels before it imports a framework, and so before ptxcache is imported."""
+    from importlib.util import module_from_spec, spec_from_file_location
+
+    package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    spec = spec_from_file_location("ptxcache.base.reads", os.path.join(package, "base", "reads.py"))
+    if spec is not None and spec.loader is not None:
+        reads = sys.modules[spec.name] = module_from_spec(spec)
+        spec.loader.exec_module(reads)
+        reads.watch_reads()
+
+
 _watch_frameworks()
+if os.environ.get("PTXCACHE_RECORD"):
+    _watch_reads()

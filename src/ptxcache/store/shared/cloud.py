@@ -6,15 +6,16 @@ import os
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from ..entry import MAX_ENTRY
 from .cloud_credentials import UNSUPPORTED, credential_options
-from .tier import TIMEOUT, Unreachable
+from .tier import TIMEOUT, Unreachable, too_large
 
 Result = TypeVar("Result")
 
 _BACKOFF = {"init_backoff": timedelta(milliseconds=10), "max_backoff": timedelta(milliseconds=300), "base": 2}
+_PIECE = 32 << 20
 _TRIES_OF_A_BODY = 5
 _TIMED_OUT = r"[Tt]imed ?[Oo]ut"
 _used_by: int | None = None
@@ -100,6 +101,25 @@ class CloudTier:
             self._with_store(lambda store: store.put(path, data), writing=True)
         except FileNotFoundError:
             raise Unreachable("there is no such bucket") from None
+
+    def download(self, file: IO[bytes], version: str, limit: int) -> str | None:
+        folder, _, name = self._url.rpartition("/")
+
+        def fetch(store: Any) -> str | None:
+            about = store.head(name)
+            if about["size"] > limit:
+                raise too_large(limit)
+            if version and about["e_tag"] == version:
+                return None
+            for start in range(0, about["size"], _PIECE):  # each piece gets its own time
+                piece = {"range": (start, min(start + _PIECE, about["size"])), "if_match": about["e_tag"]}
+                file.write(store.get(name, options=piece).bytes())
+            return str(about["e_tag"])
+
+        try:
+            return CloudTier(folder)._with_store(fetch, writing=True)  # noqa: SLF001
+        except FileNotFoundError:
+            raise Unreachable("there is no such bundle") from None
 
     def list(self, folder: str) -> list[str]:
         found = self._with_store(lambda store: store.list(f"{folder}/").collect(), writing=True)

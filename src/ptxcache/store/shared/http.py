@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import ipaddress
 import logging
 import os
 import threading
 import time
 from concurrent.futures import Future
+from typing import IO
 from urllib.parse import SplitResult, unquote, urljoin, urlsplit, urlunsplit
 from urllib.request import getproxies, proxy_bypass
 
 from ...base.version import VERSION
 from ..entry import MAX_ENTRY
-from .tier import TIMEOUT, Unreachable, is_patient
+from .tier import TIMEOUT, Unreachable, is_patient, too_large
 
 try:
     import urllib3
@@ -25,10 +27,12 @@ except ImportError:
 _MIN_BYTES_PER_SECOND = 1 << 20
 _PUT_TIMEOUT = 30.0
 _MAX_REDIRECTS = 5
-_CONNECTIONS = 16
+_CONNECTIONS = 32
 # The pauses are 0, 20, 40, ... and at most 300 ms: under 2 s in all, for a server that always fails.
 _RETRIES = 10
 _LONGEST_RETRY_AFTER = 5.0
+_ABSENT = (404, 410)
+_UNCHANGED = 304
 _THREAD_NAME = "ptxcache-http"
 
 # urllib3 warns of each retry, and quotes the URL's query, which can hold a credential.
@@ -38,12 +42,20 @@ logging.getLogger("urllib3.connectionpool").addFilter(lambda record: record.thre
 class _Transfer:
     """One GET or PUT, and how long it may take. It gets more time for each attempt, and for each byte that comes."""
 
-    def __init__(self, timeout: float, bytes_to_send: int) -> None:
-        self.timeout = timeout
-        self.allowance = timeout + bytes_to_send / _MIN_BYTES_PER_SECOND
+    def __init__(self, url: str, data: bytes | None = None, body: IO[bytes] | None = None) -> None:
+        """With `data` it is a PUT. The answer is written to `body`."""
+        self.url = url
+        self.data = data
+        self.method = "GET" if data is None else "PUT"
+        self.headers: dict[str, str] = {}
+        self.body = body or io.BytesIO()
+        self.limit = MAX_ENTRY
+        self.too_large = Unreachable("the server sends more than any entry holds")
+        self.timeout = TIMEOUT if data is None else _PUT_TIMEOUT
+        self.allowance = self.timeout + len(data or b"") / _MIN_BYTES_PER_SECOND
         self.deadline = time.monotonic() + self.allowance
         self.is_patient = is_patient.get()
-        self.result: Future[bytes | None] = Future()
+        self.result: Future[urllib3.BaseHTTPResponse] = Future()
 
     def restart(self, pause: float) -> None:
         self.deadline = time.monotonic() + pause + self.allowance
@@ -116,6 +128,7 @@ def _why(error: Exception) -> str:
 
 class HttpTier:
     def __init__(self, location: str) -> None:
+        self.sends_token = True
         try:
             url = urlsplit(location)
             host = url.netloc.rpartition("@")[2]
@@ -147,19 +160,20 @@ class HttpTier:
 
     def _headers(self, url: str) -> dict[str, str]:
         headers = {"User-Agent": f"ptxcache/{VERSION}", "Content-Type": "application/octet-stream"}
-        token = os.environ.get("PTXCACHE_TOKEN", "").strip()
+        token = os.environ.get("PTXCACHE_TOKEN", "").strip() if self.sends_token else ""
         credentials = self._basic or (token and f"Bearer {token}")
         if credentials and _origin(url) == self._origin:
             headers["Authorization"] = credentials
         return headers
 
-    def _request(self, method: str, url: str, data: bytes | None, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
+    def _request(self, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
+        url = transfer.url
         for _ in range(_MAX_REDIRECTS):
             response = self._pool(url).request(
-                method,
+                transfer.method,
                 url,
-                body=data,
-                headers=self._headers(url),
+                body=transfer.data,
+                headers=self._headers(url) | transfer.headers,
                 timeout=transfer.timeout,
                 retries=_retries(transfer),
                 redirect=False,
@@ -175,45 +189,46 @@ class HttpTier:
             url = target
         raise Unreachable("it redirects in a circle")
 
-    def _read(self, response: urllib3.BaseHTTPResponse, transfer: _Transfer) -> bytearray:
-        body = bytearray()
-        while chunk := response.read1(1 << 16):
-            body += chunk
+    def _read(self, response: urllib3.BaseHTTPResponse, transfer: _Transfer) -> None:
+        transfer.body.seek(0)
+        transfer.body.truncate()
+        announced = response.length_remaining or 0
+        while announced <= transfer.limit and (chunk := response.read1(1 << 16)):
+            transfer.body.write(chunk)
             transfer.deadline += len(chunk) / _MIN_BYTES_PER_SECOND
-            if len(body) > MAX_ENTRY or not transfer.has_time():
-                response.close()
-                raise Unreachable("the server sends more than any entry holds")
+            if transfer.body.tell() > transfer.limit or not transfer.has_time():
+                break
+        if max(announced, transfer.body.tell()) > transfer.limit or not transfer.has_time():
+            response.close()
+            raise transfer.too_large if transfer.has_time() else Unreachable("timed out")
         response.release_conn()
-        return body
 
-    def _exchange(self, method: str, path: str, data: bytes | None, transfer: _Transfer) -> bytes | None:
+    def _exchange(self, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
         for _ in range(_RETRIES):
-            response = self._request(method, f"{self._base}/{path}{self._query}", data, transfer)
+            response = self._request(transfer)
             # urllib3 tries again only up to the end of the headers.
             with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
-                body = self._read(response, transfer)
+                self._read(response, transfer)
                 break
         else:
             raise Unreachable("its answers are cut off")
-        if method == "GET" and response.status in (404, 410):
-            return None
-        if response.status >= 300:
-            cure = (
-                "; check PTXCACHE_TOKEN, or the user and password in its URL" if response.status in (401, 403) else ""
-            )
-            raise Unreachable(f"the server answers {method} with status {response.status}{cure}")
-        return bytes(body)
+        is_absent = transfer.method == "GET" and response.status in _ABSENT
+        is_unchanged = transfer.headers and response.status == _UNCHANGED
+        if response.status >= 300 and not (is_absent or is_unchanged):
+            refused = response.status in (401, 403)
+            cure = "; check PTXCACHE_TOKEN, or the user and password in its URL" if refused else ""
+            raise Unreachable(f"the server answers {transfer.method} with status {response.status}{cure}")
+        return response
 
-    def _with_deadline(self, method: str, path: str, data: bytes | None, timeout: float) -> bytes | None:
+    def _with_deadline(self, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
         """A socket's timeout covers neither name lookup nor a server that drips, so we wait on a thread.
 
         It is a daemon, and no executor's, so that one that is stuck cannot keep the program from ending.
         """
-        transfer = _Transfer(timeout, len(data or b""))
 
         def exchange() -> None:
             try:
-                transfer.result.set_result(self._exchange(method, path, data, transfer))
+                transfer.result.set_result(self._exchange(transfer))
             except Unreachable as error:
                 transfer.result.set_exception(error)
             except Exception as error:
@@ -228,7 +243,27 @@ class HttpTier:
         raise Unreachable("timed out")
 
     def get(self, path: str) -> bytes | None:
-        return self._with_deadline("GET", path, None, TIMEOUT)
+        body = io.BytesIO()
+        response = self._with_deadline(_Transfer(f"{self._base}/{path}{self._query}", body=body))
+        return None if response.status in _ABSENT else body.getvalue()
 
     def put(self, path: str, data: bytes) -> None:
-        self._with_deadline("PUT", path, data, _PUT_TIMEOUT)
+        self._with_deadline(_Transfer(f"{self._base}/{path}{self._query}", data))
+
+    def download(self, file: IO[bytes], version: str, limit: int) -> str | None:
+        """A version is the header with which to ask whether the file has changed."""
+        transfer = _Transfer(self._base + self._query, body=file)
+        transfer.limit, transfer.too_large = limit, too_large(limit)
+        if version:
+            name, _, value = version.partition(": ")
+            transfer.headers[name] = value
+        response = self._with_deadline(transfer)
+        if response.status in _ABSENT:
+            raise Unreachable("there is no such bundle")
+        if response.status == _UNCHANGED:
+            return None
+        questions = {
+            "If-None-Match": response.headers.get("ETag"),
+            "If-Modified-Since": response.headers.get("Last-Modified"),
+        }
+        return next((f"{name}: {value}" for name, value in questions.items() if value), "")

@@ -9,6 +9,7 @@ from ...base.files import read_file
 from ...base.threads import run_all
 from ..disk import Store
 from ..entry import BadEntry, Entry, NotUnderstood, identity_in, key_folder, newest_first
+from ..orders import next_files, stored_orders
 from ..signing import SigningKey, is_signed_by
 from .shared_cache import SharedCache, index_path
 from .tier import ListingTier, Unreachable
@@ -19,8 +20,10 @@ _PAUSE = 0.25
 _ROUNDS = 6
 
 
-class _Push:
+class Push:
     def __init__(self, store: Store, shared: SharedCache, signing_key: SigningKey | None) -> None:
+        if shared.is_download:
+            raise Unreachable("it is a bundle; write bundles with `ptxcache export`")
         self.store = store
         self.shared = shared
         self.tier = shared.tier
@@ -70,12 +73,21 @@ class _Push:
             self.merge_index(key, sent)
         return sent
 
+    def send_order(self, keys: list[str], sent_before: dict[str, bytes]) -> None:
+        """Tell the tier's readers what follows what. `sent_before` saves writing a file twice, and is added to."""
+        files = {path: data for path, data in next_files(keys).items() if sent_before.get(path) != data}
+        run_all(lambda path: self.tier.put(path, files[path]), list(files), _THREADS)
+        sent_before |= files
+
 
 def push(store: Store, selection: Mapping[str, list[str]], shared: SharedCache, signing_key: SigningKey | None) -> int:
     """Send the named candidates of each key that the tier lacks. Returns how many. Raises OSError."""
-    pusher = _Push(store, shared, signing_key)
+    pusher = Push(store, shared, signing_key)
     keys = list(selection)
     sent = dict(zip(keys, run_all(lambda key: pusher.send(key, selection[key]), keys, _THREADS), strict=True))
+    files_sent: dict[str, bytes] = {}
+    for order in stored_orders(store):
+        pusher.send_order([step["key"] for step in order if step["key"] in selection], files_sent)
     unsettled = [key for key in keys if sent[key]]
     for _ in range(_ROUNDS):
         if not unsettled:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import copy_context
+from typing import Any, NamedTuple, cast
 from urllib.parse import urlsplit
 
 from ...base import log
 from ...base.lazy import lazy_property
+from ..disk import Store
 from ..entry import key_folder, newest_first
 from .schemes import make_tier
 from .tier import LocalTier, Tier, Unreachable, is_patient
@@ -43,11 +46,24 @@ def index_path(key: str) -> str:
     return f"{key_folder(key)}.index"
 
 
+class Fetched(NamedTuple):
+    data: bytes | None  # None if the tier has no such file
+
+
 class SharedCache:
-    def __init__(self, location: str) -> None:
-        """Never fails: whatever is wrong with a location shows when it is used."""
+    def __init__(self, location: str, store: Store | None = None, *, is_shipped: bool = False) -> None:
+        """Never fails: whatever is wrong with a location shows when it is used.
+
+        A bundle at a URL is copied into `store`. One that `is_shipped` was named by a library, and not by the user.
+        """
         self.location = location
         self.name = redacted(location)
+        self.is_shipped = is_shipped
+        is_url = "://" in location and not location.startswith("file://")
+        self.is_download = is_url and (is_shipped or self.name.lower().endswith(".zip"))
+        self.is_remote = is_url and not self.is_download
+        self.take_fetched: Callable[[str], Fetched | None] = lambda path: None  # see cache/ahead/fetching.py
+        self._store = store
         self._resting_until = 0.0
         self._failure = ""
         self._lookups = 0
@@ -56,15 +72,30 @@ class SharedCache:
 
     @lazy_property
     def tier(self) -> Tier:
-        return make_tier(self.location)
+        tier: Any = make_tier(self.location)
+        if not self.is_download:
+            return cast(Tier, tier)
+        from .download import local_copy
+
+        tier.sends_token = not self.is_shipped
+        return make_tier(local_copy(tier, self.location, self.name, self._store))
 
     @lazy_property
     def local(self) -> LocalTier | None:
+        """Raises OSError for a bundle that cannot be fetched."""
         return self.tier if isinstance(self.tier, LocalTier) else None
+
+    @property
+    def is_bundle(self) -> bool:
+        return self.is_download or self.is_shipped or os.path.isfile(self.location.removeprefix("file://"))
+
+    def _get(self, path: str) -> bytes | None:
+        fetched = self.take_fetched(path)
+        return self.tier.get(path) if fetched is None else fetched.data
 
     def indexed(self, key: str) -> list[str]:
         """The candidates that a key's index names, newest first. HTTP cannot list, so `push` keeps an index."""
-        index = self.tier.get(index_path(key)) or b""
+        index = self._get(index_path(key)) or b""
         if index.strip(b"0123456789abcdef-\n") and self.local is None:
             raise Unreachable("the server's answer is not a cache's")
         return newest_first(index.decode("latin-1").split())
@@ -90,7 +121,7 @@ class SharedCache:
 
     def _is_slower_than_compiling(self) -> bool:
         lost = self._seconds_spent - self._seconds_saved
-        return lost > _LOSS_ALLOWED and self._seconds_spent > _PROMPT * self._lookups
+        return not self.is_download and lost > _LOSS_ALLOWED and self._seconds_spent > _PROMPT * self._lookups
 
     def candidates(self, key: str, can_compile: bool) -> Iterator[bytes]:
         """A key's entries, unverified, newest first. Raises Unreachable.
@@ -108,7 +139,7 @@ class SharedCache:
         started = time.monotonic()
         try:
             for name in asking.run(self.names, key):
-                raw = asking.run(self.tier.get, f"{key_folder(key)}/{name}")
+                raw = asking.run(self._get, f"{key_folder(key)}/{name}")
                 self._seconds_spent += time.monotonic() - started
                 if raw is not None:
                     yield raw
@@ -124,11 +155,11 @@ class SharedCache:
 _servers: dict[str, SharedCache] = {}
 
 
-def open_shared(location: str) -> SharedCache:
+def open_shared(location: str, store: Store | None = None) -> SharedCache:
     """There is one for each server in a process, so that a dead one costs one timeout in all."""
     if "://" not in location or location.startswith("file://"):
         return SharedCache(location)
-    return _servers.setdefault(location, SharedCache(location))
+    return _servers.setdefault(location, SharedCache(location, store))
 
 
 def forget_servers() -> None:

@@ -28,6 +28,17 @@ class Tier(Protocol):
         """A reader must see all of the file or none of it. Raises OSError."""
 
 
+class Downloads(Protocol):
+    """A tier whose URL can name one large file."""
+
+    def download(self, file: IO[bytes], version: str, limit: int) -> str | None:
+        """Write the file, and give a text that tells its version. None if it still has `version`. Raises OSError."""
+
+
+def too_large(limit: int) -> Unreachable:
+    return Unreachable(f"it is larger than the {limit:,} bytes that it may take; raise PTXCACHE_MAX_SIZE")
+
+
 @runtime_checkable
 class ListingTier(Protocol):
     """A tier may have this too. `push` then mends an index that has lost a name."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...base import wire
-from ...base.threads import check_cancelled, on_cancel, usable_cpus
+from ...base.threads import check_cancelled, is_guessing, on_cancel, usable_cpus
 from ...errors import ToolchainError
 from ..tools import Tool
 from .process import Worker, worker_environment
@@ -38,7 +38,8 @@ def _suits(worker: Worker, tool: Tool | None) -> bool:
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, niceness: int = 0) -> None:
+        self.niceness = niceness
         self.size = usable_cpus()
         self.slots = threading.Semaphore(self.size)
         self.lock = threading.Lock()
@@ -48,6 +49,8 @@ class Pool:
     def _start(self, tool: Tool | None) -> Worker:
         worker = Worker(_libraries_of(tool))
         self.workers.add(worker)
+        if self.niceness:
+            worker.lower_priority(self.niceness)
         return worker
 
     def start_early(self, tool: Tool | None) -> None:
@@ -111,6 +114,12 @@ class Pool:
         with self.lock:
             self.idle.append(worker)
 
+    def retire_idle(self) -> None:
+        with self.lock:
+            idle, self.idle = self.idle, []
+        for worker in idle:
+            self._retire(worker)
+
     def shutdown(self) -> None:
         with self.lock:
             self.idle = []
@@ -120,7 +129,11 @@ class Pool:
             self._retire(worker)
 
 
+_NICENESS_OF_GUESSES = 10
+
 current = Pool()
+# For looking ahead, so that a program's own request never waits for a worker that a guess has.
+guesses = Pool(_NICENESS_OF_GUESSES)
 
 
 def call(
@@ -130,7 +143,7 @@ def call(
 
     A worker whose compiler has had one of `lasting_options` serves only jobs that have that option too.
     """
-    pool = current
+    pool = guesses if is_guessing() else current
     with pool.slots:
         check_cancelled()
         return pool.call(_packed(message, blobs), tool, frozenset(lasting_options))
@@ -138,16 +151,18 @@ def call(
 
 @atexit.register
 def shutdown() -> None:
+    guesses.shutdown()
     current.shutdown()
 
 
 def _forget_after_fork() -> None:
-    global current
-    for worker in current.workers:
+    global current, guesses
+    for worker in (*current.workers, *guesses.workers):
         worker.send.close()
         worker.receive.close()
         worker.process.returncode = 0  # it is not this process's child
     current = Pool()
+    guesses = Pool(_NICENESS_OF_GUESSES)
 
 
 if hasattr(os, "register_at_fork"):

@@ -128,6 +128,11 @@ class Worker:
         self.send = self.process.stdin
         self.receive = self.process.stdout
 
+    def lower_priority(self, niceness: int) -> None:
+        """Its compilers inherit that."""
+        with suppress(OSError, AttributeError):
+            os.setpriority(os.PRIO_PGRP, self.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
+
     def _kill_its_group(self) -> None:
         if os.name == "nt":
             self.process.kill()

@@ -1,0 +1,110 @@
+"""Looking ahead: a program asks for its kernels one at a time, but mostly in the same order as last time.
+
+This file notes that order, and is all that a hit imports. `building.py` and `fetching.py` act on it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import re
+import time
+from collections.abc import Callable
+
+from ...base.files import touch
+from ...base.miss import Miss, Reason
+from ...store.disk import Store
+from ...store.entry import Entry
+from ...store.side_files import ORDERS
+from ..job import Job
+
+_CHANGES = (Reason.HEADER, Reason.TOOLKIT, Reason.TOOLCHAIN, Reason.RECIPE, Reason.BACKEND)
+# An order holds on to its jobs, so it ends at either of these.
+_MOST_STEPS = 4096
+_MOST_BYTES = 64 << 20
+# Between two writes of an order, at least this many times as long goes by as the first one took.
+_PAUSE_FACTOR = 20
+
+
+class Trail:
+    """What this process has asked of one cache so far."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.jobs: dict[str, Job] = {}  # by key, in order
+        self.made_by: dict[str, str] = {}  # for the digest of each result, its job's key
+        # Each is told of every request, before it is looked up.
+        self.followers: dict[object, Callable[[Job], None]] = {}
+        self.name = os.urandom(16).hex()
+        self.saved_steps = 0
+        self._bytes = 0
+        self._next_save = 0.0
+
+    def announce(self, job: Job) -> None:
+        for follow in list(self.followers.values()):
+            follow(job)
+
+    def earlier_keys(self, job: Job, miss: Miss | None) -> list[str]:
+        """The keys that the stored orders have for a job, if its miss shows a change that others will share."""
+        index = self.store.order_index.raw()
+        if miss is not None and miss.reason in _CHANGES:
+            keys = [job.key]
+        else:  # the GPU may have changed
+            others = [job.for_target(arch.decode()) for arch in set(re.findall(rb" (sm_\d+[af]?)\b", index))]
+            keys = [other.key for other in others if other is not None and other.key != job.key]
+        return [key for key in keys if f" {key[:8]} ".encode() in index]
+
+    def add(self, job: Job, entry: Entry, *, is_new_here: bool) -> None:
+        if job.key in self.jobs or len(self.jobs) >= _MOST_STEPS or self._bytes > _MOST_BYTES:
+            return
+        self.jobs[job.key] = job
+        self.made_by[entry.record.get("digest", "")] = job.key
+        self._bytes += len(job.source) + len(entry.data)
+        # A server is killed more often than it exits.
+        if is_new_here and (started := time.monotonic()) > self._next_save:
+            self._save(from_step=self.saved_steps)
+            self._next_save = started + _PAUSE_FACTOR * (time.monotonic() - started)
+
+    def _save(self, from_step: int) -> None:
+        if len(self.jobs) > 1:
+            from .steps import save_trail
+
+            save_trail(self, from_step)
+
+    def index_words(self, from_step: int) -> list[str]:
+        keys = list(self.jobs)[from_step:]
+        return [key[:8] for key in keys]
+
+    def finish(self) -> None:
+        """Save the order, unless it is there already, or is a part of one that is."""
+        index = self.store.order_index.raw() if len(self.jobs) > 1 else b""
+        at = index.rfind(" ".join(self.index_words(0)).encode())
+        start = index.rfind(b"\n", 0, max(at, 0)) + 1
+        path = f"{self.store.root}/{ORDERS}/{index[start : start + 32].decode('latin-1')}"
+        if at >= 0 and os.path.isfile(path):
+            touch(path)
+        else:
+            self._save(from_step=0)
+
+
+_trails: dict[str, Trail] = {}
+
+
+def trail_of(store: Store) -> Trail:
+    trail = _trails.get(store.directory)
+    return trail or _trails.setdefault(store.directory, Trail(store))
+
+
+def keys_asked_for(store: Store) -> list[str]:
+    return list(trail_of(store).jobs)
+
+
+@atexit.register
+def _finish() -> None:
+    for trail in list(_trails.values()):
+        if os.path.isdir(trail.store.root):  # a cache that was removed meanwhile stays removed
+            trail.finish()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_trails.clear)
