@@ -170,7 +170,7 @@ class SharedArguments:
                 self.choice is Choice.HOSTS_NVRTC
                 and folder is None
                 and self.sees_working_dir
-                and _may_quote_a_header(text)
+                and any(map(_may_quote_a_header, (text, *self.headers.values())))
             ):
                 search = search.with_working_dir(absolute(os.path.dirname(name) or os.curdir))
         if relocatable is None:

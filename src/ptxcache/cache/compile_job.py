@@ -75,7 +75,8 @@ class CompileJob(Job):
     def run(self, context: Context) -> Entry:
         from ..toolchain.dispatch import Compilation
 
-        wants_pch = not self.request.choice.verbatim or settings().pch_for_adapters
+        is_caught = self.request.callers_options is not None
+        wants_pch = not self.request.choice.verbatim or (settings().pch_for_adapters and not is_caught)
         pch = context.pch if wants_pch else None
         built = Compilation(self.request, context.memo, pch, self.program).run()
         reply = built.reply

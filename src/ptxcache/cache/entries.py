@@ -23,7 +23,8 @@ def warnings_in(step: Step) -> list[str]:
 
 
 def log_with_warnings(log: str, step: Step) -> str:
-    return "\n".join([log, *(f"warning: {text}" for text in warnings_in(step))]).strip()
+    warnings = [f"warning: {text}" for text in warnings_in(step)]
+    return "\n".join([log, *warnings]).strip() if warnings else log
 
 
 def make_entry(job: Job, kind: Kind, reply: Reply, steps: list[Step], data: bytes, toolkit: bytes = b"") -> Entry:

@@ -55,8 +55,10 @@ def _library_path(name: str, tool: Tool) -> str:
 
 
 class LinkJob(Job):
-    def __init__(self, request: LinkRequest, detected: bool = False) -> None:
+    def __init__(self, request: LinkRequest, detected: bool = False, program: str | None = None) -> None:
+        """`program` is the path of the nvJitLink that a caller's own link uses."""
         self.request = request
+        self.program = program
         self.detected = detected
         self.key = request.key()
 
@@ -64,15 +66,15 @@ class LinkJob(Job):
         return self.request.describe()
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        return check_link(entry.record["parts"][0], self.request.choice, self.request.arch, context)
+        return check_link(entry.record["parts"][0], self.request.choice, self.request.arch, context, self.program)
 
     def cannot_run(self, context: Context) -> bool:
-        return cannot_link(self.request.choice, context)
+        return context.frozen if self.program else cannot_link(self.request.choice, context)
 
     def substitutes(self, context: Context) -> Iterable[Job]:
         request = self.request
         needed = max((number(item.arch) for item in request.inputs if item.arch), default=0)
-        targets = compatible_targets(request.arch) if self.detected else []
+        targets = compatible_targets(request.arch) if self.detected or request.choice.verbatim else []
         others = [request.replace(arch=arch) for arch in targets if number(arch) >= needed]
         if any(item.options for item in request.inputs):  # 0.1.0 left those out of the key
             bare = [LinkInput(item.data, item.kind, item.arch, item.name, item.digest) for item in request.inputs]
@@ -88,7 +90,7 @@ class LinkJob(Job):
         from ..request.option_routing import for_assembly
 
         request, backend = self.request, BACKEND_OF_TOOL[tool.name]
-        if len(request.inputs) < 2:
+        if len(request.inputs) < 2 or request.choice.verbatim:
             return {}
 
         def assemble(index: int) -> Entry:
@@ -108,7 +110,7 @@ class LinkJob(Job):
         from ..toolchain.link_dispatch import another_linker_may_do, check_declarations, linkers_for
 
         check_declarations(self.request)
-        linkers = linkers_for(self.request, context.memo)
+        linkers = linkers_for(self.request, context.memo, self.program)
         first = next(linkers)
         try:
             return self._link(first, context)
@@ -143,8 +145,12 @@ class LinkJob(Job):
         reply["log"] = "\n".join(filter(None, logs))
         reply["milliseconds"] += sum(entry.milliseconds for entry in assembled.values())
         step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "libraries": libraries}
+        if "logs" in reply:
+            step["logs"] = reply["logs"]
         return make_entry(self, Kind.CUBIN, reply, [step], image)
 
     def repeat(self, entry: Entry, context: Context) -> Entry:
+        if self.request.choice.verbatim:
+            return self.run(context)
         choice = choice_of_tool(entry.record["parts"][0]["tool"])
         return LinkJob(self.request.replace(choice=choice)).run(context)

@@ -130,7 +130,7 @@ class Lookup:
             from .recorder import record
 
             for recording in now.recordings:
-                record(recording, job, entry)
+                record(recording, (job, entry))
         return entry, hit
 
     def _fetch_step(self, job: Job, trail: Trail | None = None) -> tuple[Entry, bool]:

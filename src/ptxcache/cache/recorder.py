@@ -48,6 +48,7 @@ class LinkCall(TypedDict):
     arch: str
     backend: str
     relocatable: NotRequired[bool]  # its one input is only assembled
+    verbatim: NotRequired[bool]  # it was caught at nvJitLink's own interface
 
 
 class BuildCall(TypedDict):
@@ -103,7 +104,7 @@ class _Recording:
     def __init__(self, path: str) -> None:
         self.path = path
         self.lock = threading.Lock()
-        self.calls: set[tuple[str, str]] = set()  # (key, identity)
+        self.calls: set[tuple[str, str] | None] = set()  # (key, identity)
         self.files: set[str] = set()
         self.outputs: set[str] = set()  # of the compiles that this process has recorded
         self.read_up_to = 0
@@ -132,6 +133,7 @@ class _Recording:
                 "arch": job.request.arch,
                 "backend": job.request.choice.backend,
                 "relocatable": job.request.relocatable,
+                "verbatim": job.request.choice.verbatim,
             }
         assert isinstance(job, BuildJob)
         contents |= {item.digest: item.data for item in job.extras.files}
@@ -162,13 +164,13 @@ class _Recording:
             self.files.update(contents)
             self.read_up_to = file.tell()
 
-    def add(self, job: Job, entry: Entry) -> None:
-        identity = job.key, entry.identity()
+    def add(self, fetched: tuple[Job, Entry] | None) -> None:
+        identity = fetched and (fetched[0].key, fetched[1].identity())
         with self.lock:
             contents: dict[str, bytes] = {}
             new_paths = [path for path in list(opened) if path not in self.opened and path not in written]
             lines: list[Call | Read] = [read for path in new_paths if (read := _as_read(path, contents))]
-            call = None if identity in self.calls else self._call(job, entry, contents)
+            call = None if fetched is None or identity in self.calls else self._call(*fetched, contents)
             if call is not None:
                 lines.append(call)
             if lines:
@@ -182,12 +184,13 @@ class _Recording:
 _recordings: dict[tuple[str, int], _Recording] = {}
 
 
-def record(path: str, job: Job, entry: Entry) -> None:
+def record(path: str, fetched: tuple[Job, Entry] | None) -> None:
+    """Add a job, and the kernel files that the program has read since the last one."""
     subject = path, os.getpid()
     try:
         if start_recording(path):
             _recordings.pop(subject, None)
-        _recordings.setdefault(subject, _Recording(path)).add(job, entry)
+        _recordings.setdefault(subject, _Recording(path)).add(fetched)
     except (OSError, ValueError) as error:
         _recordings.pop(subject, None)  # what it takes to be in the file may not be
         log.warn_once(("record", path), f"cannot record to {path}: {error}")

@@ -161,10 +161,10 @@ def check_cxx(step: Step, toolkit: bytes, request: CompileRequest, tool: Tool, c
     return miss
 
 
-def check_link(step: Step, choice: Choice, arch: str, context: Context) -> Miss | None:
+def check_link(step: Step, choice: Choice, arch: str, context: Context, program: str | None = None) -> Miss | None:
     if miss := _other_backend(step, choice):
         return miss
-    tool = None if context.frozen else find_tool(step["tool"], context.memo)
+    tool = None if context.frozen else find_tool(step["tool"], context.memo, program=program)
     if miss := _other_version(step, tool):
         return miss
     for name, recorded in step["libraries"].items():

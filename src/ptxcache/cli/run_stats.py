@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 from ..base.config import settings
+from ..base.files import list_folder, write_scratch
 from ..base.scratch import scratch_folder
 from ..cache.counters import run_journal
 from ..cache.managing import counts_under
@@ -96,9 +97,13 @@ def run_and_count(command: list[str], environment: dict[str, str]) -> int:
         else:
             status = _run_and_pass_signals_on(command, environment)
         lines = journal.lines()
+        unseen = sorted(name.removeprefix("counts.") for name in list_folder(folder) if name.startswith("counts."))
     if (outer := settings().run_counts) and os.path.exists(outer):
         run_journal(outer).append(summed(lines)[0])
-    print(f"ptxcache: {_summary(totals(lines))}", file=sys.stderr, flush=True)
+        for title in unseen:
+            write_scratch(f"{outer}.{title}", b"")
+    blind = f"; also loaded, and not seen by ptxcache: {', '.join(unseen)}" if unseen else ""
+    print(f"ptxcache: {_summary(totals(lines))}{blind}", file=sys.stderr, flush=True)
     if status < 0:  # end as the command did
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)

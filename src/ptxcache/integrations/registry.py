@@ -26,7 +26,7 @@ ADAPTERS = {
 
 
 # What `ptxcache run --with` can catch in any process, with no adapter.
-COMPILERS = ("nvcc", "cxx")
+COMPILERS = ("nvcc", "cxx", "nvrtc")
 
 
 def other_adapters() -> list[str]:

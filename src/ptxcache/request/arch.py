@@ -43,6 +43,12 @@ def virtual(arch: str) -> str:
     return "compute" + arch[2:]
 
 
+def with_target(option: str, arch: str) -> str:
+    """A caller's own option, like `-arch=compute_{}`, with the target filled in."""
+    is_a_target = option.endswith("_{}") and option.lstrip("-").startswith(("arch", "gpu-architecture"))
+    return option.removesuffix("{}") + arch[3:] if is_a_target else option
+
+
 def runs_on(image: str, device: str) -> bool:
     """Whether a cubin for `image` runs on a GPU whose own target is `device`."""
     built, own = number(image), number(device)

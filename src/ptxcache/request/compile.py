@@ -12,7 +12,7 @@ from ..base.files import stays_inside
 from ..binary.kinds import Kind
 from .choice import Choice
 from .keys import Description, digest, tagged
-from .search import INCLUDE_DIR, NO_ROOT, NOWHERE, SOURCE_DIR, SPELLED_DIR, SYSTEM_DIR, Search
+from .search import INCLUDE_DIR, NO_ROOT, NOWHERE, SOURCE_DIR, SPELLED_DIR, SYSTEM_DIR, WORKING_DIR, Search
 from .source import as_bytes, as_text, clean, kernel_names
 
 DEFAULT_NAME = "kernel.cu"
@@ -68,7 +68,7 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
 
-_NOT_IN_JSON = ("source", "choice", "command")
+_NOT_IN_JSON = ("source", "choice", "command", "as_called")
 
 
 class CompileRequest(NamedTuple):
@@ -88,6 +88,10 @@ class CompileRequest(NamedTuple):
     # These belong to this machine, like the compiler, so they are no roots, and a hit does not need them.
     toolkit_dirs: tuple[ToolkitDir, ...] = ()
     command: Command | None = None  # only for the launcher
+    # For a compile that was caught at NVRTC's own interface: its options, with no paths and with `{}` for the target.
+    callers_options: tuple[str, ...] | None = None
+    # And, on the machine where that happened, the caller's working directory and then its very options.
+    as_called: tuple[str, ...] = ()
     is_portable: bool = False  # the key leaves out the directories that the source spells
 
     def replace(self, **changes: Any) -> "CompileRequest":
@@ -136,6 +140,8 @@ class CompileRequest(NamedTuple):
             fields += tagged(header=headers, pre_include=self._pre_includes())
         if self.choice.verbatim:
             fields += tagged(verbatim=[self.choice.backend])
+        if self.callers_options is not None:
+            fields += tagged(callers=["", *self.callers_options])
         return sha256(sha256(self._keyed_source()).digest() + fields).hexdigest()
 
     def _pre_includes(self) -> list[str]:
@@ -143,6 +149,8 @@ class CompileRequest(NamedTuple):
 
     def shown_path(self) -> str:
         """What the compiler calls the source in its messages and in `__FILE__`."""
+        if self.as_called or (self.callers_options is not None and WORKING_DIR not in self.search.kinds):
+            return self.name
         return os.path.join(*self.search.directories(SOURCE_DIR), os.path.basename(self.name))
 
     def toolkit_folders(self) -> tuple[str, ...]:

@@ -37,6 +37,14 @@ class LinkInput:
         self.options = options
 
     @classmethod
+    def as_it_is(cls, data: bytes, name: str) -> "LinkInput":
+        """For a caller's own link. PTX ends in one NUL, as NVRTC's does, so that its digest shows its compile."""
+        kind = kind_of(data)
+        if kind is None:
+            raise ValueError(f"{name} is no compiled code that ptxcache knows")
+        return cls(data.rstrip(b"\0") + b"\0" if kind is Kind.PTX else data, kind, arch_of(data, kind), name)
+
+    @classmethod
     def of(cls, data: bytes, name: str | None, index: int = 0) -> "LinkInput":
         """Find out what `data` is. `index` is its place in the caller's list, for messages."""
         data = data.removeprefix(b"\xef\xbb\xbf")
@@ -96,12 +104,14 @@ class LinkRequest(NamedTuple):
         return self._replace(**changes)
 
     def key(self) -> str:
+        carriers = () if self.choice.verbatim else self.inputs  # a caller's own link gets no option from its inputs
         return key_of(
             link1=(self.arch, str(self.relocatable)),
             input=[item.digest for item in self.inputs],
             option=self.options,
             library=self.libraries,
-            input_option=[f"{item.digest} {option}" for item in self.inputs for option in item.options],
+            input_option=[f"{item.digest} {option}" for item in carriers for option in item.options],
+            verbatim=[self.choice.backend] if self.choice.verbatim else (),
         )
 
     def labels(self) -> list[str]:

@@ -100,7 +100,7 @@ def _remove_native_libraries(store: Store) -> None:
     """Not those that this very process has been started with, since its parent goes on starting others."""
     folder = f"{store.directory}/{NATIVE}"
     for name in list_folder(folder):
-        is_in_use = any(name in os.environ.get(variable, "") for variable in ("LD_PRELOAD", "LD_AUDIT"))
+        is_in_use = name in os.environ.get("LD_PRELOAD", "")
         if is_hex(name.removesuffix(".so").rpartition("-")[2], 32) and not is_in_use:
             remove(f"{folder}/{name}")
     _remove_if_empty(folder)

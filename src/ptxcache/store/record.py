@@ -28,6 +28,7 @@ class Step(TypedDict):
     # For a compile within a build: which bytes of the entry's toolkit section are its own.
     start: NotRequired[int]
     end: NotRequired[int]
+    logs: NotRequired[tuple[str, str]]  # for a caller's own link: nvJitLink's error log and its other log
     # For a link: the digest of each of the toolkit's libraries.
     libraries: NotRequired[dict[str, str | None]]
 

@@ -39,7 +39,8 @@ def _enter_job_folder(request: CompileRequest, included: list[str], scratch: str
 def _compile_with(backend: Backend, request: CompileRequest, workspace: Workspace, walk: Walk) -> Compiled:
     """Compile, through an overlay if a header that `walk` found needs one."""
     included = [name for scan in walk.texts for name, _ in scan.includes]
-    if request.name in included and SOURCE_DIR not in request.search.kinds:  # text that includes a kernel.cu
+    may_be_renamed = SOURCE_DIR not in request.search.kinds and request.callers_options is None
+    if request.name in included and may_be_renamed:  # text that includes a kernel.cu
         request = request.replace(name=f"_{request.name}")
     folder = _enter_job_folder(request, included, workspace.scratch)
     view = f"{workspace.scratch}/job/overlay"
@@ -89,7 +90,7 @@ def compile_job(
     backend: Backend, message: CompileMessage, source: bytes, scratch: str
 ) -> tuple[CompileReply, list[bytes]]:
     """The reply, with the result and the toolkit list."""
-    request = CompileRequest.from_fields(message["request"], source)
+    request = CompileRequest.from_fields(message["request"], source).replace(as_called=tuple(message["as_called"]))
     tool = Tool(message["tool"])
     started = time.monotonic()
 

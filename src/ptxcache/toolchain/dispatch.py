@@ -120,6 +120,7 @@ class Compilation:
             "backend": backend.name,
             "tool": tool.fields,
             "request": request.fields(),
+            "as_called": list(request.as_called),
             "pch": self.pch,
         }
         lasting_options = backend.lasting_options(request)

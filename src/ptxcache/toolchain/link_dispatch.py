@@ -27,13 +27,13 @@ _BEYOND_THE_LINKER = re.compile(
 )
 
 
-def linkers_for(request: LinkRequest, memo: Memo) -> Iterator[Tool]:
+def linkers_for(request: LinkRequest, memo: Memo, program: str | None = None) -> Iterator[Tool]:
     """The installed linkers that know the target, in the order to try them. Raises if there is none."""
     absent = []
     wrong_target = []
     has_one = False
     for backend in backends_for(request.choice):
-        found = installation(backend, memo, fresh=True)
+        found = installation(backend, memo, None, program, fresh=True)
         tool = found.tools.get(backend.linker)
         if tool is None:
             absent.append(found.problem or f"{title_of(backend.linker)} is missing")
@@ -123,8 +123,11 @@ def _hint(log: str, tool: Tool) -> str:
 
 
 def run_link(request: LinkRequest, tool: Tool) -> tuple[Reply, bytes]:
-    warnings = _check_containers(request)
-    labelled = zip(request.inputs, request.labels(), strict=True)
+    verbatim = request.choice.verbatim
+    warnings = [] if verbatim else _check_containers(request)
+    labelled = zip(
+        request.inputs, [item.name for item in request.inputs] if verbatim else request.labels(), strict=True
+    )
     message: LinkMessage = {
         "op": "link",
         "backend": BACKEND_OF_TOOL[tool.name].name,
@@ -133,6 +136,7 @@ def run_link(request: LinkRequest, tool: Tool) -> tuple[Reply, bytes]:
         "options": list(request.options),
         "arch": request.arch,
         "relocatable": request.relocatable,
+        "verbatim": verbatim,
     }
     reply: Reply | Failure
     reply, blobs = pool.call(message, [item.data for item in request.inputs], tool)

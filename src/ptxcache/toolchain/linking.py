@@ -13,6 +13,7 @@ from ..binary.symbols import demangle, demangle_text, kernels_of, variables_of
 from ..request.link import LinkInput, LinkRequest
 from ..request.option_routing import reconciled, split_link_options
 from .backend import Backend, Failed
+from .nvrtc.jit_link import link_as_the_caller_would
 from .tools import Tool
 from .workers.messages import LinkMessage, Reply
 
@@ -141,10 +142,14 @@ def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch
         for data, fields in zip(blobs, message["inputs"], strict=True)
     ]
     request = LinkRequest(inputs, tuple(message["options"]), (), message["arch"], relocatable=message["relocatable"])
-    request, warning = _with_inputs_options(request)
     started = time.monotonic()
     try:
-        image, log = backend.link(request, Tool(message["tool"]), scratch)
+        if message["verbatim"]:
+            image, logs = link_as_the_caller_would(request, Tool(message["tool"]))
+            warning, log = (text.rstrip("\0") for text in logs)
+        else:
+            request, warning = _with_inputs_options(request)
+            image, log = backend.link(request, Tool(message["tool"]), scratch)
         kind = kind_of(image) or Kind.CUBIN  # of LTO-IR alone, nvlink makes PTX
         kernels, variables = kernels_of(image, kind), variables_of(image, kind)
     except ValueError as error:
@@ -157,4 +162,6 @@ def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch
         "variables": variables,
         "milliseconds": int((time.monotonic() - started) * 1000),
     }
+    if message["verbatim"]:
+        reply["logs"] = logs
     return reply, [image]

@@ -40,6 +40,7 @@ class _TaskMessage(TypedDict):
     call: str
     arch: str
     backend: str
+    verbatim: bool
     inputs: list[_Input]
     files: list[_Input]
     options: list[str]
@@ -73,6 +74,7 @@ def encode_task(task: Task) -> bytes:
         "call": task.call,
         "arch": task.arch,
         "backend": task.choice.backend,
+        "verbatim": task.choice.verbatim,
         "inputs": [packed(item) for item in task.inputs],
         "files": [packed(item) for item in task.extras.files],
         "options": list(task.extras.options),
@@ -92,8 +94,10 @@ def serve(encoded: bytes) -> bytes:
         return wire.pack({**_ResultMessage(problem=problem, is_the_sources_fault=False), "error": problem})
     contents = dict(zip(message["contents"], blobs, strict=True))
 
+    choice = Choice.of(message["backend"], verbatim=message["verbatim"])
+
     def ready(item: _Input) -> LinkInput:
-        return LinkInput.of(contents[item["digest"]], item["name"])
+        return (LinkInput.as_it_is if choice.verbatim else LinkInput.of)(contents[item["digest"]], item["name"])
 
     try:
         with scratch_folder() as scratch:
@@ -102,9 +106,7 @@ def serve(encoded: bytes) -> bytes:
                 unpacker.unpack(item["request"]) if "request" in item else ready(item) for item in message["inputs"]
             ]
             extras = LinkExtras(tuple(message["options"]), map(ready, message["files"]), tuple(message["libraries"]))
-            entries, _ = Task(
-                Call(message["call"]), "", message["arch"], inputs, extras, Choice.of(message["backend"])
-            ).run(NO_CACHE)
+            entries, _ = Task(Call(message["call"]), "", message["arch"], inputs, extras, choice).run(NO_CACHE)
     except (Error, OSError, ValueError) as error:
         return wire.pack(
             _ResultMessage(problem=str(error), is_the_sources_fault=isinstance(error, (CompileError, LinkError)))

@@ -80,9 +80,11 @@ class _Replay:
         # For the digest of each compile's result, the request that made it.
         self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request") for line in compiles}
 
-    def _input(self, name: str, data_digest: str) -> CompileRequest | LinkInput:
-        maker = self.makers.get(data_digest)
-        return self.unpacker.unpack(maker) if maker else LinkInput.of(self.contents[data_digest], name)
+    def _input(self, name: str, data_digest: str, *, verbatim: bool) -> CompileRequest | LinkInput:
+        if maker := self.makers.get(data_digest):
+            return self.unpacker.unpack(maker)
+        data = self.contents[data_digest]
+        return LinkInput.as_it_is(data, name) if verbatim else LinkInput.of(data, name)
 
     def changed_templates(self, calls: Iterable[Any]) -> list[str]:
         sources: list[bytes] = []
@@ -103,11 +105,12 @@ class _Replay:
             return Task(Call.COMPILE, label, parse_arch(request.arch), [request], choice=request.choice)
         options, libraries = tuple(call["options"]), tuple(call["libraries"])
         if call["call"] == "link":
-            inputs = [self._input(name, data_digest) for name, data_digest in call["inputs"]]
+            inputs = [self._input(*pair, verbatim=call.get("verbatim", False)) for pair in call["inputs"]]
             label = " + ".join(item.name for item in inputs)
             extras = LinkExtras(options, [], libraries)
             kind = Call.ASSEMBLE if call.get("relocatable") else Call.LINK
-            return Task(kind, label, parse_arch(call["arch"]), inputs, extras, Choice.of(call["backend"]))
+            choice = Choice.of(call["backend"], verbatim=call.get("verbatim", False))
+            return Task(kind, label, parse_arch(call["arch"]), inputs, extras, choice)
         sources = [self.unpacker.unpack(packed) for packed in call["sources"]]
         files = [LinkInput.of(self.contents[data_digest], name) for name, data_digest in call["inputs"]]
         label = " + ".join(source.name for source in sources)

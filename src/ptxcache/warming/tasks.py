@@ -86,7 +86,7 @@ class Task:
             lookup.fetch(BuildJob(self.requests(), self.extras))
         else:
             inputs = run_all(compiled, self.inputs) + self.extras.files
-            arch = fit_target(self.arch, inputs, chosen=False)
+            arch = self.arch if self.choice.verbatim else fit_target(self.arch, inputs, chosen=False)
             lookup.fetch(
                 LinkJob(
                     LinkRequest(

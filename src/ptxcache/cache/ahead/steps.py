@@ -35,7 +35,7 @@ def step_of(job: Job, made_by: Mapping[str, str]) -> OrderStep:
         step |= {"sources": [job.request.fields() | {"key": job.key}], "program": job.program}
     elif isinstance(job, BuildJob) and not job.extras.files:
         step |= {"sources": list(map(_compile_fields, job.sources)), "link": [job.extras.options, job.extras.libraries]}
-    elif isinstance(job, LinkJob) and all(item.digest in made_by for item in job.request.inputs):
+    elif isinstance(job, LinkJob) and not job.program and all(item.digest in made_by for item in job.request.inputs):
         request = job.request
         step |= {
             "inputs": [made_by[item.digest] for item in request.inputs],

@@ -1,7 +1,8 @@
-"""The script that starts the launcher, whatever a build has done to Python's variables.
+"""The script that starts the launcher or NVRTC's helper, whatever a build has done to Python's variables.
 
     python -I -S start.py FOLDERS nvcc ARGS...
     python -I -S start.py FOLDERS caught COMPILER PATH ARGV...
+    python -I -S start.py FOLDERS helper
 
 FOLDERS has ptxcache and its dependencies. This file imports neither until it can fall back on the compiler.
 """
@@ -60,11 +61,25 @@ def _caught(compiler: str, program: str, *argv: str) -> int:
     hand_on(program, list(argv))
 
 
+def _helper() -> int:
+    """The program that starts it must not notice: it is no child of that one's, and keeps none of its pipes open."""
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    from ptxcache.integrations.native.helper import serve
+
+    serve()
+    return 0
+
+
 def _main(folders: str, way_in: str, *arguments: str) -> int:
     sys.path += folders.split(os.pathsep)
     _undo_locale_coercion()
     if way_in == "caught":
         return _caught(*arguments)
+    if way_in == "helper":
+        return _helper()
     from ptxcache.cli import main
 
     return main([way_in, *arguments])

@@ -1,11 +1,11 @@
-"""Builds a C file into a shared library at first use, in a place that only this user can write."""
+"""Builds C files into a shared library at first use, in a place that only this user can write."""
 
 from __future__ import annotations
 
 import os
 import stat
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...base.config import settings
 from ...base.files import list_folder, read_file, read_or_empty, remove, temp_name
@@ -15,7 +15,7 @@ from ...toolchain.programs import which
 
 SOURCES = os.path.dirname(os.path.abspath(__file__))
 # Without the last, gcc would drop tests for NULL where libc's headers say that a pointer never is.
-FLAGS = ("-shared", "-fPIC", "-O2", "-std=gnu11", "-fno-delete-null-pointer-checks")
+FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-pthread", "-fno-delete-null-pointer-checks")
 
 
 class CannotBuild(Exception):
@@ -69,14 +69,14 @@ def _c_compiler() -> str:
     return found
 
 
-def _build(source: str, flags: Sequence[str], folder: str, prefix: str) -> str:
+def _build(sources: list[str], folder: str, prefix: str) -> str:
     import subprocess
 
     temp = temp_name(folder)
     os.close(os.open(temp, os.O_CREAT | os.O_EXCL, 0o700))  # a read-only folder fails here, and the next is tried
     environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": folder}
     try:
-        command = [_c_compiler(), *FLAGS, source, "-o", temp, *flags]
+        command = [_c_compiler(), *FLAGS, *sources, "-o", temp, "-ldl"]
         built = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
         if built.returncode:
             said = next((line for line in built.stderr.splitlines() if "error" in line), built.stderr[:200])
@@ -89,18 +89,19 @@ def _build(source: str, flags: Sequence[str], folder: str, prefix: str) -> str:
     return path
 
 
-def native_library(name: str, flags: Sequence[str] = ()) -> str:
-    """The path of the library that is built from NAME.c. Raises CannotBuild."""
+def native_library(name: str) -> str:
+    """The path of the library that is built from the files `NAME_*.c`. Raises CannotBuild."""
     if sys.platform != "linux":
         raise CannotBuild("that needs Linux")
-    source = f"{SOURCES}/{name}.c"
+    files = [f"{SOURCES}/{file}" for file in sorted(os.listdir(SOURCES)) if file.startswith(f"{name}_")]
+    digests = [content_digest(read_file(file)) for file in files if file.endswith((".c", ".h"))]
+    sources = [file for file in files if file.endswith(".c")]
     # Machines that share a home can differ.
-    machine = os.uname().machine, libc_release()
-    prefix = f"{name}-{memo_name(content_digest(read_file(source)), FLAGS, flags, machine)[:16]}-"
+    prefix = f"{name}-{memo_name(digests, FLAGS, os.uname().machine, libc_release())[:16]}-"
     problem = "there is no folder for its hook that only this user can write, and that allows programs"
     for folder in _places():
         try:
-            return _built_already(folder, prefix) or _build(source, flags, folder, prefix)
+            return _built_already(folder, prefix) or _build(sources, folder, prefix)
         except OSError as error:
             problem = f"its hook cannot be built in {folder} ({error.strerror})"
     raise CannotBuild(problem)

@@ -5,6 +5,18 @@ import sys
 
 from ptxcache_imports import after_import  # type: ignore[import-not-found]
 
+# Compilers that are linked into their frameworks, by a module whose import shows that one is loaded.
+_UNSEEN = {
+    "triton.compiler": "Triton",
+    "torch._inductor.compile_fx": "Inductor",
+    "warp": "Warp",
+    "cutlass.cute": "CuTe DSL",
+    "jaxlib": "XLA",
+    "tensorflow": "XLA",
+    "numba.cuda": "numba's NVVM",
+    "numba_cuda_mlir": "numba's NVVM",
+}
+
 
 def _say(message: str) -> None:
     print(f"ptxcache: {message}", file=sys.stderr)
@@ -50,6 +62,26 @@ def _watch_frameworks() -> None:
             after_import(module, lambda action=action, name=name: action(name))
 
 
+def _note_unseen(title: str) -> None:
+    """As an empty file beside the counts of `ptxcache run --stats`."""
+    try:
+        open(f"{os.environ['PTXCACHE_RUN_COUNTS']}.{title}", "w").close()
+    except (OSError, KeyError):  # the run is over
+        pass
+
+
+def _record_reads() -> None:
+    """The helper records what goes through NVRTC's own interface, but it cannot see which files this process read."""
+    try:
+        with open("/proc/self/maps") as maps:
+            if sys.modules["ptxcache.base.reads"].opened and "libnvrtc" in maps.read():
+                from ptxcache.cache.recorder import record
+
+                record(os.environ["PTXCACHE_RECORD"], None)
+    except (OSError, KeyError, ImportError):
+        pass
+
+
 def _watch_reads() -> None:
     """A package may read its kernels before it imports a framework, and so before ptxcache is imported."""
     from importlib.util import module_from_spec, spec_from_file_location
@@ -60,8 +92,15 @@ def _watch_reads() -> None:
         reads = sys.modules[spec.name] = module_from_spec(spec)
         spec.loader.exec_module(reads)
         reads.watch_reads()
+    if "nvrtc" in os.environ.get("PTXCACHE_RUN_CATCH", ""):
+        import atexit
+
+        atexit.register(_record_reads)
 
 
 _watch_frameworks()
 if os.environ.get("PTXCACHE_RECORD"):
     _watch_reads()
+if os.environ.get("PTXCACHE_RUN_COUNTS"):
+    for module, title in _UNSEEN.items():
+        after_import(module, lambda title=title: _note_unseen(title))

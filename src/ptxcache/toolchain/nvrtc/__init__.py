@@ -28,7 +28,7 @@ class NvrtcBackend:
         self.titles = {"nvrtc": "NVRTC", "nvjitlink": "nvJitLink"}
 
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
-        library = program if program and os.path.basename(program).startswith("libnvrtc") else None
+        library = program if program and os.path.basename(program).startswith(("libnvrtc", "libnvJitLink")) else None
         sites = sites_with("cuda/pathfinder")
         if not sites and library is None:
             return "cuda-pathfinder, which finds NVRTC, is not installed"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 from ...binary.kinds import Kind
-from ...request.arch import virtual
+from ...request.arch import virtual, with_target
 from ...request.compile import CompileRequest
 from ...request.option_routing import Parsed, effective
 from ...request.option_table import Nvrtc
@@ -63,8 +63,23 @@ def _translated_options(options: tuple[str, ...]) -> list[str]:
     return [word for item in parsed for word in _translated(item) or ()]
 
 
+def _callers_arguments(request: CompileRequest, tool: Tool) -> list[str]:
+    """For a compile that was caught at NVRTC's interface. Nothing is added that could change its result."""
+    arguments = list(request.as_called[1:])
+    if not request.as_called:
+        arguments = [with_target(word, request.arch) for word in request.callers_options or ()]
+        arguments += [f"-I{folder}" for _, folder in request.include_path(tool.include_roots[1:])]
+        arguments += [f"--pre-include={path}" for path in request.search.pre_include_paths()]
+    has_own_cache = tool.release >= (12, 9) and not any(word.endswith("-no-cache") for word in arguments)
+    # A precompiled header would hide the list of headers.
+    arguments = [word for word in arguments if not re.fullmatch(r"--?(pch|pch-dir=.*)", word)]
+    return [*arguments, "--no-cache"] if has_own_cache else arguments
+
+
 def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list[str]:
     """All but the seed, which differs from source to source."""
+    if request.callers_options is not None:
+        return _callers_arguments(request, tool)
     supplied, *toolkit = tool.include_roots
     arguments = [f"-arch={request.arch if request.output == 'cubin' else virtual(request.arch)}"]
     folders = ["."] if request.headers and not request.choice.verbatim else []
@@ -97,7 +112,7 @@ def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list
 def headers_in(opened: list[str], request: CompileRequest, tool: Tool) -> list[str]:
     """The paths in NVRTC's list, without the prelude's own. The recipe's number stands for those."""
     supplied = tool.include_roots[0]
-    working_dirs = request.search.directories(WORKING_DIR)
+    working_dirs = request.as_called[:1] or request.search.directories(WORKING_DIR)
     paths = []
     in_prelude = False
     for line in opened:

@@ -85,7 +85,7 @@ class _Compile:
                 failure.log += "\nNVRTC would make it zero. Pass it by value, or define it as a __device__ variable."
             raise
         listed = output.opened and headers_in(output.opened, self.request, self.tool)
-        log = _without_our_noise(output.log, supplied)
+        log = output.log if self.request.callers_options is not None else _without_our_noise(output.log, supplied)
         return Compiled(self._data(output), log, output.names, recorded or listed)
 
     def _data(self, output: Output) -> bytes:
@@ -189,7 +189,7 @@ class _Compile:
 
 
 def compile_with_nvrtc(request: CompileRequest, workspace: Workspace) -> Compiled:
-    if folders := request.search.directories(WORKING_DIR):
+    if folders := request.as_called[:1] or request.search.directories(WORKING_DIR):
         os.chdir(folders[0])
     elif not request.headers and sys.platform == "linux":
         os.rmdir(os.getcwd())  # or its random name ends up in LTO-IR and line info, and no two builds are alike

@@ -8,8 +8,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...binary.kinds import Kind
+from ...request.arch import with_target
+from ...request.link import LinkRequest
+from ...request.source import as_bytes, as_text
 from ..backend import Failed
+from ..tools import Tool
+from .printed import captured_output
 
+# The error log and the other log, as they are.
+Logs = tuple[str, str]
 # `nvJitLinkInputType` of <nvJitLink.h>.
 INPUT_TYPES = {Kind.CUBIN: 1, Kind.PTX: 2, Kind.LTOIR: 3, Kind.FATBIN: 4, Kind.OBJECT: 5, Kind.LIBRARY: 6}
 # The results of `nvJitLinkResult` that come with no log.
@@ -18,6 +25,11 @@ _ERRORS = {1: "UNRECOGNIZED_OPTION", 2: "MISSING_ARCH", 3: "INVALID_INPUT", 16: 
 
 def _error_name(status: int) -> str:
     return f"ERROR_{_ERRORS.get(status, status)}"
+
+
+def readable(log: str) -> str:
+    lines = as_bytes(log).rstrip(b"\0").decode(errors="replace").splitlines()
+    return "\n".join(line for line in lines if not line.startswith(("INFO: ", "ERROR ", "ERROR: 9"))).strip()
 
 
 class NvJitLink:
@@ -40,24 +52,33 @@ class NvJitLink:
         self._function(f"Get{what}")(handle, buffer)
         return buffer.raw[: size.value]
 
-    def _log(self, handle: ctypes.c_void_p, what: str) -> str:
-        lines = self._get(handle, what).rstrip(b"\0").decode(errors="replace").splitlines()
-        return "\n".join(line for line in lines if not line.startswith(("INFO: ", "ERROR ", "ERROR: 9"))).strip()
-
-    def link(self, options: Sequence[str], inputs: Sequence[tuple[Kind, bytes, str]]) -> tuple[bytes, str]:
-        """The cubin and the log, from each input's kind, code and name. Raises Failed."""
+    def link(self, options: Sequence[str], inputs: Sequence[tuple[Kind, bytes, str]]) -> tuple[bytes, Logs]:
+        """The cubin and the logs, from each input's kind, code and name. Raises Failed."""
         handle = ctypes.c_void_p()
         words = (ctypes.c_char_p * len(options))(*map(os.fsencode, options))
         if status := self._function("Create")(ctypes.byref(handle), len(options), words):
             raise Failed(f"nvJitLink refuses the target or an option in {list(options)}: {_error_name(status)}")
         try:
             for kind, code, name in inputs:
-                data = code + b"\0" if kind == Kind.PTX else code
+                data = code.rstrip(b"\0") + b"\0" if kind == Kind.PTX else code
                 size = ctypes.c_size_t(len(data))
                 status = status or self._function("AddData")(handle, INPUT_TYPES[kind], data, size, os.fsencode(name))
-            if status := status or self._function("Complete")(handle):
-                raise Failed(self._log(handle, "ErrorLog") or _error_name(status))
-            log = f"{self._log(handle, 'ErrorLog')}\n{self._log(handle, 'InfoLog')}".strip()
-            return self._get(handle, "LinkedCubin"), log
+            status = status or self._function("Complete")(handle)
+            logs = as_text(self._get(handle, "ErrorLog")), as_text(self._get(handle, "InfoLog"))
+            if status:
+                raise Failed(readable(logs[0]) or _error_name(status))
+            return self._get(handle, "LinkedCubin"), logs
         finally:
             self._function("Destroy")(ctypes.byref(handle))
+
+
+def link_as_the_caller_would(request: LinkRequest, tool: Tool) -> tuple[bytes, Logs]:
+    """For a link that was caught at nvJitLink's own interface."""
+    options = [with_target(word, request.arch) for word in request.options]
+    if tool.release >= (12, 5) and "-no-cache" not in options:  # with its own cache on, it starts the driver
+        options.append("-no-cache")
+    with captured_output() as printed:
+        result = NvJitLink(tool.path).link(options, [(item.kind, item.data, item.name) for item in request.inputs])
+    if printed.getvalue():  # the caller is to see that, from its own library
+        raise Failed(printed.getvalue().decode(errors="replace"), retire_worker=True)
+    return result

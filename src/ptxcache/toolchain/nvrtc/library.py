@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ...binary.kinds import Kind
 from ...request.compile import CompileRequest
+from ...request.source import as_text
 from ..backend import Failed
 from ..tools import Tool
 from .printed import captured_output
@@ -110,7 +111,8 @@ class Nvrtc:
                 self._c.nvrtcAddNameExpression(program, expression.encode())
             # NVRTC has no -M. With this undocumented option, its front end prints each header that it opens.
             status, printed = self._run(program, [*arguments, "-Xcudafe=-H"])
-            log = self._get(program, "ProgramLog").rstrip(b"\0").decode(errors="replace").strip()
+            said = self._get(program, "ProgramLog").rstrip(b"\0")
+            log = said.decode(errors="replace").strip() if request.callers_options is None else as_text(said)
             if status:
                 # Once NVRTC has given up in the middle of a header, its state is not to be trusted.
                 gave_up = "Compilation terminated" in log or "catastrophic" in log

@@ -11,7 +11,7 @@ from ...request.option_routing import split_link_options
 from ..backend import Failed
 from ..linking import link_in_two_steps, link_named, mixes_ltoir
 from ..tools import Tool
-from .jit_link import NvJitLink
+from .jit_link import NvJitLink, readable
 from .printed import captured_output
 
 # The start of a line that reports an error. The word alone may be part of a kernel's name.
@@ -39,7 +39,8 @@ def link_with_nvjitlink(request: LinkRequest, tool: Tool) -> tuple[bytes, str]:
     def link_once(request: LinkRequest, files: list[str]) -> tuple[bytes, str]:
         inputs = [(item.kind, item.data, file) for item, file in zip(request.inputs, files, strict=True)]
         with captured_output() as output:
-            image, log = NvJitLink(tool.path).link(_options(request, tool), inputs)
+            image, logs = NvJitLink(tool.path).link(_options(request, tool), inputs)
+        log = "\n".join(map(readable, logs)).strip()
         # For a duplicate symbol, or declarations that disagree, it prints an error and reports success.
         printed = _SEVERITY_MARK.sub("", output.getvalue().decode(errors="replace"))
         said = f"{log}\n{printed}".strip()

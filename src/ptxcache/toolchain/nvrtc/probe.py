@@ -89,7 +89,7 @@ def _nvjitlink(path: str, nvrtc: ToolFields | None) -> ToolFields:
 
 
 def probe_libraries(library: str | None, sites: list[str], headers: str) -> ProbeAnswer:
-    """With a `library`, only that NVRTC is looked at."""
+    """With a `library`, only that one is looked at."""
     enable_site()
     watched = ["/etc/ld.so.cache", "/usr/local/cuda", f"{sys.prefix}/lib", headers]
     for site in sites:
@@ -98,13 +98,15 @@ def probe_libraries(library: str | None, sites: list[str], headers: str) -> Prob
             watched += sorted(glob.glob(f"{glob.escape(site)}/nvidia/cu*/{folder}"))
     tools: list[ToolFields] = []
     errors: dict[str, Exception] = {}
+    is_linker = os.path.basename(library or "").startswith("libnvJitLink")
     try:
-        tools.append(_nvrtc(library or _find_library("nvrtc"), headers))
+        if not is_linker:
+            tools.append(_nvrtc(library or _find_library("nvrtc"), headers))
     except Exception as error:
         errors["NVRTC"] = error
     try:
-        if library is None:
-            tools.append(_nvjitlink(_find_library("nvJitLink"), tools[0] if tools else None))
+        if library is None or is_linker:
+            tools.append(_nvjitlink(library or _find_library("nvJitLink"), tools[0] if tools else None))
     except Exception as error:
         errors["nvJitLink"] = error
     for tool in tools:

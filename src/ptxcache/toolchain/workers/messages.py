@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from ...headers.facts import HeaderFacts
 from ...request.compile import RequestFields
@@ -17,6 +17,7 @@ class CompileMessage(TypedDict):
     backend: str
     tool: ToolFields
     request: RequestFields
+    as_called: list[str]
     pch: PchPlan | None
 
 
@@ -36,6 +37,7 @@ class LinkMessage(TypedDict):
     options: list[str]
     arch: str
     relocatable: bool
+    verbatim: bool
 
 
 class ProbeMessage(TypedDict):
@@ -73,6 +75,7 @@ class Reply(_Answer):
     kernels: dict[str, str]
     variables: dict[str, str]
     milliseconds: int
+    logs: NotRequired[tuple[str, str]]  # of a verbatim link: its error log and its other log, as they are
 
 
 class CompileReply(Reply):
