@@ -129,3 +129,52 @@ def hook_cost(scratch):
         for _ in range(5)
     ]
     return {name: median(run[name] for run in runs) for name in prefixes}
+
+
+def torch_calls(scratch):
+    """Needs a GPU. TORCH_BUNDLE can name a bundle that another machine has replayed from a recording."""
+    calls = program("from_cxx.py", "torch")
+    result = race(scratch, "nvrtc", [], calls)
+    if "TORCH_BUNDLE" in os.environ:
+        prefix = ["-m", "ptxcache", "run", "--with", "nvrtc", sys.executable]
+        warm = calls(
+            prefix,
+            scratch,
+            {"HOME": scratch / "warm", "XDG_CACHE_HOME": scratch / "warm", "PTXCACHE_DIR": scratch / "cache"},
+        )
+        frozen = {"PTXCACHE_SHARED": os.environ["TORCH_BUNDLE"], "PTXCACHE_FROZEN": 1}
+        homes = [{"HOME": scratch / f"frozen{n}", "XDG_CACHE_HOME": scratch / f"frozen{n}"} for n in range(3)]
+        runs = [calls(prefix, scratch, frozen | home) for home in homes]
+        assert {run["results"] for run in runs} == {warm["results"]}
+        result["bundle"] = median(run["seconds"] for run in runs)
+    return result
+
+
+def cuda_compute(scratch):
+    """Needs a GPU. Seconds for one reduction."""
+    return race(scratch, "nvrtc", [], program("from_cxx.py", "cuda_compute"))
+
+
+_STARTS = {
+    "numpy": "import numpy; print(numpy.arange(9.0).sum())",
+    "torch": "import torch; print(float(torch.arange(9.0, device='cuda' if torch.cuda.is_available() else 'cpu').sum()))",
+    "jax": "import jax.numpy; print(float(jax.numpy.arange(9.0).sum()))",
+}
+
+
+def starts(scratch):
+    """Seconds for a process that imports a package and computes, with and without the hooks in its environment."""
+    listed = run_python("-m", "ptxcache", "run", "--with", "nvcc,cxx,nvrtc", "env", "-0", PTXCACHE_DIR=scratch)
+    hooked = dict(pair.split("=", 1) for pair in listed.split("\0") if pair)
+
+    def start(code, environment):
+        started = time.perf_counter()
+        assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"36.0\n"
+        return time.perf_counter() - started
+
+    results = {}
+    for name in filter(find_spec, _STARTS):
+        stock = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+        runs = [[start(_STARTS[name], each) for each in (stock, hooked)] for _ in range(25 if name == "numpy" else 8)]
+        results[name] = {"stock": median(run[0] for run in runs[1:]), "ours": median(run[1] for run in runs[1:])}
+    return results

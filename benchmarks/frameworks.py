@@ -32,9 +32,14 @@ def _summary(runs, field="seconds"):
     }
 
 
-def _machine_code(images):
+def machine_code(images):
     cubins = [Cubin(image) for image in images]
     return {(name, cubin.section(f".text.{name}")) for cubin in cubins for name in cubin.kernels()}
+
+
+def stored_images(directory):
+    store = lookup_of(ptxcache.Cache(directory)).store
+    return [Entry.decode(read_file(store.path(key, name))).data for key, name in store.walk()]
 
 
 def cupy(scratch):
@@ -42,10 +47,8 @@ def cupy(scratch):
     runs = _both(scratch, "cupy", "cupy_program.py", warm_runs=5)
     saved = [path.read_bytes() for path in (scratch / "stock/CUPY_CACHE_DIR").glob("*.cubin")]
     # CuPy puts a checksum in front, and takes the last byte off.
-    stock = _machine_code(data[data.index(b"\x7fELF") :] + b"\0" for data in saved)
-    store = lookup_of(ptxcache.Cache(scratch / "ptxcache/PTXCACHE_DIR")).store
-    stored = [read_file(store.path(key, name)) for key, name in store.walk()]
-    assert _machine_code(Entry.decode(raw).data for raw in stored) == stock
+    stock = machine_code(data[data.index(b"\x7fELF") :] + b"\0" for data in saved)
+    assert machine_code(stored_images(scratch / "ptxcache/PTXCACHE_DIR")) == stock
 
     program = ["-m", "ptxcache", "run", "--with", "cupy", PROGRAMS / "cupy_program.py"]
     recording = os.environ.get("CUPY_RECORDING", scratch / "calls.jsonl")

@@ -14,6 +14,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
+import ahead
 import builds
 import cpu
 import frameworks
@@ -30,8 +31,9 @@ def sections(*functions):
 
 SECTIONS = sections(cpu.lookups, cpu.relink, cpu.warming, cpu.scale, cpu.hit_profile)
 SECTIONS |= sections(misses.beside_nvcc, misses.beside_nvrtc, misses.sweep, misses.launcher)
-SECTIONS |= sections(tiers.big_bundle, tiers.latency, builds.hook_cost)
+SECTIONS |= sections(tiers.big_bundle, tiers.latency, builds.hook_cost, builds.starts, ahead.ahead_hit)
 GPU_SECTIONS = sections(gpu.peers, gpu.edits, gpu.threads, gpu.gpuarray, gpu.footprint, gpu.kernels, frameworks.cupy)
+GPU_SECTIONS |= sections(ahead.ahead)
 if find_spec("tvm_tirx"):
     SECTIONS |= sections(cpu.tvm_ffi, frameworks.tirx)
 if find_spec("tvm"):
@@ -46,7 +48,9 @@ if find_spec("sglang"):
 if find_spec("deep_gemm"):
     SECTIONS |= sections(builds.deep_gemm)
 if find_spec("torch"):
-    GPU_SECTIONS |= sections(builds.load_inline)
+    GPU_SECTIONS |= sections(builds.load_inline, builds.torch_calls)
+if find_spec("cuda") and find_spec("cuda.compute"):
+    GPU_SECTIONS |= sections(builds.cuda_compute)
 if "EXTENSION" in os.environ:
     SECTIONS |= sections(builds.pip_install)
 if find_spec("kernel_tuner"):
@@ -60,7 +64,19 @@ def gpu_name():
 
 def machine(device):
     tools = {name: tool.version for name in ("nvrtc", "nvcc") if (tool := find_tool(name))}
-    names = ("pycuda", "cupy", "cuda-core", "tilelang", "kernel-tuner", "apache-tvm", "torch", "flashinfer", "sgl")
+    names = (
+        "pycuda",
+        "cupy",
+        "cuda-core",
+        "tilelang",
+        "kernel-tuner",
+        "apache-tvm",
+        "torch",
+        "flashinfer",
+        "sgl",
+        "cuda-cccl",
+        "jax",
+    )
     packages = {d.name: d.version for d in metadata.distributions() if d.name.replace("_", "-").startswith(names)}
     return {"gpu": device, "cpus": os.cpu_count(), "python": platform.python_version(), **tools, **packages}
 

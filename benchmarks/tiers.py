@@ -38,14 +38,12 @@ def latency(scratch):
     """200 kernels from a server that takes 30 ms for each request."""
     run_python("-c", _PROGRAM, PTXCACHE_DIR=scratch / "source", PTXCACHE_RECORD=scratch / "calls.jsonl")
     run_python("-m", "ptxcache", "push", scratch / "tier", PTXCACHE_DIR=scratch / "source")
-    clients = []
 
     class Slow(http.server.SimpleHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
 
         def log_message(self, *_):
-            clients.append(self.client_address)
             time.sleep(0.03)
 
     class Server(http.server.ThreadingHTTPServer):
@@ -54,8 +52,11 @@ def latency(scratch):
     with Server(("127.0.0.1", 0), functools.partial(Slow, directory=scratch / "tier")) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         shared = {"PTXCACHE_SHARED": f"http://127.0.0.1:{server.server_port}", "no_proxy": "127.0.0.1"}
-        program = seconds(run_python, "-c", _PROGRAM, PTXCACHE_DIR=scratch / "a", PTXCACHE_FROZEN=1, **shared)
-        results = {"program": program, "requests": len(clients), "connections": len(set(clients))}
+        results = {
+            case: seconds(run_python, "-c", _PROGRAM, PTXCACHE_DIR=scratch / case, PTXCACHE_AHEAD=on, **shared)
+            for case, on in (("off", 0), ("on", 1))
+        }
+        assert len(ptxcache.Cache(scratch / "on").entries()) == ptxcache.Cache(scratch / "on").stats().hits == 200
         warm = ["-m", "ptxcache", "warm", scratch / "calls.jsonl"]
         results["warm"] = seconds(run_python, *warm, PTXCACHE_DIR=scratch / "b", PTXCACHE_FROZEN=1, **shared)
         server.shutdown()

@@ -4,11 +4,14 @@ import re
 import shlex
 import shutil
 import sys
+import zipfile
+from pathlib import Path
 from string import Template
 
 import pytest
-from support import NO_NVCC, REPOSITORY, bare_python, execute
+from support import NO_NVCC, REPOSITORY, bare_python, cli, cli_json, execute
 
+import ptxcache
 from ptxcache.cli.parser import make_parser
 
 RECIPES = re.findall(r"```\w+\n(.*?)```", (REPOSITORY / "docs/recipes.md").read_text(), re.DOTALL)
@@ -81,3 +84,24 @@ def test_the_readmes_example_runs_as_pasted():
     example = re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
     said = [execute([sys.executable, "-c", example]).stdout.splitlines()[0] for _ in range(2)]
     assert said == ["['scale'] compiled", "['scale'] from the cache"]
+
+
+def test_the_shipped_example_builds_its_wheel_with_no_gpu():
+    pytest.importorskip("hatchling")
+    shutil.rmtree("project")
+    shutil.copytree(REPOSITORY / "examples/shipped", "project")
+    commands = re.search(r"```sh\n(.*?)```", Path("project/README.md").read_text(), re.DOTALL)[1]
+    follow(commands.replace("pip wheel", "pip wheel --no-build-isolation --no-index"), {})
+    with zipfile.ZipFile(next(Path("project/dist").glob("*.whl"))) as wheel:
+        wheel.extractall("site")
+    assert len(cli_json("list", "--from", "site/smooth/kernels.zip")) == 4
+
+
+@pytest.mark.gpu("cupy")
+def test_the_shipped_example_compiles_nothing_on_the_gpu():
+    shutil.copytree(REPOSITORY / "examples/shipped", "shipped")
+    cli("warm", "kernels.jsonl", "--arch", ptxcache.runtime.device.detect_arch(), cwd="shipped", PTXCACHE_DIR="ci")
+    cli("export", "smooth/kernels.zip", cwd="shipped", PTXCACHE_DIR="ci")
+    shutil.move("shipped/smooth", "smooth")
+    done = cli("run", "--stats", "-m", "smooth")
+    assert done.stdout == "[1. 3. 3. 2.]\n" * 2 and "1 hit, 0 misses" in done.stderr
