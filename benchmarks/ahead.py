@@ -112,4 +112,4 @@ print(statistics.median(times) * 1e6)
 
 def ahead_hit(scratch):
     """Microseconds for a later hit. Needs no GPU."""
-    return _in_turns(21, lambda **variables: last_line("-c", _LATER_HITS, PTXCACHE_DIR=scratch, **variables))
+    return _in_turns(61, lambda **variables: last_line("-c", _LATER_HITS, PTXCACHE_DIR=scratch, **variables))

@@ -157,7 +157,7 @@ def cuda_compute(scratch):
 
 _STARTS = {
     "numpy": "import numpy; print(numpy.arange(9.0).sum())",
-    "torch": "import torch; print(float(torch.arange(9.0, device='cuda' if torch.cuda.is_available() else 'cpu').sum()))",
+    "torch": "import torch; print(float(torch.arange(9.0, device=0 if torch.cuda.is_available() else 'cpu').sum()))",
     "jax": "import jax.numpy; print(float(jax.numpy.arange(9.0).sum()))",
 }
 

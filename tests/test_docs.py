@@ -1,5 +1,6 @@
 """The commands in the recipes, and the links between the pages."""
 
+import os
 import re
 import shlex
 import shutil
@@ -105,3 +106,10 @@ def test_the_shipped_example_compiles_nothing_on_the_gpu():
     shutil.move("shipped/smooth", "smooth")
     done = cli("run", "--stats", "-m", "smooth")
     assert done.stdout == "[1. 3. 3. 2.]\n" * 2 and "1 hit, 0 misses" in done.stderr
+
+
+def test_a_fleet(tmp_path):
+    (tmp_path / "team-kernels").mkdir()
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    said = [follow(RECIPES[4], {"HOME": tmp_path, "PTXCACHE_DIR": tmp_path / name, "PATH": path}) for name in "ab"]
+    assert "compiled and linked" in said[0] and "from the cache" in said[1]

@@ -154,7 +154,7 @@ def test_no_compiler_and_no_pycuda():
     ptxcache.build(LIBRARY).save("saved")
     bare = bare_python("bare")
     error = python("ptxcache.compile_to_ptx(kernel(1))", status=1, **bare).stderr
-    assert "ToolchainError" in error and "cuda-bindings is not installed" in error and "cuda-toolkit[nvrtc" in error
+    assert "ToolchainError" in error and "NVRTC, is not installed" in error and "cuda-toolkit[nvrtc" in error
     error = python("ptxcache.load_module('saved').get_function('negate')", status=1, **bare).stderr
     assert "DeviceError" in error and "pip install pycuda" in error
 

@@ -380,7 +380,7 @@ from ptxcache.toolchain.workers import pool
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 check(100)
 for worker in pool.current.workers:
-    worker.kill(), worker.process.wait()
+    worker.stop(), worker.process.wait()
 os.mkdir("gone"), os.chdir("gone"), os.rmdir("../gone")
 print(check(200))
 """

@@ -5,9 +5,11 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from support import REPOSITORY, cli
+from support import REPOSITORY, cli, store_of
 
 import ptxcache
+from ptxcache.cache.ahead.steps import compile_job_of, link_job_of, old_entry
+from ptxcache.store.orders import keys_in_next_file, stored_orders
 
 
 @pytest.fixture(autouse=True, params=sorted((REPOSITORY / "tests/formats").iterdir()), ids=lambda path: path.name)
@@ -51,3 +53,24 @@ def test_a_signed_bundle():
     if not Path("public.key").exists():
         pytest.skip("this release signed nothing")
     assert_serves_the_application(shared="bundle.zip", trusted_keys=Path("public.key").read_text().strip())
+
+
+def test_a_recordings_kernel_file():
+    if not Path("text.jsonl").exists():
+        pytest.skip("this release noted no file")
+    Path("text.cu").write_text("__global__ void edited() {}\n")
+    assert ptxcache.warm("text.jsonl").ok
+    assert [entry.kernels for entry in ptxcache.Cache().entries()] == [["edited"]]
+
+
+def test_an_order():
+    if not Path("order.next").exists():
+        pytest.skip("this release kept no order")
+    with tarfile.open("cache.tar.gz") as archive:
+        archive.extractall(filter="data")
+    store = store_of(ptxcache.Cache("cache"))
+    (order,) = stored_orders(store)
+    jobs = [compile_job_of(step, store, {}) for step in order[:-1]]
+    assert [job.key for job in jobs] == [step["key"] for step in order[:-1]]
+    assert link_job_of(order[-1], {}, lambda key: old_entry(store, key)).key == order[-1]["key"]
+    assert keys_in_next_file(Path("order.next").read_bytes()) == [step["key"] for step in order[1:]]

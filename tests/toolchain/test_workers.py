@@ -23,6 +23,8 @@ from support import (
     write,
 )
 
+import ptxcache
+
 pytestmark = needs("nvrtc")
 
 
@@ -75,6 +77,8 @@ def test_no_writable_temporary_directory():
     hide = 'for d in /tmp /var/tmp /dev/shm; do mount -t tmpfs -o ro none $d; done; exec "$@"'
     if execute(["unshare", "-m", "true"], status=None).returncode:
         pytest.skip("needs a mount namespace")
+    if ptxcache.__file__.startswith(("/tmp/", "/var/tmp/")):
+        pytest.skip("the checkout lies in a directory that this test hides")
     command = ["unshare", "-m", "sh", "-c", f"mount -t tmpfs none /mnt; cd /mnt; {hide}", "sh", sys.executable, "-c"]
     code = script("print([ptxcache.build(kernel(1)).hit for _ in range(2)])")
     done = execute([*command, code], PTXCACHE_DIR="/mnt/cache", TMPDIR=None, COVERAGE_PROCESS_CONFIG=None)

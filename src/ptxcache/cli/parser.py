@@ -189,7 +189,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("file", metavar="FILE", help="a new file for the private key")
 
     command("run", "", "run any command with its kernels cached: ptxcache run [--with NAMES] COMMAND...")
-    command("nvcc", "", "run nvcc with its compiles cached: ptxcache nvcc ARGS")
+    command("nvcc", "", "run nvcc with its compiles cached: ptxcache nvcc [COMPILER] ARGS")
     sub = command("cuda-home", "building.cuda_home", "make a CUDA_HOME whose nvcc is cached, and print its path")
     sub.add_argument("directory", metavar="DIR", help="a new directory")
     command("doctor", "doctor.doctor", "check the toolchains, the driver, the GPU, the adapters and the cache")

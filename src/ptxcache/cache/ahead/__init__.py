@@ -19,9 +19,9 @@ from ...store.side_files import ORDERS
 from ..job import Job
 
 _CHANGES = (Reason.HEADER, Reason.TOOLKIT, Reason.TOOLCHAIN, Reason.RECIPE, Reason.BACKEND)
-# An order holds on to its jobs, so it ends at either of these.
-_MOST_STEPS = 4096
-_MOST_BYTES = 64 << 20
+# An order holds on to its jobs, so it ends at this size. That is some 4,000 small kernels.
+_MOST_BYTES = 128 << 20
+_BYTES_OF_A_STEP = 24 << 10
 # Between two writes of an order, at least this many times as long goes by as the first one took.
 _PAUSE_FACTOR = 20
 
@@ -37,7 +37,7 @@ class Trail:
         self.followers: dict[object, Callable[[Job], None]] = {}
         self.name = os.urandom(16).hex()
         self.saved_steps = 0
-        self._bytes = 0
+        self._room = _MOST_BYTES
         self._next_save = 0.0
 
     def announce(self, job: Job) -> None:
@@ -55,11 +55,11 @@ class Trail:
         return [key for key in keys if f" {key[:8]} ".encode() in index]
 
     def add(self, job: Job, entry: Entry, *, is_new_here: bool) -> None:
-        if job.key in self.jobs or len(self.jobs) >= _MOST_STEPS or self._bytes > _MOST_BYTES:
+        if job.key in self.jobs or self._room < 0:
             return
         self.jobs[job.key] = job
         self.made_by[entry.record.get("digest", "")] = job.key
-        self._bytes += len(job.source) + len(entry.data)
+        self._room -= _BYTES_OF_A_STEP + len(job.source) + len(entry.data)
         # A server is killed more often than it exits.
         if is_new_here and (started := time.monotonic()) > self._next_save:
             self._save(from_step=self.saved_steps)
