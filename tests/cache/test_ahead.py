@@ -4,6 +4,7 @@ import os
 import random
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -250,3 +251,10 @@ def test_the_last_release_shares_a_cache_and_a_tier_with_orders(edited):
     for command in (["verify"], ["list"], ["prune"], ["push", "tier"], ["list", "--from", "tier"]):
         assert not cli(*command, **old).stderr
     assert not python(FOUR).stderr
+
+
+@pytest.mark.parametrize("value", [100, 200])
+def test_ctrl_c_still_ends_the_process_by_that_signal(edited, value):
+    """Python forgets an interrupt if anything that runs at exit defines a named tuple, as many an import does."""
+    define("inc/v.h", value)
+    python(START + "ask(0); ask(2); raise KeyboardInterrupt", status=-signal.SIGINT, COVERAGE_PROCESS_CONFIG=None)

@@ -245,3 +245,21 @@ def test_a_program_with_much_thread_local_data_starts():
 def test_stats_name_the_compilers_that_cannot_be_seen():
     write("triton/__init__.py", "from . import compiler"), write("triton/compiler.py", ""), write("warp.py", "")
     assert caught("-c", "import triton, warp").stderr.endswith("not seen by ptxcache: Triton, Warp\n")
+
+
+def test_a_frozen_link_from_a_newer_release_never_reaches_the_older_linker(cu12_python):
+    command = c_program(home=next(Path(cu12_python).parent.parent.glob("lib/*/site-packages/nvidia")))
+    caught("--record", "k.jsonl", *command)
+    cli("warm", "k.jsonl", PTXCACHE_DIR="ci")
+    done = caught(*command, PTXCACHE_DIR="ci", PTXCACHE_FROZEN=1)
+    assert "added 0\nlinked 0" in done.stdout and "2 hits" in done.stderr and "warm with the program's" in done.stderr
+    assert caught(*command, names="all", PTXCACHE_DIR="ci", PTXCACHE_FROZEN=1).stdout == execute(command).stdout
+
+
+def test_a_wheels_own_renamed_copy_of_nvrtc():
+    builtins, nvrtc = tool("nvrtc").fields["libraries"]
+    names = [Path(path).name.replace(".so", "-1a2b3c.so") for path in (builtins, nvrtc)]
+    Path(names[0]).write_bytes(Path(builtins).read_bytes().replace(b"libnvrtc-builtins.so", b"libnvrtc-builtinX.so"))
+    shutil.copy(nvrtc, names[1])
+    command = by_path(f"ctypes.CDLL('./{names[0]}', ctypes.RTLD_GLOBAL); print(build(1))", [f"./{names[1]}"])
+    check(command, "0 hits, 1 miss, 0 not", "1 hit, 0 misses, 0 not")

@@ -1,6 +1,7 @@
 """A replay builds a program's kernel files as they are now."""
 
 import os
+import re
 
 import pytest
 from support import cli, define, kernel, script, write
@@ -40,7 +41,7 @@ def test_a_template_that_has_changed_fails_until_it_is_recorded_again(source):
     write("k.cu", LONG + kernel("100 + 1"))
     for flags in ([], ["--check"]):
         done = cli("warm", "k.jsonl", *flags, PTXCACHE_DIR="ci", status=1)
-        assert "k.cu: it has changed" in done.stdout + done.stderr and "record again" in done.stdout + done.stderr
+        assert re.search(r"k.cu\W+it has changed.*record again", done.stdout + done.stderr)
     record(source)
     cli("warm", "k.jsonl", PTXCACHE_DIR="ci")
     assert production_hits()

@@ -156,7 +156,7 @@ class Background:
     """Runs tasks in order, on threads that end when nothing waits. They never hold up exit, as an executor's do."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._waiting: deque[Callable[[], object]] = deque()
         self._threads = 0
         self._changed = threading.Condition()
@@ -175,7 +175,7 @@ class Background:
         """A task must raise nothing. Raises RuntimeError if not even one thread can be started."""
         with self._changed:
             self._waiting.extend(tasks)
-            for _ in range(min(len(tasks), self._size - self._threads)):
+            for _ in range(min(len(self._waiting), self.size - self._threads)):
                 try:
                     threading.Thread(target=self._serve, name="ptxcache", daemon=True).start()
                 except RuntimeError:

@@ -349,7 +349,7 @@ class Lookup:
         request = job.describe()
         if miss is None:
             # An error is worth a search through everything. Before a compile, the recent entries will do.
-            everywhere: Iterable[SharedCache] | None = self.tiers if self.frozen else None
+            everywhere: Iterable[SharedCache] | None = [*self.shipped, *self.tiers] if self.frozen else None
             miss = history.why_absent(job.key, request, job.source, self.store, everywhere)
         if not self.check_only:
             history.remember_miss(self.store, job.key, request, miss)

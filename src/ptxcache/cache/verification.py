@@ -29,6 +29,8 @@ def verify_hit(job: Job, cached: Entry, context: Context) -> None:
     if fresh.data == cached.data or _code(fresh, context) == _code(cached, context):
         return
     then, now = tools_of(cached.record), tools_of(fresh.record)
+    if cached.is_shipped and then != now:  # it is meant to serve under another compiler
+        return
     tools = "" if then == now else f" It was built with {then}, and now {now}."
     raise VerificationError(
         f"PTXCACHE_VERIFY: the cached code of {title(job.describe())} differs from a new build.{tools} "

@@ -123,8 +123,8 @@ def load_recording(path: str, archs: list[str], scratch: str) -> list[Task]:
     lines = _lines(path)
     replay = _Replay(lines, scratch, [os.getcwd(), os.path.dirname(os.path.abspath(path))])
     calls = {json.dumps(line): line for line in lines if "call" in line}
-    why = "it has changed, and the program made its sources from it in a way that a replay cannot repeat; record again"
-    tasks = [Task(Call.COMPILE, name, "?", error=f"{name}: {why}") for name in replay.changed_templates(calls.values())]
+    why = "it has changed, and the program uses it as a template; record again, into a new file"
+    tasks = [Task(Call.COMPILE, name, "?", error=why) for name in replay.changed_templates(calls.values())]
     for index, call in enumerate(calls.values(), 1):
         try:
             task = replay.task(call)

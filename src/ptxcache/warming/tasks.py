@@ -41,7 +41,7 @@ class Task:
     error: str | None = None  # why it cannot even be tried
 
     def title(self) -> str:
-        return f"{self.label} [{self.arch}]"
+        return self.label if self.arch == "?" else f"{self.label} [{self.arch}]"
 
     def via(self) -> str:
         """The function through which the application asks for it."""

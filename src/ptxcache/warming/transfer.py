@@ -40,6 +40,8 @@ def _needed_by(lookup: Lookup, sources: Iterable[PathLike], arch: Arch | Iterabl
     entries: dict[tuple[str, str], Entry] = {}
     for source in sources:
         with tasks_of(source, arch) as tasks:
+            if broken := next((task for task in tasks if task.error), None):
+                raise Error(f"{source}: {broken.title()}: {broken.error}")
             results = {task: task.look_up(lookup) for task in tasks}
         missing = [
             f"  {task.title()} ({task.via()}): {found.problem}" for task, found in results.items() if found.problem

@@ -5,6 +5,7 @@ This file notes that order, and is all that a hit imports. `building.py` and `fe
 
 from __future__ import annotations
 
+import sys
 import atexit
 import os
 import re
@@ -99,11 +100,24 @@ def keys_asked_for(store: Store) -> list[str]:
     return list(trail_of(store).jobs)
 
 
-@atexit.register
+def _recall_an_interrupt() -> None:
+    """A program that Ctrl-C has ended is to end by that signal.
+
+    Python notes that whenever it runs a string, so any later import that defines a named tuple makes it forget.
+    """
+    if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+        try:
+            exec("raise KeyboardInterrupt")
+        except KeyboardInterrupt:
+            pass
+
+
+@atexit.register  # before the rest of ptxcache does, so it runs last
 def _finish() -> None:
     for trail in list(_trails.values()):
         if os.path.isdir(trail.store.root):  # a cache that was removed meanwhile stays removed
             trail.finish()
+    _recall_an_interrupt()
 
 
 if hasattr(os, "register_at_fork"):

@@ -76,7 +76,8 @@ class _Guesser:
         self.places: dict[str, int] = {}  # of the guesses so far, by today's key
         self.moved = moved
         self.cpus = cpus
-        self.threads = Background(len(cpus))
+        # Two CPUs often share a core. So until the program is seen to follow, half of them are left alone.
+        self.threads = Background(max(1, len(cpus) // 2))
         self.lock = threading.Lock()
         self.next_step = start + 1
         self.strays = 0
@@ -106,6 +107,7 @@ class _Guesser:
         place = self.places.get(job.key)
         if place is not None:
             self.strays = 0
+            self.threads.size = len(self.cpus)
             self.advance_from(place)
             self._finish_or_drop(self.guesses[place])
         elif job.source:  # a link's key is not known beforehand
@@ -116,7 +118,10 @@ class _Guesser:
     def _finish_or_drop(self, guess: _Guess) -> None:
         """The program waits for a guess only while that is running, and getting on."""
         if guess.give_up_at is not None:
-            guess.is_over.wait(max(0.0, guess.give_up_at - time.monotonic()))
+            started = time.monotonic()
+            guess.is_over.wait(max(0.0, guess.give_up_at - started))
+            if milliseconds := int((time.monotonic() - started) * 1000):  # the hit will count its whole build as saved
+                count(self.store, f"saved_ms {-milliseconds}", settings())
         guess.batch.cancel()
 
     def stop(self) -> None:

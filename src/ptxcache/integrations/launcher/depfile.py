@@ -43,5 +43,6 @@ def _headers(job: LauncherJob, entry: Entry, lookup: Lookup) -> list[str]:
 def dependency_rule(job: LauncherJob, entry: Entry, lookup: Lookup) -> bytes:
     command = job.command
     headers = _headers(job, entry, lookup)
-    rule = f"{command.dep_target} : " + " \\\n    ".join(map(escaped_for_make, [command.source, *headers])) + "\n"
+    colon = ":" if command.choice is Choice.CXX else " :"
+    rule = f"{command.dep_target}{colon} " + " \\\n    ".join(map(escaped_for_make, [command.source, *headers])) + "\n"
     return os.fsencode(rule + "".join(f"\n{escaped_for_make(path)}:\n" for path in headers if command.phony_targets))

@@ -8,12 +8,13 @@ import os
 from ...base import log
 from ...base.config import CATCH_NAMED, IS_OURS, RUN_BUNDLES, settings
 from ...base.files import write_file
+from ...cache.counters import count
 from ...cache.lookup import Lookup
 from ...cache.public import lookup_for, use_bundle
 from ...errors import CacheMissError, ToolchainError, VerificationError
 from ...toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
 from ...toolchain.programs import which
-from .command import CompilerCommand, Unsupported
+from .command import NOT_A_COMPILE, CompilerCommand, Unsupported
 from .cxx_command import SOURCE_SUFFIXES, CxxCommand, is_cxx
 from .depfile import dependency_rule
 from .job import CompilerFailed, LauncherJob
@@ -52,8 +53,8 @@ def _cached(job: LauncherJob, lookup: Lookup) -> int:
     command = job.command
     if hit:
         write_file(os.path.realpath(command.output), entry.data)
-    # A list that was cut short stays as the compiler left it.
-    if command.depfile and (hit or job.listed is not None):
+    # After a miss the compiler's own list stays, unless we had it add the system's headers, and it is whole.
+    if command.depfile and (hit or (job.listed is not None and not command.lists_system_headers)):
         write_file(os.path.realpath(command.depfile), dependency_rule(job, entry, lookup))
     _say(job.with_paths(entry.record["parts"][0]["stdout"]), job.with_paths(entry.record["log"]))
     return 0
@@ -73,8 +74,11 @@ def _try_cache(compiler: str, program: str | None, arguments: list[str], *, may_
     except Unsupported as why:
         from ...cache.history import remember_not_cached
 
-        command = " ".join([os.path.basename(program or compiler), *arguments])
-        remember_not_cached(lookup.store, command, f"{compiler}-{why}", f"passed to the compiler untouched ({why})")
+        if why.args == (NOT_A_COMPILE,):  # it would only crowd `ptxcache explain`
+            count(lookup.store, f"uncached:{compiler}-{why} 1", settings())
+        else:
+            command = " ".join([os.path.basename(program or compiler), *arguments])
+            remember_not_cached(lookup.store, command, f"{compiler}-{why}", f"passed to the compiler untouched ({why})")
     except CacheMissError as error:
         if not may_compile:
             raise

@@ -27,6 +27,7 @@ from ...request.option_table import SPELLINGS, parse_word
 from ...request.source import as_bytes, as_text
 from ...store.entry import Entry
 from ...toolchain.discovery import find_tool
+from ...toolchain.dispatch import first_error
 from ...toolchain.nvrtc.jit_link import INPUT_TYPES
 from ...toolchain.tools import release_of
 from ..host_compile import nvrtc_output
@@ -140,9 +141,11 @@ def _notes_of_inputs(question: Question) -> list[str]:
     return notes
 
 
-def _answer_to_an_input(question: Question, lookup: Lookup) -> Answer:
+def _answer_to_an_input(question: Question, lookup: Lookup, *, is_named: bool) -> Answer:
+    """It can be put off if it has been part of a good link, or if the real linker must not run anyway."""
     (note,) = _notes_of_inputs(question)
-    return {"shown": note.encode()} | ({} if lookup.store.memo.get(note) is None else {"status": _SUCCESS})
+    can_wait = (lookup.frozen and is_named) or lookup.store.memo.get(note) is not None
+    return {"shown": note.encode()} | ({"status": _SUCCESS} if can_wait else {})
 
 
 def _link_answer(question: Question, lookup: Lookup) -> Answer:
@@ -159,19 +162,23 @@ def _link_answer(question: Question, lookup: Lookup) -> Answer:
     }
 
 
-def _refuse_what_is_too_new(entry: Entry, question: Question, lookup: Lookup) -> None:
-    """A frozen cache takes any release. This program works today, and its own linker or driver reads the result."""
+def _check_release(entry: Entry, question: Question, lookup: Lookup, *, is_named: bool) -> None:
+    """A frozen cache takes any release. But this is no finished cubin, so the program's linker or driver reads it."""
     own = find_tool("nvrtc", lookup.context.memo, program=question.library)
-    if own is not None and release_of(entry.record["parts"][0]["version"])[:2] > own.release[:2]:
-        raise _NotOurs("newer", "the cached code is from a newer NVRTC than the program's")
+    made_by = entry.record["parts"][0]["version"]
+    if own is not None and release_of(made_by)[:2] > own.release[:2]:
+        text = f"the cached code is from NVRTC {made_by}, and the program has {own.version}"
+        if not is_named:
+            raise _NotOurs("newer", text)
+        log.warn_once("newer", f"{text}; if its linker or driver refuses that, warm with the program's release")
 
 
 def _compile_answer(question: Question, output: Kind | None, lookup: Lookup, *, is_named: bool) -> Answer:
     job = _compile_job(question, output)
     entry, _ = lookup.fetch(job)
     kind = Kind(entry.record["kind"])
-    if lookup.frozen and not is_named and (kind is not Kind.CUBIN or entry.record["request"]["relocatable"]):
-        _refuse_what_is_too_new(entry, question, lookup)
+    if lookup.frozen and (kind is not Kind.CUBIN or entry.record["request"]["relocatable"]):
+        _check_release(entry, question, lookup, is_named=is_named)
     answer = {"status": _SUCCESS, _OUTPUTS[kind]: entry.data}
     if output is None:
         answer["ProgramLog"] = as_bytes(entry.record["log"]) + b"\0"
@@ -183,7 +190,7 @@ def _compile_answer(question: Question, output: Kind | None, lookup: Lookup, *, 
 
 def _answer(question: Question, lookup: Lookup, *, is_named: bool) -> Answer:
     if question.call in ("AddData", "AddFile") and len(question.all("input type")) == 1:
-        return _answer_to_an_input(question, lookup)
+        return _answer_to_an_input(question, lookup, is_named=is_named)
     if others := question.texts("other call"):
         raise _NotOurs("call", f"the program calls {others[0]}")
     if question.call == "Complete":
@@ -210,8 +217,8 @@ def answer_to(question: Question) -> Answer:
         return {}
     except _NotOurs as error:
         reason, why = error.args
-    except (CompileError, LinkError):
-        reason, why = "failed", "it does not compile or link"
+    except (CompileError, LinkError) as error:
+        reason, why = "failed", first_error(error.log or str(error))
     except Exception as error:
         reason, why = "trouble", str(error).partition("\n")[0] or type(error).__name__
         if not isinstance(error, ValueError) or lookup is None:

@@ -73,6 +73,8 @@ def _nvrtc(path: str, headers: str) -> ToolFields:
     major, minor = library.version()
     # NVRTC opens this one by name. In some wheels it is found only if it is loaded already.
     builtins = glob.glob(f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins.so.{major}.{minor}")
+    # A wheel that carries its own copy has given both other names.
+    builtins = builtins or glob.glob(f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins-*.so.{major}.{minor}*")
     fields["libraries"] = [*builtins, path]
     fields["version"] = version_inside(path, f"{major}.{minor}")
     fields["include_roots"] = [headers, *_header_dirs(path, (major, minor))]

@@ -66,7 +66,9 @@ def settle(libraries: list[str]) -> None:
     may_reserve = bool(_libc and libraries) and not has_address_limit()
     is_fixed = may_reserve and (not was_randomised or _reserve_all_above_the_line())
     try:
-        loaded = [ctypes.CDLL(path) for path in libraries]
+        # NVRTC finds a renamed library of built-ins only by its symbols.
+        modes = {True: ctypes.RTLD_GLOBAL, False: ctypes.RTLD_LOCAL}
+        loaded = [ctypes.CDLL(path, modes["-builtins-" in path]) for path in libraries]
     except OSError:  # the job that needs it will say so
         return
     start = _reserve(_LOWER_GAP + _WALL + _UPPER_GAP) if is_fixed else -1
