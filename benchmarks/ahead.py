@@ -58,7 +58,8 @@ def _processes_in(folder):
 
 
 def _in_turns(rounds, measure):
-    runs = [{case: measure(PTXCACHE_AHEAD=int(case == "on")) for case in ("off", "on")} for _ in range(rounds)]
+    orders = itertools.islice(itertools.cycle([("off", "on"), ("on", "off")]), rounds)
+    runs = [{case: measure(PTXCACHE_AHEAD=int(case == "on")) for case in order} for order in orders]
     return {case: median(run[case] for run in runs) for case in ("off", "on")}
 
 
@@ -86,7 +87,8 @@ def ahead(scratch):
     results = {name: _after_an_edit(scratch / name, name) for name in ("cupy", "pycuda", "link")}
     results["gpuarray"] = _gpuarray(scratch / "gpuarray")
     folder = scratch / "pycuda"
-    results["warm start"] = _in_turns(7, lambda **variables: _run(folder, "pycuda", 32, **variables)["seconds"])
+    results["warm start"] = _in_turns(10, lambda **variables: _run(folder, "pycuda", 32, **variables)["seconds"])
+    results["warm process"] = _in_turns(6, lambda **variables: seconds(_run, folder, "pycuda", 32, **variables))
 
     def one_and_exit(**variables):
         _edit(folder)
@@ -94,7 +96,7 @@ def ahead(scratch):
         assert not _processes_in(folder)
         return whole
 
-    results["one of 32"] = _in_turns(5, one_and_exit)
+    results["one of 32"] = _in_turns(6, one_and_exit)
     return results
 
 

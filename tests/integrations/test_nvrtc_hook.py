@@ -261,5 +261,6 @@ def test_a_wheels_own_renamed_copy_of_nvrtc():
     names = [Path(path).name.replace(".so", "-1a2b3c.so") for path in (builtins, nvrtc)]
     Path(names[0]).write_bytes(Path(builtins).read_bytes().replace(b"libnvrtc-builtins.so", b"libnvrtc-builtinX.so"))
     shutil.copy(nvrtc, names[1])
-    command = by_path(f"ctypes.CDLL('./{names[0]}', ctypes.RTLD_GLOBAL); print(build(1))", [f"./{names[1]}"])
+    command = by_path("print(build(1))", [f"./{names[1]}"])
+    write("app.py", f"import ctypes; ctypes.CDLL('./{names[0]}', ctypes.RTLD_GLOBAL)" + Path("app.py").read_text())
     check(command, "0 hits, 1 miss, 0 not", "1 hit, 0 misses, 0 not")
