@@ -108,9 +108,10 @@ def others(results):
         "warming": "Seconds to warm 200 variants",
         "launcher": "ms for a whole process that hits",
         "big_bundle": "A frozen miss on a bundle of 1 GB",
-        "latency": "200 kernels from a server with 30 ms of latency; times in s",
+        "hook_cost": "ms to start a process that compiles nothing, by the value of `--with`",
     }
     parts = [(name, label, results[name]) for name, label in labels.items()]
+    parts += [("starts", f"Seconds to import {name} and compute", times) for name, times in results["starts"].items()]
     parts += [("scale", f"ms with {int(size):,} entries", times) for size, times in results["scale"].items()]
     rows = [
         [f"`{name}`", label, "; ".join(f"{key}: {number(value)}" for key, value in values.items())]
@@ -127,14 +128,55 @@ def hit_profile(results):
 
 
 def machines(results):
-    rows = [
-        [
-            ", ".join(f"`{name}`" for name in run if name != "machine"),
-            "; ".join(f"{k} {v}" for k, v in run["machine"].items()),
-        ]
-        for run in results["runs"]
-    ]
-    return table(["Sections", "Measured in one run on"], *rows)
+    """One sentence for each machine, with the sections that were measured on it."""
+    by_machine = {}
+    for run in results["runs"]:
+        facts = run["machine"]
+        host = f"An {facts['gpu'].split()[1]} host" if facts["gpu"] else "A machine with no GPU"
+        tools = f"NVRTC {facts['nvrtc']} and nvcc {facts['nvcc'].split()[0]}"
+        sections = by_machine.setdefault(f"{host}, with {facts['cpus']} CPUs, {tools}", [])
+        sections += [f"`{name}`" for name in run if name != "machine"]
+    return "\n".join(f"- {machine}, ran {', '.join(names)}." for machine, names in by_machine.items())
+
+
+def ahead(results):
+    labels = {
+        "cupy": "32 kernels after an edit to their header, CuPy",
+        "pycuda": "The same, PyCUDA",
+        "link": "The three calls on link, after an edit to a header of all eight",
+        "gpuarray": "gpuarray after a change of toolchain; without is stock PyCUDA",
+        "one of 32": "A process that asks for one of the 32 and exits",
+        "warm process": "A warm process that asks for all 32",
+        "warm start": "Its 32 hits alone",
+    }
+    cases = {label: results["ahead"][name] for name, label in labels.items()}
+    cases["200 kernels from a server with 30 ms of latency"] = results["latency"]
+    cases["A later hit, in µs"] = results["ahead_hit"]
+    rows = [[label, number(t["on"]), number(t["off"]), ratio(t["off"], t["on"])] for label, t in cases.items()]
+    return table(["Case", "Looking ahead", "Without", "Without / with"], *rows)
+
+
+def caught(results):
+    labels = {
+        "flashinfer": "FlashInfer 0.6.6, the first calls of three kernels",
+        "flashinfer_build": "FlashInfer 0.7.8, building `quantization`",
+        "sglang": "SGLang 1.0.1, building `add_constant`",
+        "deep_gemm": "DeepGEMM's command, from eight ranks",
+        "pip_install": "`pip install` of torchsort, time in compilers",
+        "load_inline": "A `load_inline` call, under the `torch` adapter",
+        "torch_calls": "18 PyTorch calls that compile from C++",
+        "cuda_compute": "A cuda.compute reduction",
+    }
+    rows = []
+    for name, label in labels.items():
+        stock, cold, warm = (results[name][case] for case in ("stock", "cold", "warm"))
+        rows.append([label, number(stock), number(cold), ratio(stock, cold), number(warm), ratio(stock, warm)])
+    stock, bundle = results["torch_calls"]["stock"], results["torch_calls"]["bundle"]
+    rows.insert(
+        -1,
+        ["The same, frozen on a bundle from NVRTC 13.5", number(stock), "-", "-", number(bundle), ratio(stock, bundle)],
+    )
+    return table(["Case", "Stock", "Cold", "Stock / cold", "Warm", "Stock / warm"], *rows)
 
 
 def chart(results):
@@ -169,7 +211,7 @@ def main():
     runs = [json.loads(path.read_text()) for path in sorted(HERE.glob("results/*.json"))]
     results = {name: section for run in runs for name, section in run.items()} | {"runs": runs}
     page = (DOCS / "performance.md").read_text()
-    for part in (machines, peers, beside_nvcc, beside_nvrtc, frameworks, kernels, others, hit_profile):
+    for part in (machines, ahead, caught, peers, beside_nvcc, beside_nvrtc, frameworks, kernels, others, hit_profile):
         start, end = f"<!-- {part.__name__} -->\n", "<!-- end -->"
         page = re.sub(f"(?s){start}.*?{end}", f"{start}{part(results)}\n{end}", page)
     (DOCS / "performance.md").write_text(page)

@@ -5,10 +5,10 @@ This file notes that order, and is all that a hit imports. `building.py` and `fe
 
 from __future__ import annotations
 
-import sys
 import atexit
 import os
 import re
+import sys
 import time
 from collections.abc import Callable
 
