@@ -42,8 +42,9 @@ if sys.argv[1] == "with no precompiled header":
     public.lookup_of(cache).context.pch = None
 else:
     cache = None
+(source,) = workloads.cub("SWEPT")
 for value in range(8):
-    ptxcache.compile_source(workloads.cub("N")[0], options=[f"-DN={value}"], arch=90, backend="nvrtc", cache=cache)
+    ptxcache.compile_source(source, options=[f"-DSWEPT={value}"], arch=90, backend="nvrtc", cache=cache)
 """
 
 

@@ -62,7 +62,7 @@ def test_a_hit_loads_only_these():
     from support import execute, script
 
     command = [sys.executable, "-c", "import sys; before = set(sys.modules)\n" + script(code)]
-    loaded = set(execute(command, COVERAGE_PROCESS_CONFIG=None).stdout.split())
+    loaded = set(execute(command).stdout.split())
     assert not loaded & {"subprocess", "ctypes", "logging", "dataclasses", "pathlib", "shutil", "tempfile", "filelock"}
     ours = {name.removeprefix("ptxcache.") for name in loaded if name.startswith("ptxcache.")} - set(ROOMS)
     allowed = {

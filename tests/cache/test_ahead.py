@@ -257,4 +257,4 @@ def test_the_last_release_shares_a_cache_and_a_tier_with_orders(edited):
 def test_ctrl_c_still_ends_the_process_by_that_signal(edited, value):
     """Python forgets an interrupt if anything that runs at exit defines a named tuple, as many an import does."""
     define("inc/v.h", value)
-    python(START + "ask(0); ask(2); raise KeyboardInterrupt", status=-signal.SIGINT, COVERAGE_PROCESS_CONFIG=None)
+    python(START + "ask(0); ask(2); raise KeyboardInterrupt", status=-signal.SIGINT)

@@ -191,7 +191,7 @@ print(build(21))
 os.closerange(3, 100)
 print(build(22))
 """
-    check(by_path(code), "8 hits, 11 misses, 0 not")
+    check(by_path(code), "8 hits, 11 misses, 0 not", PYTHONWARNINGS="ignore")  # of the fork beside threads
 
     def helpers():
         return [path for path in Path("/proc").glob("[0-9]*/cwd") if os.path.realpath(path) == os.getcwd()]

@@ -81,7 +81,7 @@ def test_no_writable_temporary_directory():
         pytest.skip("the checkout lies in a directory that this test hides")
     command = ["unshare", "-m", "sh", "-c", f"mount -t tmpfs none /mnt; cd /mnt; {hide}", "sh", sys.executable, "-c"]
     code = script("print([ptxcache.build(kernel(1)).hit for _ in range(2)])")
-    done = execute([*command, code], PTXCACHE_DIR="/mnt/cache", TMPDIR=None, COVERAGE_PROCESS_CONFIG=None)
+    done = execute([*command, code], PTXCACHE_DIR="/mnt/cache", TMPDIR=None, PTXCACHE_TEST_COVERAGE=None)
     assert done.stdout == "[False, True]\n"
 
 
