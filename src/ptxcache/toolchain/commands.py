@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import os
 import subprocess
+import threading
 from collections.abc import Callable, Mapping
 
 from ..base.config import COMPILER_VARIABLES
 from ..base.files import read_or_empty
 from .backend import Failed
+
+_starting = threading.Lock()
+
+
+def start_no_more() -> None:
+    """For a worker that is about to end. Whichever thread then calls this or `start` waits for ever."""
+    _starting.acquire()
 
 
 def start(
@@ -21,14 +29,15 @@ def start(
     environment = {name: value for name, value in os.environ.items() if name not in COMPILER_VARIABLES}
     environment.update(variables or {})
     try:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
+        with _starting:
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
     except OSError as error:
         problem = f"{command[0]}: {error.strerror}"
         return lambda: (127, problem)

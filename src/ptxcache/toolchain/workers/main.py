@@ -65,6 +65,9 @@ def _collect_compilers() -> None:
     """End the compilers that are running, and wait for them. In a container, nobody else may ever do that."""
     import ctypes
 
+    from ..commands import start_no_more
+
+    start_no_more()
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # their own children then become ours
     deadline = time.monotonic() + _SECONDS_FOR_COMPILERS
     with contextlib.suppress(ChildProcessError):
