@@ -214,6 +214,7 @@ def test_libraries_by_path_and_by_name(backend):
     Path("elsewhere").mkdir()
     shutil.move("libtwice.a", "elsewhere")
     assert ptxcache.link_modules(ptx, libraries=["twice"], options="-L elsewhere").hit
+    assert "scale" in ptxcache.build(KERNELS, options="-L elsewhere -ltwice").kernels
 
 
 @needs("nvcc", "nvrtc")

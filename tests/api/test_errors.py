@@ -198,3 +198,9 @@ def test_one_name_expression_with_two_meanings():
     private = "namespace { template <class T> __global__ void k(T* x) { *x = %d; } } __global__ void j%d() {}"
     with pytest.raises(ptxcache.LinkError, match="means different things"):
         ptxcache.build([private % (n, n) for n in (1, 2)], name_expressions={0: ["k<int>"], 1: ["k<int>"]})
+
+
+@needs("nvrtc")
+def test_a_backend_that_is_absent_names_the_one_that_is_there():
+    error = python("ptxcache.compile_to_ptx(kernel(1), backend='nvcc')", status=1, **NO_NVCC).stderr
+    assert "The backend is set to nvcc; nvrtc is installed" in error

@@ -6,12 +6,14 @@ import pytest
 from support import (
     KERNELS,
     LIBRARY,
+    NO_NVCC,
     bare_python,
     cli,
     compiled,
     entry_files,
     kernel,
     last_reason,
+    needs,
     python,
     release,
     write,
@@ -116,3 +118,18 @@ def test_the_first_release_shares_a_cache_and_a_tier_with_this_one():
         cli(*command, **first)
     assert len(ours) == 2 and all(path.exists() for path in ours)
     assert compiled(kernel(200), cache=ptxcache.Cache("third", shared="tier", frozen=True)) == (200, True)
+
+
+@needs("nvcc")
+def test_a_later_releases_list_of_toolkit_headers_is_a_miss():
+    source = "#include <cuda_fp16.h>\n" + kernel(100)
+    compiled(source)
+    rewrite(entry_files()[0], lambda entry: setattr(entry, "toolkit", b"?" * len(entry.toolkit)))
+    assert compiled(source, cache=ptxcache.Cache("other", shared=os.environ["PTXCACHE_DIR"])) == (100, False)
+
+
+@needs("nvrtc")
+def test_an_entry_that_is_newer_than_the_linker_is_built_again(cu12_python):
+    call = "print(ptxcache.compile_source(kernel(100), output='ltoir', relocatable=True).hit)"
+    python(call, **NO_NVCC)
+    assert python(call, interpreter=cu12_python, **NO_NVCC).stdout == "False\n"

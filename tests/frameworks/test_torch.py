@@ -132,3 +132,9 @@ def test_build_extension_in_a_new_checkout(use_ninja, monkeypatch):
         print(torch.equal(y, x * 2))
     """
     assert python(launch).stdout == "True\n"
+
+
+@pytest.mark.in_ci
+def test_uninstall_also_spares_what_is_imported_later():
+    code = "ptxcache.uninstall()\nfrom torch.utils import cpp_extension as e\nprint(e._join_cuda_home.__code__.co_filename)"
+    assert python(ON + code).stdout.endswith("cpp_extension.py\n")

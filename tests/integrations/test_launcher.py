@@ -257,3 +257,15 @@ def test_it_starts_under_any_pythonpath():
     for command in commands:
         execute([*command, "-ptx", "k.cu"], PYTHONPATH="path")
     assert counts() == (len(commands) - 1, 1)
+
+
+def test_an_option_that_nvcc_forwards_to_the_host_compiler_is_part_of_the_key():
+    write("k.cu", kernel(100))
+    for flag in ("-fPIC", "-fPIC", "-fno-strict-aliasing"):
+        cli("nvcc", "-c", "-forward-unknown-to-host-compiler", flag, "k.cu")
+    assert counts() == (1, 2)
+
+
+def test_a_compiler_that_is_a_script_with_no_first_line_runs():
+    write("bin/nvcc", 'echo "ran $1"\n').chmod(0o755)
+    assert cli("nvcc", os.path.abspath("bin/nvcc"), "--version").stdout == "ran --version\n"

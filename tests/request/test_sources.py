@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 from support import NO_NVCC, STORES_VALUE, compiled, define, kernel, needs, python, tool, write
 
 import ptxcache
+from ptxcache.base.fingerprints import SETTLE_NS
 from ptxcache.binary.fatbin import members_of
 
 pytestmark = pytest.mark.any_compiler
@@ -168,3 +170,11 @@ def test_a_frameworks_fatbin_for_several_gpus_hits_on_any(monkeypatch):
         made = ptxcache.compile_source(kernel(1), output="fatbin", options=options, backend="nvcc", verbatim=True)
         hits.append(made.hit)
     assert hits == [False, True] and sorted(member.arch for member in members_of(made.data)) == ["sm_80", "sm_90"]
+
+
+def test_a_utf_16_header_behind_many_others(backend):
+    for n in range(60):
+        write(f"inc/{n}.h", f'#include "{n + 1}.h"\n')
+    write("inc/60.h", "#define VALUE 100\n".encode("utf-16"))
+    time.sleep(SETTLE_NS / 1e9)  # files that were just saved are all looked at before the compile
+    assert compiled('#include "0.h"\n' + STORES_VALUE, include_dirs=["inc"]) == (100, False)

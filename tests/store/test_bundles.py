@@ -138,3 +138,11 @@ def test_a_bundle_serves_all_of_a_keys_candidates():
     cache = ptxcache.Cache("elsewhere", shared="b.zip", frozen=True)
     for value in (values[0], values[-1]):
         assert compiled(source, include_dirs=[str(value)], cache=cache) == (value, True)
+
+
+def test_an_export_leaves_out_a_damaged_entry_and_names_a_file_that_it_cannot_write(bundle):
+    entry_files("source")[0].write_bytes(b"PTXCACHE")
+    assert "left out entry" in cli("export", "rest.zip", PTXCACHE_DIR="source").stderr
+    cli("import", "rest.zip")
+    assert len(entry_files()) == 1
+    assert "absent/out.zip" in cli("export", "absent/out.zip", status=2).stderr

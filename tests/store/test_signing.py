@@ -85,7 +85,7 @@ def test_a_forgery_never_comes_in(route, forgery, request, tmp_path):
     if route == "import":
         cli("import", place, PTXCACHE_TRUSTED_KEYS=public, status=1)
     else:
-        with pytest.raises(ptxcache.CacheMissError, match="" if forgery is moved_as_it_is else "sign"):
+        with pytest.raises(ptxcache.CacheMissError, match=None if forgery is moved_as_it_is else "sign"):
             compiled(kernel(100), cache=ptxcache.Cache(shared=place, frozen=True, trusted_keys=public))
     assert not entry_files()
 
