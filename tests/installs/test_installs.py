@@ -138,7 +138,7 @@ def test_older_torch(release):
     [
         (["torch", "tilelang", "kernel_tuner"], ["torch", "tilelang", "kernel_tuner"]),
         (["apache-tvm"], ["tvm"]),
-        (["apache-tvm-tirx", "torch"], ["tirx"]),
+        (["torch", "apache-tvm-tirx"], ["tirx"]),  # uv keeps the newest release of what comes first
     ],
     ids=["torch-tilelang-kernel_tuner", "tvm", "tirx"],
 )
