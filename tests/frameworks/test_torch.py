@@ -97,7 +97,7 @@ def test_load_inline_in_a_new_build_directory(tmp_path):
     """
     for frozen in (0, 1):
         python(code, TORCH_EXTENSIONS_DIR=tmp_path / f"build{frozen}", PTXCACHE_FROZEN=frozen)
-    assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)
+    assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (2, 2)  # the CUDA file and the C++ one
 
 
 SETUP = """
