@@ -45,8 +45,10 @@ def peers(results):
                 rows.append(
                     row("the same, three calls", {"ptxcache": times["ptxcache_calls"], "pycuda": times["pycuda"]})
                 )
-    rows += [row(f"{workload}, a new process after an edit", times) for workload, times in results["edits"].items()]
-    rows.append(row("32 cub variants from threads", results["threads"]))
+    for workload, times in results.get("edits", {}).items():
+        rows.append(row(f"{workload}, a new process after an edit", times))
+    if "threads" in results:
+        rows.append(row("32 cub variants from threads", results["threads"]))
     for case in ("warm", "cold"):
         times = {name: cases[case] for name, cases in results["gpuarray"].items()}
         rows.append(row(f"gpuarray start-up, {case}", times | {"ptxcache_nvrtc": times["nvrtc"]}))
