@@ -148,8 +148,11 @@ def python(code, interpreter=sys.executable, **keywords):
 
 
 def spawn(code, **variables):
+    # When the tests are a shell's background job, their children start with Ctrl-C ignored.
+    hear_ctrl_c = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    command = [sys.executable, "-c", hear_ctrl_c + script(code)]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen([sys.executable, "-c", script(code)], env=environment(**variables), text=True, **pipes)
+    return subprocess.Popen(command, env=environment(**variables), text=True, **pipes)
 
 
 def cli(*arguments, interpreter=sys.executable, **keywords):

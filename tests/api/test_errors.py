@@ -168,8 +168,6 @@ def test_host_code_with_no_nvcc():
 def test_ctrl_c_stops_a_compile_and_the_library_still_works(backend, call):
     process = spawn(
         f"""
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         source = {ENDLESS!r}
         ptxcache.build([kernel(1), "__global__ void j() {{}}"], cache=False)
         try:
