@@ -60,6 +60,27 @@ def test_a_frozen_miss_blames_the_tier_and_asks_it_again():
     assert len(requests) >= 3
 
 
+@pytest.mark.parametrize("scheme", ["http", "s3"])
+def test_a_frozen_process_outwaits_a_stalled_answer(scheme, tmp_path):
+    compiled(kernel(100))
+    cli("push", tmp_path / "served/bucket")
+
+    def respond(handler):
+        if len(requests) == 1:
+            time.sleep(3)
+        file = tmp_path / "served" / handler.path.lstrip("/")
+        if file.is_file():
+            answer(handler, 200, file.read_bytes(), Last_Modified="Thu, 01 Jan 2026 00:00:00 GMT")
+        else:
+            answer(handler, 404)
+
+    with small_server(respond) as (url, requests):
+        place = f"{url}/bucket" if scheme == "http" else "s3://bucket"
+        variables = {"PTXCACHE_SHARED": place, "PTXCACHE_FROZEN": 1, "AWS_ENDPOINT": url, "HOME": os.getcwd()}
+        code = "print(ptxcache.compile_source(kernel(100), output='ptx').hit)"
+        assert python(code, PTXCACHE_DIR=tmp_path / "new", **variables).stdout == "True\n"
+
+
 def test_retry_after_is_obeyed():
     times = []
 

@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 from ..entry import MAX_ENTRY
 from .cloud_credentials import UNSUPPORTED, credential_options
-from .tier import TIMEOUT, Unreachable, too_large
+from .tier import Unreachable, read_timeout, too_large
 
 Result = TypeVar("Result")
 
@@ -25,7 +25,7 @@ class CloudTier:
     def __init__(self, location: str) -> None:
         self._url = location
         self._credentials: dict[str, Any] = {}
-        self._stores: dict[bool, Any] = {}
+        self._stores: dict[tuple[float, float], Any] = {}  # by their timeouts
 
     def _open(self, writing: bool) -> Any:
         global _used_by
@@ -38,24 +38,27 @@ class CloudTier:
         except ImportError:
             raise Unreachable("it needs obstore: pip install obstore") from None
         _used_by = os.getpid()
-        if writing not in self._stores:
+        to_connect = read_timeout.get()
+        to_finish = 60.0 if writing else to_connect
+        timeouts = (to_connect, to_finish)
+        if timeouts not in self._stores:
             endpoints = [
                 value for name, value in os.environ.items() if "_ENDPOINT" in name and name.startswith(("AWS", "AZURE"))
             ]
             self._credentials = credential_options(self._url.partition(":")[0].lower())
             endpoints.append(self._credentials.get("endpoint", ""))
-            wait = timedelta(seconds=60 if writing else TIMEOUT)
-            self._stores[writing] = obstore.store.from_url(
+            wait = timedelta(seconds=to_finish)
+            self._stores[timeouts] = obstore.store.from_url(
                 self._url,
                 client_options={
-                    "connect_timeout": timedelta(seconds=TIMEOUT),
+                    "connect_timeout": timedelta(seconds=to_connect),
                     "timeout": wait,
                     "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
                 },
                 retry_config={"max_retries": 10, "retry_timeout": wait, "backoff": _BACKOFF},
                 **self._credentials,
             )
-        return self._stores[writing]
+        return self._stores[timeouts]
 
     def _with_store(self, action: Callable[[Any], Result], *, writing: bool) -> Result:
         try:

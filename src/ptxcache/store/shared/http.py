@@ -16,7 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from ...base.version import VERSION
 from ..entry import MAX_ENTRY
-from .tier import TIMEOUT, Unreachable, is_patient, too_large
+from .tier import Unreachable, is_patient, read_timeout, too_large
 
 try:
     import urllib3
@@ -51,7 +51,7 @@ class _Transfer:
         self.body = body or io.BytesIO()
         self.limit = MAX_ENTRY
         self.too_large = Unreachable("the server sends more than any entry holds")
-        self.timeout = TIMEOUT if data is None else _PUT_TIMEOUT
+        self.timeout = read_timeout.get() if data is None else _PUT_TIMEOUT
         self.allowance = self.timeout + len(data or b"") / _MIN_BYTES_PER_SECOND
         self.deadline = time.monotonic() + self.allowance
         self.is_patient = is_patient.get()

@@ -14,7 +14,7 @@ from ...base.lazy import lazy_property
 from ..disk import Store
 from ..entry import key_folder, newest_first
 from .schemes import make_tier
-from .tier import LocalTier, Tier, Unreachable, is_patient
+from .tier import LONG_TIMEOUT, LocalTier, Tier, Unreachable, is_patient, read_timeout
 
 # A tier that failed is left alone this long, so that it costs one timeout and not one per kernel.
 _REST = 300.0
@@ -127,7 +127,7 @@ class SharedCache:
         """A key's entries, unverified, newest first. Raises Unreachable.
 
         A process that `can_compile` gives up for a while on a tier that fails or is slow. One that
-        cannot has nothing better to do than to ask again.
+        cannot has nothing better to do than to ask again. It also waits longer, until the tier first fails.
         """
         if can_compile and self._is_slower_than_compiling():
             self._rest("it is slower than compiling")
@@ -135,6 +135,8 @@ class SharedCache:
             raise Unreachable(self._failure)
         asking = copy_context()
         asking.run(is_patient.set, not can_compile)
+        if not can_compile and not self._failure:
+            asking.run(read_timeout.set, LONG_TIMEOUT)
         self._lookups += 1
         started = time.monotonic()
         try:
@@ -149,6 +151,7 @@ class SharedCache:
             problem = error.strerror or str(error)
             if can_compile:
                 self._rest(problem)
+            self._failure = problem
             raise Unreachable(problem) from None
 
 

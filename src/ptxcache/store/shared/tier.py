@@ -8,8 +8,10 @@ from typing import IO, Protocol, runtime_checkable
 
 # For each wait on the network. About what a heavy compile costs: waiting longer would be no gain.
 TIMEOUT = 2.0
+# For a process that cannot compile. Giving up ends it, and a busy machine alone can hold up an answer for seconds.
+LONG_TIMEOUT = 15.0
 
-
+read_timeout: ContextVar[float] = ContextVar("read_timeout", default=TIMEOUT)
 # False while a process that could compile instead is asking. It does not wait as long as a server may tell it to.
 is_patient: ContextVar[bool] = ContextVar("is_patient", default=True)
 
