@@ -11,6 +11,7 @@ TIMEOUT = 2.0
 # For a process that cannot compile. Giving up ends it, and a busy machine alone can hold up an answer for seconds.
 LONG_TIMEOUT = 15.0
 
+# Which of the two applies to the lookup that is under way.
 read_timeout: ContextVar[float] = ContextVar("read_timeout", default=TIMEOUT)
 # False while a process that could compile instead is asking. It does not wait as long as a server may tell it to.
 is_patient: ContextVar[bool] = ContextVar("is_patient", default=True)
