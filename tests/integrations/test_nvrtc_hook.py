@@ -264,3 +264,17 @@ def test_a_wheels_own_renamed_copy_of_nvrtc():
     command = by_path("print(build(1))", [f"./{names[1]}"])
     write("app.py", f"import ctypes; ctypes.CDLL('./{names[0]}', ctypes.RTLD_GLOBAL)" + Path("app.py").read_text())
     check(command, "0 hits, 1 miss, 0 not", "1 hit, 0 misses, 0 not")
+
+
+def test_only_known_functions_are_redirected():
+    """cuDNN calls the undocumented `__nvrtcCPEx`, which takes nine arguments."""
+    code = """
+        import ctypes, sys
+        *_, nvrtc = map(ctypes.CDLL, sys.argv[1:])
+        for name in ("__nvrtcCPEx", "nvrtcGetErrorString", "nvrtcVersion", "nvrtcCompileProgram"):
+            info = (ctypes.c_char_p * 4)()
+            ctypes.CDLL(None).dladdr(nvrtc[name], info)
+            print(b"libnvrtc" in info[0])
+        """
+    done = cli("run", "--with", "nvrtc", write("where.py", code), *tool("nvrtc").fields["libraries"])
+    assert done.stdout.split() == ["True", "True", "True", "False"]

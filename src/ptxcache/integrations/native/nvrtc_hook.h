@@ -6,7 +6,7 @@
 
 #pragma GCC visibility push(hidden)
 
-/* Every function of NVRTC and nvJitLink takes a few integers or pointers, and returns one. */
+/* Each function that we redirect takes a few integers or pointers, and returns one. */
 enum { ARGUMENTS = 8 };
 typedef intptr_t Word;
 typedef Word Function(Word, Word, Word, Word, Word, Word, Word, Word);

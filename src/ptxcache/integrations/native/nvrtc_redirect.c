@@ -105,6 +105,28 @@ static size_t number_for(const char *symbol, const char *library) {
     return function_count++;
 }
 
+/* The documented functions that take a program or a link. Any other may take more arguments than we pass on. */
+static const char *const known_functions[] = {
+    "nvrtcCreateProgram", "nvrtcDestroyProgram", "nvrtcAddNameExpression", "nvrtcCompileProgram",
+    "nvrtcGetLoweredName", "nvrtcGetProgramLog", "nvrtcGetProgramLogSize", "nvrtcGetPTX", "nvrtcGetPTXSize",
+    "nvrtcGetCUBIN", "nvrtcGetCUBINSize", "nvrtcGetLTOIR", "nvrtcGetLTOIRSize", "nvrtcGetNVVM", "nvrtcGetNVVMSize",
+    "nvrtcGetOptiXIR", "nvrtcGetOptiXIRSize", "nvrtcGetTileIR", "nvrtcGetTileIRSize", "nvrtcSetFlowCallback",
+    "nvrtcGetPCHCreateStatus", "nvrtcGetPCHHeapSizeRequired",
+    "nvJitLinkCreate", "nvJitLinkDestroy", "nvJitLinkAddData", "nvJitLinkAddFile", "nvJitLinkComplete",
+    "nvJitLinkGetLinkedCubin", "nvJitLinkGetLinkedCubinSize", "nvJitLinkGetLinkedPtx", "nvJitLinkGetLinkedPtxSize",
+    "nvJitLinkGetLinkedLTOIR", "nvJitLinkGetLinkedLTOIRSize", "nvJitLinkGetErrorLog", "nvJitLinkGetErrorLogSize",
+    "nvJitLinkGetInfoLog", "nvJitLinkGetInfoLogSize", NULL};
+
+/* nvJitLink also has each function under names with a release, like `__nvJitLinkAddData_12_4`. */
+static bool is_known(const char *symbol) {
+    bool has_release = strncmp(symbol, "__nvJitLink", strlen("__nvJitLink")) == 0;
+    const char *name = has_release ? symbol + 2 : symbol;
+    size_t length = has_release ? strcspn(name, "_") : strlen(name);
+    for (const char *const *known = known_functions; *known; known++)
+        if (strlen(*known) == length && strncmp(name, *known, length) == 0) return true;
+    return false;
+}
+
 static void redirect_symbols(const Object *object, struct loading *loading) {
     ElfW(Sym) *symbols = dynamic_table(object, DT_SYMTAB);
     const char *names = dynamic_table(object, DT_STRTAB);
@@ -112,8 +134,7 @@ static void redirect_symbols(const Object *object, struct loading *loading) {
     for (size_t i = 0, count = library ? symbol_count(object) : 0; i < count && !is_off; i++) {
         const char *name = names + symbols[i].st_name;
         bool is_function = ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC && symbols[i].st_shndx != SHN_UNDEF;
-        /* A version function stays, since programs take its address to find the library's file. */
-        if (!is_function || !(strstr(name, "nvrtc") || strstr(name, "nvJitLink")) || strstr(name, "Version")) continue;
+        if (!is_function || !is_known(name)) continue;
         uintptr_t real = object->dlpi_addr + symbols[i].st_value;
         size_t number = number_for(name, library);
         if (number < MOST_FUNCTIONS) functions[number].real = (Function *)real;
