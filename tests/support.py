@@ -226,9 +226,9 @@ def nvcc_wrapper(folder, before="", after="", flags=""):
         Path(folder) / "nvcc",
         f"""\
         #!/bin/sh
-        case "$*" in */result*|*-MD*) {before or ":"} ;; esac
+        case "$*" in *--dryrun*|*--version*|*--list-gpu-arch*) ;; *) {before or ":"} ;; esac
         "{tool("nvcc").path}" {flags} "$@" || exit
-        case "$*" in */result*|*-MD*) {after or ":"} ;; esac
+        case "$*" in *--dryrun*|*--version*|*--list-gpu-arch*) ;; *) {after or ":"} ;; esac
         """,
     )
     path.chmod(0o755)

@@ -7,7 +7,7 @@ import sys
 from support import REPOSITORY, python
 
 PACKAGE = REPOSITORY / "src/ptxcache"
-ROOMS = ["cli", "warming", "integrations", "api", "runtime", "cache", "toolchain", "store", "headers", "request"]
+ROOMS = ["cli", "warming", "integrations", "api", "runtime", "cache", "toolchain", "store", "watching", "request"]
 ROOMS += ["binary", "errors", "base"]
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
@@ -58,7 +58,7 @@ def test_a_hit_loads_only_these():
         ptxcache.build(kernel(1))
         print(*(set(sys.modules) - before))
         """
-    python("before = set()\n" + "import sys; ptxcache.build(kernel(1))")
+    python("ptxcache.build(kernel(1))")
     from support import execute, script
 
     command = [sys.executable, "-c", "import sys; before = set(sys.modules)\n" + script(code)]
@@ -69,11 +69,11 @@ def test_a_hit_loads_only_these():
         "api": "arguments functions link_arguments",
         "runtime": "artifact context device module",
         "cache": "ahead build_job compile_job counters entries job link_job lookup public validity",
-        "toolchain": "cxx discovery driver nvcc nvrtc programs registry tools",
+        "toolchain": "cxx discovery driver nvcc nvrtc registry tools",
         "store": "disk entry journal side_files",
-        "headers": "listing toolkit",
+        "watching": "check",
         "request": "arch choice compile keys link options search source",
         "binary": "kinds ptx",
-        "base": "config files fingerprints forks log miss version",
+        "base": "config files fingerprints forks log miss programs version",
     }
     assert ours == {f"{room}.{name}" for room, names in allowed.items() for name in names.split()}

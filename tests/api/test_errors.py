@@ -9,7 +9,6 @@ from support import (
     ENDLESS,
     KERNELS,
     LIBRARY,
-    NO_NVCC,
     bare_python,
     children,
     compiled,
@@ -29,13 +28,6 @@ def test_a_compile_error_shows_file_line_and_text_and_is_not_cached(backend, cac
     with pytest.raises(ptxcache.CompileError, match=r'bad one\.cu\(3\): error: identifier "nope"') as caught:
         ptxcache.compile_to_ptx(write("bad one.cu", "\n\n__global__ void k() { nope(); }"))
     assert "nope" in caught.value.log and cache.entries() == []
-
-
-@needs("nvrtc", "nvcc")
-def test_when_both_fail_the_useful_log_leads():
-    with pytest.raises(ptxcache.CompileError, match="nope") as caught:
-        ptxcache.compile_to_ptx("#include <vector>\n__global__ void k() { nope(); }")
-    assert caught.value.log.index("nope") < caught.value.log.index('cannot open source file "vector"')
 
 
 @pytest.mark.parametrize("lto", [True, False])
@@ -154,14 +146,14 @@ def test_no_compiler_and_no_pycuda():
     ptxcache.build(LIBRARY).save("saved")
     bare = bare_python("bare")
     error = python("ptxcache.compile_to_ptx(kernel(1))", status=1, **bare).stderr
-    assert "ToolchainError" in error and "NVRTC, is not installed" in error and "cuda-toolkit[nvrtc" in error
+    assert "ToolchainError" in error and "nvcc is not on PATH" in error
     error = python("ptxcache.load_module('saved').get_function('negate')", status=1, **bare).stderr
     assert "DeviceError" in error and "pip install pycuda" in error
 
 
 @needs("nvrtc")
-def test_host_code_with_no_nvcc():
-    assert "need nvcc" in python("ptxcache.compile_to_ptx('int main() {}')", status=1, **NO_NVCC).stderr
+def test_host_code_under_nvrtc():
+    assert "need nvcc" in python("ptxcache.compile_to_ptx('int main() {}', backend='nvrtc')", status=1).stderr
 
 
 @pytest.mark.parametrize("call", ["compile_source(source)", "build([source, source + ' '], lto=False)"])
@@ -196,9 +188,3 @@ def test_one_name_expression_with_two_meanings():
     private = "namespace { template <class T> __global__ void k(T* x) { *x = %d; } } __global__ void j%d() {}"
     with pytest.raises(ptxcache.LinkError, match="means different things"):
         ptxcache.build([private % (n, n) for n in (1, 2)], name_expressions={0: ["k<int>"], 1: ["k<int>"]})
-
-
-@needs("nvrtc")
-def test_a_backend_that_is_absent_names_the_one_that_is_there():
-    error = python("ptxcache.compile_to_ptx(kernel(1), backend='nvcc')", status=1, **NO_NVCC).stderr
-    assert "The backend is set to nvcc; nvrtc is installed" in error

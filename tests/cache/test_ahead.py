@@ -246,7 +246,7 @@ def test_the_last_release_shares_a_cache_and_a_tier_with_orders(edited):
     cli("push", "tier")
     assert orders() and list(Path("tier").rglob("*.next"))
     define("inc/v.h", 100)
-    assert not python(FOUR, PTXCACHE_DIR="old", PTXCACHE_SHARED="tier", PTXCACHE_FROZEN=1, **old).stderr
+    assert not python(FOUR, PTXCACHE_DIR="old", PTXCACHE_SHARED="tier", **old).stderr
     assert not python(FOUR, **old).stderr
     for command in (["verify"], ["list"], ["prune"], ["push", "tier"], ["list", "--from", "tier"]):
         assert not cli(*command, **old).stderr

@@ -6,7 +6,6 @@ import pytest
 from support import (
     KERNELS,
     LIBRARY,
-    NO_NVCC,
     bare_python,
     cli,
     compiled,
@@ -41,7 +40,10 @@ def test_the_first_releases_entries_hit_only_where_nothing_can_be_built():
         rewrite(path, as_first_release)
     assert python(call, PTXCACHE_FROZEN=1).stdout == python(call, **bare_python("bare")).stdout == "True\n"
     assert [python(call).stdout for _ in range(2)] == ["False\n", "True\n"]
-    assert "recipe" in ptxcache.Cache().stats().miss_reasons and "0.1.0 built it" in cli("explain").stdout
+    assert (
+        "recipe" in ptxcache.Cache().stats().miss_reasons
+        and "an earlier release of ptxcache built it" in cli("explain").stdout
+    )
 
 
 @pytest.mark.parametrize("tool", ["nvcc", "nvrtc"])
@@ -71,7 +73,7 @@ def test_a_later_releases_entry_is_a_miss_and_is_left_alone(newer, cache, warnin
         "record": lambda entry: entry.record.update(parts={}),
     }
     if newer == "format":
-        path.write_bytes(b"PTXCACHE\2\0\0\0" + b"another layout" * 9)
+        path.write_bytes(b"PTXCACHE\77\0\0\0" + b"another layout" * 9)
     else:
         rewrite(path, changes[newer])
     path = path.rename(path.with_name(path.name[:13] + "0" * 16))
@@ -103,33 +105,69 @@ def test_verify_raises_on_other_code(monkeypatch):
         compiled(kernel(100))
 
 
-def test_the_first_release_shares_a_cache_and_a_tier_with_this_one():
+def test_0_2_0_shares_a_cache_and_a_tier_with_this_one():
     pytest.importorskip("cryptography")
-    first = release("0c717d4")
+    older = release("4ef51c4")
     ptxcache.compile_to_ptx(kernel(100))
     cli("keygen", "team.key")
     cli("push", "tier", PTXCACHE_SIGNING_KEY="team.key")
     ours = entry_files() + entry_files("tier")
     code = "print(ptxcache.__version__); [ptxcache.compile_to_ptx(kernel(v)) for v in (100, 200)]"
     for directory in (os.environ["PTXCACHE_DIR"], "other"):
-        done = python(code, PTXCACHE_DIR=directory, PTXCACHE_SHARED="tier", **first)
-        assert (done.stdout, done.stderr) == ("0.1.0\n", "")
+        done = python(code, PTXCACHE_DIR=directory, PTXCACHE_SHARED="tier", **older)
+        assert (done.stdout, done.stderr) == ("0.2.0\n", "")
     for command in (["verify", "--repair"], ["prune"], ["push", "tier"]):
-        cli(*command, **first)
+        cli(*command, **older)
     assert len(ours) == 2 and all(path.exists() for path in ours)
     assert compiled(kernel(200), cache=ptxcache.Cache("third", shared="tier", frozen=True)) == (200, True)
 
 
 @needs("nvcc")
-def test_a_later_releases_list_of_toolkit_headers_is_a_miss():
+def test_a_later_releases_lists_are_a_miss():
     source = "#include <cuda_fp16.h>\n" + kernel(100)
-    compiled(source)
-    rewrite(entry_files()[0], lambda entry: setattr(entry, "toolkit", b"?" * len(entry.toolkit)))
+    python(f"ptxcache.compile_source({source!r}, output='ptx')")
+    rewrite(entry_files()[0], lambda entry: entry.record["parts"][0]["touched"].update(tools="other"))
+    rewrite(entry_files()[0], lambda entry: setattr(entry, "lists", b"?" * len(entry.lists)))
     assert compiled(source, cache=ptxcache.Cache("other", shared=os.environ["PTXCACHE_DIR"])) == (100, False)
 
 
+OLD_PROGRAM = """
+    from pathlib import Path
+    made = ptxcache.build([Path("src/k.cu"), "__device__ int other;"], include_dirs=["first", "inc"])
+    print(made.hit, made.kernels)
+    """
+
+
+@pytest.mark.parametrize("old_backend", ["nvcc", "nvrtc"])
+def test_what_0_3_0_built_serves_auto_only_where_nothing_can_be_built(old_backend):
+    write("src/k.cu", '#include <cuda_fp16.h>\n#include "v.h"\n__global__ void NAME() {}')
+    write("inc/v.h", "#define NAME old")
+    python(OLD_PROGRAM, PTXCACHE_BACKEND=old_backend, **release("e6b3575"))
+    for machine in ({"PTXCACHE_FROZEN": 1}, bare_python("bare")):
+        assert python(OLD_PROGRAM, **machine).stdout == "True ['old']\n"
+    assert "k.cu" in cli("list").stdout and "v.h" in cli("show", ptxcache.Cache().entries()[0].key).stdout
+    for path in ("first/v.h", "first/cuda_fp16.h", "src/v.h"):
+        shadow = write(path, "#define NAME shadow")
+        assert "is new on the include path" in python(OLD_PROGRAM, status=1, PTXCACHE_FROZEN=1).stderr
+        shadow.unlink()
+    assert [python(OLD_PROGRAM).stdout for _ in range(2)] == ["False ['old']\n", "True ['old']\n"]
+    write("inc/v.h", "#define NAME edited")
+    assert "`v.h` changed" in python(OLD_PROGRAM, status=1, PTXCACHE_FROZEN=1).stderr
+
+
 @needs("nvrtc")
-def test_an_entry_that_is_newer_than_the_linker_is_built_again(cu12_python):
-    call = "print(ptxcache.compile_source(kernel(100), output='ltoir', relocatable=True).hit)"
-    python(call, **NO_NVCC)
-    assert python(call, interpreter=cu12_python, **NO_NVCC).stdout == "False\n"
+def test_an_older_entry_with_nvrtcs_warning_20044_serves_nobody():
+    source = """
+        struct S { static const int n = 7; };
+        __device__ __noinline__ int f(const int& n) { return n; }
+        __global__ void k(int* x) { *x = f(S::n); }"""
+    call = f"print(ptxcache.compile_source({source!r}, backend='nvrtc').log)"
+    assert "20044" in python(call, **release("4ef51c4")).stdout
+    assert "a constant that reads 0" in python(call, status=1, PTXCACHE_FROZEN=1).stderr
+
+
+def test_0_3_0_takes_our_entries_for_misses_and_leaves_them():
+    compiled(kernel(100))
+    (ours,) = entry_files()
+    done = python("print(ptxcache.compile_source(kernel(100), output='ptx').hit)", **release("e6b3575"))
+    assert (done.stdout, done.stderr) == ("False\n", "") and ours.exists()

@@ -64,7 +64,8 @@ def test_a_link_adopts_its_inputs_family_target(output, gpu_is):
     source = '__global__ void k() { asm volatile("tcgen05.fence::before_thread_sync;"); }'
     made = ptxcache.compile_source(source, arch="sm_100f", output=output, relocatable=True)
     gpu_is("sm_100")
-    assert ptxcache.link_modules([made]).arch == "sm_100f"
+    # With LTO, nvlink 13.0 drops the `f`.
+    assert ptxcache.link_modules([made], backend="nvrtc" if output == "ltoir" else None).arch == "sm_100f"
 
 
 @needs("nvcc")
@@ -79,5 +80,5 @@ def test_a_newer_gpu_keeps_the_named_nvcc_and_the_recording(gpu_is, monkeypatch)
 @needs("nvcc", "nvrtc")
 def test_a_newer_gpu_keeps_the_warnings(gpu_is, warnings_of):
     gpu_is("sm_190")
-    ptxcache.compile_source("__global__ void k(float* x, int n) { *x = sqrt(n); }")
-    assert any("nvcc refuses it" in warning for warning in warnings_of())
+    ptxcache.compile_source("struct S { char c; int i; } __attribute__((packed));", backend="nvrtc")
+    assert any("NVRTC drops `packed`" in warning for warning in warnings_of())

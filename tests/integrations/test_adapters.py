@@ -74,9 +74,10 @@ def test_a_compile_warns_and_keeps_its_files_but_a_hit_is_silent(capsys):
 
 
 @needs("nvrtc")
-def test_no_nvcc_is_needed():
+def test_with_no_nvcc_the_drop_in_needs_nvrtc_to_be_named():
     code = "print(ptxcache.pycuda.compile('#include <stdio.h>\\n' + kernel('INT_MAX'))[:4])"
-    assert "ELF" in python(code, **NO_NVCC).stdout
+    assert "PTXCACHE_BACKEND=nvrtc" in python(code, status=1, **NO_NVCC).stderr
+    assert "ELF" in python(code, PTXCACHE_BACKEND="nvrtc", **NO_NVCC).stdout
 
 
 def test_signatures_match_pycudas():

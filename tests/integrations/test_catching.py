@@ -9,7 +9,7 @@ import pytest
 from support import cli, define, execute, kernel, needs, tool, value_in, write
 
 import ptxcache
-from ptxcache.integrations.native.build import FLAGS, SOURCES
+from ptxcache.base.native import FLAGS, LIBRARIES, SOURCES
 
 pytestmark = needs("nvcc")
 
@@ -50,8 +50,10 @@ def run(names, *command, **keywords):
     return cli("run", "--with", names, "--stats", *command, **keywords)
 
 
-def test_the_hook_has_no_warnings():
-    execute(["gcc", *FLAGS, "-Wall", "-Wextra", "-Werror", f"{SOURCES}/exec_hook.c", "-o", "hook.so"])
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_the_hooks_have_no_warnings(library):
+    sources = [f"{SOURCES}/{name}" for name in LIBRARIES[library] if name.endswith(".c")]
+    execute(["gcc", *FLAGS, "-O2", "-Wall", "-Wextra", "-Werror", *sources, "-o", "hook.so"])
     assert os.path.getsize("hook.so")
 
 
@@ -136,10 +138,9 @@ def test_gxx_gives_the_same_object_messages_and_dependencies(options):
     assert "1 miss" in run("cxx", *command, cwd="warm").stderr
 
 
-@pytest.mark.parametrize("options", ["--coverage", "-march=native", "-iquote .", "@more", "-include pre.h"])
+@pytest.mark.parametrize("options", ["--coverage", "-march=native", "-iquote .", "@more"])
 def test_gxx_hands_on_what_it_does_not_understand(options):
-    write("f.cpp", "int x;"), write("more", "-O1"), write("pre.h", "")
-    execute(["g++", "-x", "c++-header", "pre.h"])
+    write("f.cpp", "int x;"), write("more", "-O1")
     assert "1 not cached" in run("cxx", "g++", "-c", "f.cpp", *options.split()).stderr and Path("f.o").exists()
 
 

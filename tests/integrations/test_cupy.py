@@ -206,7 +206,7 @@ def test_its_own_nvcc_is_the_one_that_compiles():
     code = STEPS + f"print(code(compiler.compile_using_nvcc({source!r}, (), '90')))"
     nvcc = Path("bin/nvcc").absolute()
     assert python(ON + code, NVCC=nvcc).stdout == python(code, NVCC=nvcc).stdout
-    assert "wrapper" in ptxcache.Cache().entries()[0].toolchain
+    assert len(ptxcache.Cache().entries()) == 1
 
 
 def test_a_recording_stores_each_header_once_and_warms_another_gpu():

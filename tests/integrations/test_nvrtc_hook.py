@@ -9,7 +9,6 @@ import pytest
 from support import cli, define, execute, needs, tool, wait_until, write
 
 import ptxcache
-from ptxcache.integrations.native.build import FLAGS, SOURCES
 
 pytestmark = needs("nvrtc", "nvjitlink")
 
@@ -94,11 +93,6 @@ def c_program(*flags, home=None):
     execute(["gcc", *flags, *headers, write("app.c", C_PROGRAM), *libraries, *rpath, "-o", "app"])
     define("here.h", 100)
     return ["./app"]
-
-
-def test_the_hook_has_no_warnings():
-    execute(["gcc", *FLAGS, "-O2", "-Wall", "-Wextra", "-Werror", *Path(SOURCES).glob("nvrtc_*.c"), "-o", "hook.so"])
-    assert os.path.getsize("hook.so")
 
 
 @pytest.mark.parametrize("flags", ["-Wl,-z,lazy", "-fno-plt -Wl,-z,now,-z,relro", "-no-pie -fno-pic"])

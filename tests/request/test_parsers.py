@@ -18,9 +18,8 @@ from ptxcache.binary import elf as images
 from ptxcache.binary.kinds import Kind, kind_of
 from ptxcache.binary.symbols import _qualified_name, demangle
 from ptxcache.cache.compile_job import CompileJob
-from ptxcache.cache.lookup import Lookup
+from ptxcache.cache.lookup import Lookup, Mode
 from ptxcache.cli.cleaning import parse_age
-from ptxcache.headers.scan import Scan
 from ptxcache.integrations.launcher.nvcc_command import NvccCommand
 from ptxcache.request.arch import parse_arch
 from ptxcache.request.choice import Choice
@@ -29,6 +28,7 @@ from ptxcache.request.option_table import SPELLINGS
 from ptxcache.request.options import Flags
 from ptxcache.store.disk import EmptyStore
 from ptxcache.store.entry import BadEntry, Entry
+from ptxcache.toolchain.nvrtc.texts import Text
 
 fuzz = settings(
     derandomize=True, database=None, deadline=None, max_examples=300, suppress_health_check=list(HealthCheck)
@@ -128,13 +128,37 @@ def test_records_with_a_true_checksum_over_false_contents(changes):
 
 
 @fuzz
-@given(st.sampled_from(["kinds", "files", "exists", "outside", "excused", "vendor", "toolkit"]), values)
+@given(
+    st.sampled_from(
+        [
+            "kinds",
+            "files",
+            "exists",
+            "outside",
+            "excused",
+            "vendor",
+            "toolkit",
+            "own",
+            "tools",
+            "system",
+            "toolkit_roots",
+            "named",
+            "maybe_named",
+        ]
+    ),
+    values,
+)
 def test_false_header_facts_give_a_verdict_and_no_exception(field, value):
     entry = Entry.decode(sample()._entry.encode())
-    entry.record["parts"][0]["reads"][field] = value
+    step = entry.record["parts"][0]
+    if field in ("kinds", "files", "exists", "outside", "excused", "vendor", "toolkit"):  # as before 0.4.0
+        del step["touched"]
+        step["reads"] = {field: value}
+    else:
+        step["touched"][field] = value
     call = SharedArguments(ptxcache.base.config.settings(), include_dirs=["."], arch=90, choice=Choice.NVRTC)
     job = CompileJob(call.request("#include <float.h>" + LIBRARY, "kernel.cu", Kind.CUBIN))
-    verdict = Lookup(EmptyStore())._check(job, entry)
+    verdict = Lookup(EmptyStore(), mode=Mode.FROZEN if "reads" in step else Mode.NORMAL)._check(job, entry)
     assert verdict is None or isinstance(verdict, Miss)
 
 
@@ -174,7 +198,7 @@ def test_cubins(changes, in_tables):
     ).map(b"".join)
 )
 def test_source_and_ptx_scanners(text):
-    assert all(name for name, _ in Scan(text).includes)
+    assert len(Text(text).code) <= len(text)
     assert kind_of(text) in (None, "ptx")
 
 

@@ -151,10 +151,10 @@ def test_text_can_include_a_file_with_the_default_name(backend):
 
 @needs("nvrtc")
 def test_a_frameworks_own_toolkit_headers_are_the_ones_compiled():
-    write("toolkit/cuda_runtime.h", "")
+    write("toolkit/include/cuda_runtime.h", ""), write("toolkit/lib/libcudart.so.13", "")
     source = "#include <cuda_fp16.h>\n#ifndef VALUE\n#define VALUE 300\n#endif\n" + STORES_VALUE
-    theirs = {"backend": "nvrtc", "verbatim": True, "options": ["-Itoolkit"]}
-    define("toolkit/cuda_fp16.h", 100)
+    theirs = {"backend": "nvrtc", "verbatim": True, "options": ["-Itoolkit/include"]}
+    define("toolkit/include/cuda_fp16.h", 100)
     assert [compiled(source, **theirs), compiled(source, **theirs)] == [(100, False), (100, True)]
     shutil.rmtree("toolkit")
     assert compiled(source, backend="nvrtc", verbatim=True, cache=ptxcache.Cache(frozen=True)) == (100, True)

@@ -10,10 +10,7 @@ import ptxcache
 
 
 def test_the_directory_in_a_line_directive(backend):
-    report = '__device__ void say() { printf("%s:%d", __FILE__, __LINE__); }\n'
-    results = [
-        compiled(f'#line 1 "/{place}/k.cu"\n#include <stdio.h>\n{report}' + kernel(100)) for place in ("a", "b/c")
-    ]
+    results = [compiled(f'#line 1 "/{place}/k.cu"\n#include <assert.h>\n' + kernel(100)) for place in ("a", "b/c")]
     assert results == [(100, False), (100, True)]
     assert compiled('#line 1 "/a/other.cu"\n' + kernel(100)) == (100, False)
 

@@ -8,8 +8,6 @@ import pytest
 from judge import nvcc
 from support import compiled, kernel, needs, nvcc_wrapper, python, tool, value_in, write
 
-import ptxcache
-
 pytestmark = needs("nvcc")
 SOURCE = kernel("(char)200 < 0 ? 111 : 222")
 
@@ -52,7 +50,7 @@ def test_a_host_compiler_that_nvccs_wrapper_names():
 
 def test_a_gcc_in_nvccs_own_directory():
     """As on Debian and Ubuntu. nvcc puts that directory first on PATH."""
-    real = Path(tool("nvcc").fields["home"])
+    real = Path(tool("nvcc").fields["homes"][0]).parent
     Path("cuda/bin").mkdir(parents=True)
     for part in (*real.iterdir(), *(real / "bin").iterdir()):
         if part.name not in ("bin", "nvcc"):
@@ -63,12 +61,6 @@ def test_a_gcc_in_nvccs_own_directory():
     for value in (111, 222):
         gcc_with("cuda/bin/gcc", f"-DVALUE={value}")
         assert value_in(python(code).stdout.encode()) == value
-
-
-def test_a_header_list_that_is_cut_short_is_not_believed(monkeypatch):
-    monkeypatch.setenv("PATH", nvcc_wrapper("bin", after="truncate -s -20 .headers.d"))
-    assert compiled(kernel(100)) == (100, False)
-    assert ptxcache.Cache().stats().uncached_reasons == {"unlisted": 1}
 
 
 @needs("nvrtc")

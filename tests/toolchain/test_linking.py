@@ -123,7 +123,7 @@ def test_modules_from_both_compilers_share_names_and_layouts(lto):
     )
     output = "ltoir" if lto else "ptx"
     parts = [ptxcache.compile_source(s, output=output, backend=b) for s, b in ((library, "nvrtc"), (user, "nvcc"))]
-    image = ptxcache.link_modules(parts).image
+    image = ptxcache.link_modules(parts, backend="nvrtc").image  # it may be the newer linker
     assert {entry.toolchain.split()[0] for entry in ptxcache.Cache().entries()} >= {"NVRTC", "nvcc"}
     assert [re.search(b"(?s)(.)" + tag + b"ZZ", image)[1] for tag in (b"\x10", b"\x20")] == [b"\x10"] * 2
 
@@ -136,5 +136,5 @@ def test_a_family_target_is_kept_from_every_kind_of_input(monkeypatch):
         made = ptxcache.compile_source(
             source, options="-gencode arch=compute_100f,code=sm_100", output=output, relocatable=True
         )
-        assert ptxcache.link_modules([made]).arch == "sm_100f"
+        assert ptxcache.link_modules([made], backend="nvrtc" if output == "ltoir" else None).arch == "sm_100f"
     assert ptxcache.link_modules([made.data]).arch == "sm_100f"

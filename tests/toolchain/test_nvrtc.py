@@ -5,7 +5,7 @@ import itertools
 import pytest
 from judge import answers_in, asking, machine_code, nvcc, require_same_release
 from probes import DROPPED, KIND, ORDINARY, in_one_source
-from support import NO_NVCC, kernel, needs, python, tool, write
+from support import kernel, needs, tool, write
 
 import ptxcache
 
@@ -58,18 +58,11 @@ def test_a_dropped_attribute_in_a_header_an_option_or_a_macro_include_is_found(n
         assert "NVRTC drops `aligned`" in made.log
 
 
-def test_with_no_nvcc_a_dropped_attribute_is_an_error():
-    dropped = "\n" + asking(*DROPPED[0])
-    ptxcache.compile_to_ptx(dropped, backend="nvrtc")  # what that left in the cache must not be taken
-    error = python(f"ptxcache.compile_to_ptx({dropped!r})", status=1, **NO_NVCC).stderr
-    assert "CompileError" in error and "kernel.cu(2): NVRTC drops `aligned`" in error and "just after `struct`" in error
-
-
 def test_the_layout_check_does_work_in_proportion_to_the_source():
     import sys
 
-    from ptxcache.headers.scan import Scan
     from ptxcache.toolchain.nvrtc.data_layout import dropped_attributes
+    from ptxcache.toolchain.nvrtc.texts import Text
 
     def calls(count):
         text = "struct __align__(16) P { float x; float f() { return " + "x*x+" * count + "1; } " + "int b : 1;" * count
@@ -77,7 +70,7 @@ def test_the_layout_check_does_work_in_proportion_to_the_source():
         events = []
         sys.setprofile(lambda *_: events.append(None))
         try:
-            assert dropped_attributes({"k.cu": Scan(text.encode())}, list) == []
+            assert dropped_attributes({"k.cu": Text(text.encode())}, list) == []
         finally:
             sys.setprofile(None)
         return len(events)

@@ -180,9 +180,12 @@ def test_a_stray_byte_changes_no_literal(backend):
     assert answers_in(ptxcache.compile_to_ptx(write("k.cu", source))) == answers_in(nvcc(source)) == [3]
 
 
-def test_a_latin_1_literal_compiles(backend):
+def test_a_latin_1_literal_is_taken_as_the_compiler_takes_it():
     source = asking("", 'sizeof("µ")').encode("latin-1")
-    assert answers_in(ptxcache.compile_to_ptx(write("k.cu", source))) in ([2], [3])
+    nvcc(source, status=1)
+    with pytest.raises(ptxcache.CompileError, match="multibyte"):
+        ptxcache.compile_to_ptx(write("k.cu", source))
+    assert answers_in(ptxcache.compile_to_ptx(write("k.cu", source), backend="nvrtc")) in ([2], [3])
 
 
 def test_the_drop_ins_cubin_is_that_of_pycudas_command():

@@ -243,8 +243,8 @@ def test_a_heap_that_is_too_small_is_made_as_large_as_nvrtc_asks(tmp_path):
     arguments = SharedArguments(settings(), include_dirs=["inc"], choice=Choice.NVRTC)
     request = arguments.request(variant(1), "kernel.cu", Kind.PTX)
     code = f"""
-        import ctypes
-        from ptxcache.headers.watch import Watch
+        import ctypes, glob
+        from ptxcache.watching.trace import Trace
         from ptxcache.request.compile import CompileRequest
         from ptxcache.toolchain.nvrtc import arguments, precompiled, preprocessed
         from ptxcache.toolchain.backend import Workspace
@@ -252,10 +252,10 @@ def test_a_heap_that_is_too_small_is_made_as_large_as_nvrtc_asks(tmp_path):
         tool, request = Tool({tool("nvrtc").fields!r}), CompileRequest.from_fields({json.loads(json.dumps(request.fields()))!r}, {request.source!r})
         libraries = [ctypes.CDLL(path) for path in tool.fields["libraries"]]
         precompiled._FIRST_HEAP_SIZE = 1 << 20
-        workspace = Workspace(tool, {str(tmp_path)!r}, Watch(request, tool.include_roots), {{"directory": None, "max_size": 0}})
+        workspace = Workspace(tool, {str(tmp_path)!r}, Trace({str(tmp_path / "job")!r}), {{"directory": None, "max_size": 0}})
         words = arguments.arguments_for(request, tool, arguments.Dialect.NVCC)
         edits = [request.replace(source=request.source + b' ' * n) for n in range(3)]
         nvidias = preprocessed.NvidiasFiles(tool, request.search)
-        print([precompiled.Plan(edit, workspace, words, nvidias).compile()[1] is not None for edit in edits])
+        print([precompiled.Plan(edit, workspace, words, nvidias).compile() and bool(glob.glob(workspace.scratch + '/pch/*')) for edit in edits])
         """
     assert python(code).stdout == "[False, True, True]\n"

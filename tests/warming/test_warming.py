@@ -259,7 +259,7 @@ def test_a_worker_with_another_toolchain_is_reported(monkeypatch):
     with process_pool(initializer=exec, initargs=(f"import os; os.environ['PATH'] = {other!r}",)) as executor:
         report = ptxcache.warm(write("m.toml", '[[kernel]]\nsources = "k.cu"'), executor=executor)
     (warning,) = report.warnings
-    assert "a worker has nvcc" in warning and "wrapper" in warning and "but this machine has" in warning
+    assert "serves only frozen machines" in warning and "nvcc` changed" in warning
 
 
 def test_a_dask_cluster_that_loses_a_worker():

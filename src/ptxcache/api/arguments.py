@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from ..base import log
-from ..base.config import Settings
-from ..base.files import PathLike, absolute
+from ..base.config import NO_TOOLKIT, Settings
+from ..base.files import PathLike, absolute, list_folder
 from ..binary.kinds import Kind
 from ..request import options
 from ..request.arch import FALLBACK_ARCH, Arch, parse_arch, virtual
@@ -68,10 +67,14 @@ def _check_name(name: str) -> None:
 
 @lru_cache(maxsize=256)
 def _is_toolkit(directory: str) -> bool:
-    """Whether an include directory is a CUDA toolkit's own."""
+    """Whether an include directory has the runtime's library beside it, as a CUDA toolkit's own does."""
     if os.path.basename(directory.rstrip("/")) == "cccl":
         directory = os.path.dirname(directory.rstrip("/"))
-    return os.path.isabs(directory) and os.path.isfile(f"{directory}/cuda_runtime.h")
+    libraries = [name for folder in ("lib", "lib64") for name in list_folder(f"{directory}/../{folder}")]
+    has_runtime = any(name.startswith("libcudart") for name in libraries) and os.path.isfile(
+        f"{directory}/cuda_runtime.h"
+    )
+    return has_runtime or directory.startswith(NO_TOOLKIT)
 
 
 def _split_off_toolkit(search: Search) -> tuple[Search, tuple[ToolkitDir, ...]]:
@@ -87,10 +90,6 @@ def _split_off_toolkit(search: Search) -> tuple[Search, tuple[ToolkitDir, ...]]:
             kinds += kind
             roots.append(root)
     return Search(kinds, roots, search.pre_includes), tuple(toolkit)
-
-
-def _may_quote_a_header(source: bytes) -> bool:
-    return bool(re.search(rb"include(?!\w*+[\s(]*+<)", source))
 
 
 class SharedArguments:
@@ -166,12 +165,7 @@ class SharedArguments:
         if self.choice.verbatim:
             search, toolkit = _split_off_toolkit(search)
             # NVRTC looks beside the program's name, which for a bare name is the working directory.
-            if (
-                self.choice is Choice.HOSTS_NVRTC
-                and folder is None
-                and self.sees_working_dir
-                and any(map(_may_quote_a_header, (text, *self.headers.values())))
-            ):
+            if self.choice is Choice.HOSTS_NVRTC and folder is None and self.sees_working_dir:
                 search = search.with_working_dir(absolute(os.path.dirname(name) or os.curdir))
         if relocatable is None:
             by_default = output in (Kind.PTX, Kind.LTOIR) and not self.choice.verbatim

@@ -24,6 +24,23 @@ COMPILER_VARIABLES = (
     "GCC_EXEC_PREFIX",
     "COMPILER_PATH",
 )
+# NVRTC and nvJitLink read most of these as they are loaded, before they can be watched. A test keeps the list whole.
+LIBRARY_VARIABLES = (
+    "CAN_FINALIZE_DEBUG",
+    "DUMP_KNOBS_TO_FILE",
+    "EDG_BASE",
+    "EDG_MODULES_PATH",
+    "FINALIZER_CUBIE",
+    "FINALIZER_USE_LEGACY_ELF_BUILDER",
+    "LLVM_OVERRIDE_PRODUCER",
+    "NVRTCWIZ",
+    "NVRTC_APPEND_FLAGS",
+    "NVRTC_PREPEND_FLAGS",
+    "NVVMCCWIZ",
+    "NVVM_IR_VER_CHK",
+    "NV_NVVM_VERSION",
+    "USR_INCLUDE",
+)
 # Set by `ptxcache run`: the compilers that its native libraries catch, with spaces between.
 CATCH = "PTXCACHE_RUN_CATCH"
 # Those of them that the user named. For the others, a frozen miss only warns.
@@ -32,6 +49,10 @@ CATCH_NAMED = "PTXCACHE_RUN_NAMED"
 RUN_BUNDLES = "PTXCACHE_RUN_BUNDLES"
 # Set for a compiler that we start. If it leads to the launcher, that must not wait for the lock that we hold.
 IS_OURS = "PTXCACHE_IN_COMPILE"
+# Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
+NO_TOOLKIT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "integrations", "no_toolkit")
+# The folder in a cache for the libraries that `ptxcache run` builds.
+NATIVE = "native"
 # These decide which compilers are found.
 _SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 _VARIABLES = (
@@ -46,6 +67,7 @@ _VARIABLES = (
     "PTXCACHE_FROZEN",
     "PTXCACHE_DISABLE",
     "PTXCACHE_VERIFY",
+    "PTXCACHE_ANY_PATH",
     "PTXCACHE_STORE_PCH",
     "PTXCACHE_LOG",
     "PTXCACHE_RECORD",
@@ -131,6 +153,7 @@ class Settings:
         self.frozen = _parse_switch(values, "PTXCACHE_FROZEN")
         self.disabled = _parse_switch(values, "PTXCACHE_DISABLE")
         self.verify = _parse_switch(values, "PTXCACHE_VERIFY")
+        self.any_path = _parse_switch(values, "PTXCACHE_ANY_PATH")
         self.store_pch = _parse_switch(values, "PTXCACHE_STORE_PCH", default=True)
         self.pch_for_adapters = _parse_switch(values, "PTXCACHE_STORE_PCH")
         self.log = _parse_switch(values, "PTXCACHE_LOG")
@@ -181,3 +204,8 @@ def settings() -> Settings:
     current = last[1] if last is not None and unchanged else Settings(values)
     _last = snapshot, current
     return current
+
+
+def environment_stamp() -> object:
+    """The same object for as long as `settings()` has seen no variable change, whether ours or not."""
+    return _last

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import marshal
 import os
 import stat
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Generic, Protocol, TypeVar
 
@@ -15,9 +14,6 @@ Signature = tuple[int, int, int, int, int]
 
 # Some file systems keep times to two seconds, so a younger file can change and keep its signature.
 SETTLE_NS = 2_000_000_000
-# Up to this many files, hashing them is about as cheap as looking in the memo.
-_FEW = 4
-
 Finding = TypeVar("Finding")
 
 
@@ -67,16 +63,21 @@ def settled(sign: Signature) -> bool:
     return time.time_ns() - changed_at(sign) > SETTLE_NS
 
 
-def read_regular(path: str) -> bytes | None:
-    """A file's bytes with `\\n` line ends; None if it cannot be read, or is a pipe or a device."""
+def read_file_if_regular(path: str) -> bytes | None:
+    """None if it cannot be read, or is a pipe or a device."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
         with open(path, "rb") as file:
-            data = file.read()
+            return file.read()
     except (OSError, ValueError):
         return None
-    return data if b"\r" not in data or b"\0" in data else data.replace(b"\r\n", b"\n")
+
+
+def read_regular(path: str) -> bytes | None:
+    """The same, with `\\n` line ends if it is text."""
+    data = read_file_if_regular(path)
+    return data if data is None or b"\r" not in data or b"\0" in data else data.replace(b"\r\n", b"\n")
 
 
 def content_digest(data: bytes) -> str:
@@ -86,8 +87,9 @@ def content_digest(data: bytes) -> str:
 class FileFindings(Generic[Finding]):
     """What `examine` makes of each file's bytes, kept for as long as the file's signature stays the same."""
 
-    def __init__(self, examine: Callable[[bytes], Finding]) -> None:
+    def __init__(self, examine: Callable[[bytes], Finding], read: Callable[[str], bytes | None] = read_regular) -> None:
         self._examine = examine
+        self._read = read
         self._known: dict[str, tuple[Signature, Finding]] = {}
 
     def of(self, path: str, sign: Signature) -> Finding | None:
@@ -96,7 +98,7 @@ class FileFindings(Generic[Finding]):
         if known is not None and known[0] == sign:
             return known[1]
         was_settled = settled(sign)
-        data = read_regular(path)
+        data = self._read(path)
         if data is None:
             return None
         finding = self._examine(data)
@@ -113,20 +115,7 @@ def file_digest(path: str, sign: Signature | None = None) -> str | None:
     return None if sign is None else _digests.of(path, sign)
 
 
-def combine(digests: Sequence[str | None]) -> str:
-    return content_digest(" ".join([item or "-" for item in digests]).encode())
-
-
-def unchanged(paths: Sequence[str], expected: str, memo: Memo) -> bool:
-    """Whether the files' digests still combine to `expected`."""
-    signs = [signature(path) for path in paths]
-    use_memo = len(paths) > _FEW
-    name = content_digest(marshal.dumps((expected, signs), 2)) if use_memo else ""
-    if use_memo and memo.get(name) is not None:
-        return True
-    all_settled = all(sign is None or settled(sign) for sign in signs)
-    digests = [None if sign is None else file_digest(path, sign) for path, sign in zip(paths, signs, strict=True)]
-    same = combine(digests) == expected
-    if same and all_settled and use_memo:
-        memo.put(name, b"")
-    return same
+def variable_digest(name: str) -> str:
+    """Empty if it is not set."""
+    value = os.environ.get(name)
+    return "" if value is None else content_digest(os.fsencode(value))[:16]

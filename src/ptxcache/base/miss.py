@@ -20,6 +20,7 @@ class Reason(StrEnum):
     INPUT = "input"
     # A candidate has the key, but will not do.
     HEADER = "header"
+    PATH = "path"
     TOOLKIT = "toolkit"
     TOOLCHAIN = "toolchain"
     BACKEND = "backend"
@@ -33,9 +34,8 @@ class Reason(StrEnum):
     UNREACHABLE = "unreachable"
     # A result was returned, but not stored.
     VOLATILE = "volatile"
-    EMBEDS = "embeds"
     CHANGED = "changed"
-    UNLISTED = "unlisted"
+    UNWATCHED = "unwatched"
     OVERSIZED = "oversized"
     UNWRITABLE = "unwritable"
     SUBSTITUTE = "substitute"
@@ -47,9 +47,10 @@ class Miss:
     A `tolerable` miss is about a candidate that is used after all if no better one is found.
     """
 
-    __slots__ = ("reason", "text", "tolerable")
+    __slots__ = ("may_not_matter", "reason", "text", "tolerable")
 
     def __init__(self, reason: Reason, text: str, tolerable: bool = False) -> None:
         self.reason = reason
         self.text = text
         self.tolerable = tolerable
+        self.may_not_matter = False  # the candidate is from another folder, and may not name it

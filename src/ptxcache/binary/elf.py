@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
 _SYMBOL_TABLE = 2  # section types
 _NO_BITS = 8
-_ALLOCATED = 2  # a section flag
+_ALLOCATED = 2  # section flags
+_COMPRESSED = 0x800
 _OBJECT = 1  # symbol types
 _FUNCTION = 2
 _CUDA_OBJECT = 13
@@ -18,6 +20,7 @@ _IN_CONSTANT_OR_SHARED = 0xC0  # in st_other
 _SYSTEM_SYMBOLS = (".nv.reservedSmem", "__nv_reservedSMEM", "_param", "$")
 _REGISTER_COUNT = 0x2F  # an attribute in .nv.info
 _SYMBOL_SIZE = 24
+_RELOCATION_SIZE = 24
 
 
 class _Section(NamedTuple):
@@ -41,7 +44,7 @@ class _Symbol(NamedTuple):
 class Elf:
     """A 64-bit ELF file. Raises ValueError if it is cut short: the driver would read past its end."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self._data = data
         try:
             file_type, programs, table, self._flags = struct.unpack_from("<16xH14xQQI", data)
@@ -57,7 +60,7 @@ class Elf:
 
     def _string(self, table: int, offset: int) -> str:
         start = self._table[table].offset + offset
-        return self._data[start : self._data.index(b"\0", start)].decode(errors="replace")
+        return self._data[start : self._data.find(b"\0", start)].decode(errors="replace")
 
     def _size_of(self, name: str) -> int:
         return self._sections[name].size if name in self._sections else 0
@@ -74,6 +77,26 @@ class Elf:
         """The code and the initialised data."""
         loaded = [name for name, found in self._sections.items() if found.flags & _ALLOCATED and found.kind != _NO_BITS]
         return {name: self.section(name) for name in loaded}
+
+    def compressed_sections(self) -> list[bytes]:
+        return [self.section(name) for name, found in self._sections.items() if found.flags & _COMPRESSED]
+
+    def imports(self) -> Iterator[tuple[str, int]]:
+        """For a shared library: each symbol that the loader looks up, and the offset at which it puts the address."""
+        symbols = self.section(".dynsym")
+        for table in (self.section(".rela.plt"), self.section(".rela.dyn")):
+            # Those that name no symbol come first, and are many.
+            for at in reversed(range(0, len(table), _RELOCATION_SIZE)):
+                offset, _, number = struct.unpack_from("<QII", table, at)
+                if not number:
+                    break
+                (name_offset,) = struct.unpack_from("<I", symbols, number * _SYMBOL_SIZE)
+                yield self._string(self._sections[".dynsym"].link, name_offset), offset
+
+
+def imported_functions(library: str) -> list[tuple[str, int]]:
+    with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return list(Elf(data).imports())
 
 
 class Cubin(Elf):

@@ -15,29 +15,14 @@ from ..request.link import LinkExtras, LinkRequest
 from ..store.entry import Entry
 from ..toolchain.registry import choice_of_tool
 from .compile_job import CompileJob, pinned
-from .entries import make_entry
+from .entries import joined_steps, make_entry, steps_in
 from .job import Context, Job
 from .link_job import LinkJob, input_of, merged_names
-from .validity import cannot_compile, check_compile, check_link, worst
+from .validity import cannot_compile, check_compile, check_links, worst
 
 if TYPE_CHECKING:
     from ..request.keys import Description
-    from ..store.record import Step
     from ..toolchain.workers.messages import Reply
-
-
-def _compile_steps(entries: list[Entry]) -> tuple[list[Step], bytes]:
-    """The compiles' steps, and their toolkit lists joined. A list that several share is there once."""
-    toolkit = b""
-    steps = []
-    for entry in entries:
-        if entry.toolkit not in toolkit:
-            toolkit += entry.toolkit
-        step = entry.record["parts"][0].copy()
-        step["start"] = toolkit.index(entry.toolkit)
-        step["end"] = step["start"] + len(entry.toolkit)
-        steps.append(step)
-    return steps, toolkit
 
 
 class BuildJob(Job):
@@ -74,14 +59,21 @@ class BuildJob(Job):
         }
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        *compiles, link = entry.record["parts"]
+        steps = steps_in(entry)
+        compiles, links = steps[: len(self.sources)], steps[len(self.sources) :]
         misses = []
         previous = None
-        for step, source in zip(compiles, self.sources, strict=True):
-            if step != previous or step["reads"]:  # the same tool and no headers give the same verdict
-                misses.append(check_compile(step, entry.toolkit[step["start"] : step["end"]], source, context))
+        for (step, lists), source in zip(compiles, self.sources, strict=True):
+            if step != previous or source.search.roots or source.is_portable:  # or else the verdict is the same
+                misses.append(check_compile(step, lists, source, context))
             previous = step
-        return worst([*misses, check_link(link, self.linker, entry.record["arch"], context)])
+        return worst([*misses, check_links(links, self.linker, context)])
+
+    def as_made_here(self, entry: Entry) -> None:
+        from ..watching.paths import with_todays_paths
+
+        for step, source in zip(entry.record["parts"], self.sources, strict=False):
+            entry.record["log"] = with_todays_paths(entry.record["log"], step.get("touched", {}), source.spellings())
 
     def cannot_run(self, context: Context) -> bool:
         return cannot_compile(self.sources[0], context)
@@ -117,8 +109,12 @@ class BuildJob(Job):
             "variables": linked.record["variables"],
             "milliseconds": sum(entry.milliseconds for entry in everything),
         }
-        steps, toolkit = _compile_steps(entries)
-        whole = make_entry(self, Kind.CUBIN, reply, steps + linked.record["parts"], linked.data, toolkit)
+        steps, lists = joined_steps([step for entry in everything for step in steps_in(entry)])
+        for step, source in zip(steps, self.sources, strict=False):
+            if "in_log" in step.get("touched", {}):  # a step that was a hit has today's paths in its messages
+                in_log = {folder: f"{source.spellings().get(folder)}/" for folder in step["touched"]["in_log"]}
+                step["touched"] = {**step["touched"], "in_log": in_log}
+        whole = make_entry(self, Kind.CUBIN, reply, steps, linked.data, lists)
         whole.record["arch"] = linked.record["arch"]
         whole.not_stored = next((entry.not_stored for entry in everything if entry.not_stored), None)
         if [entry.record["key"] for entry in everything] != [*self._source_keys, request.key()]:
@@ -126,6 +122,7 @@ class BuildJob(Job):
         return whole
 
     def repeat(self, entry: Entry, context: Context) -> Entry:
-        *compiles, link = entry.record["parts"]
-        sources = [pinned(source, step) for source, step in zip(self.sources, compiles, strict=True)]
+        steps = entry.record["parts"]
+        link = steps[len(self.sources)]
+        sources = [pinned(source, step) for source, step in zip(self.sources, steps, strict=False)]
         return BuildJob(sources, self.extras, linker=choice_of_tool(link["tool"])).run(context)

@@ -6,27 +6,19 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ..base.config import settings
-from ..base.miss import Miss, Reason
+from ..base.miss import Miss
 from ..request.arch import compatible_targets, suffix
-from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..store.entry import Entry
 from ..toolchain.discovery import find_tool
-from ..toolchain.registry import NVCC, NVRTC, backends_for, choice_of_tool
-from ..toolchain.tools import RECIPE
-from .entries import log_with_warnings, make_entry
+from ..toolchain.registry import NVRTC, choice_of_tool, compiler_for
+from .entries import log_with_warnings, make_entry, step_of, why_not_stored, with_decided_paths
 from .job import Context, Job
 from .validity import cannot_compile, check_compile
 
 if TYPE_CHECKING:
     from ..request.keys import Description
     from ..store.record import Step
-
-
-def pinned(request: CompileRequest, step: Step) -> CompileRequest:
-    """The request, for the backend that made `step`."""
-    is_pinned = request.choice.is_named or (request.choice is Choice.PYCUDA and step["tool"] == NVCC.compiler)
-    return request if is_pinned else request.replace(choice=choice_of_tool(step["tool"]))
 
 
 class CompileJob(Job):
@@ -42,7 +34,22 @@ class CompileJob(Job):
         return self.request.describe()
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        return check_compile(entry.record["parts"][0], entry.toolkit, self.request, context, self.program)
+        return check_compile(entry.record["parts"][0], entry.lists, self.request, context, self.program)
+
+    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
+        from ..toolchain.dispatch import run_preprocessor
+
+        if compiler_for(self.request.choice) is not NVRTC:
+            return None
+        return with_decided_paths(
+            entry, run_preprocessor(self.request, context.memo, self.program), self.request.spellings()
+        )
+
+    def as_made_here(self, entry: Entry) -> None:
+        from ..watching.paths import with_todays_paths
+
+        facts = entry.record["parts"][0].get("touched", {})
+        entry.record["log"] = with_todays_paths(entry.record["log"], facts, self.request.spellings())
 
     def cannot_run(self, context: Context) -> bool:
         return cannot_compile(self.request, context, self.program)
@@ -62,39 +69,37 @@ class CompileJob(Job):
         return CompileJob(self.request.replace(arch=arch), self.detected, self.program)
 
     def prepare(self, context: Context) -> None:
-        """Have a worker start, and load the compiler that this request would try first."""
+        """Have a worker start, and load the compiler."""
         from ..toolchain.workers import pool
 
-        backends = backends_for(self.request.choice)
-        may_have_nvcc = not isinstance(NVCC.probe_inputs(self.request.host_compiler, self.program), str)
-        if NVCC in backends and may_have_nvcc:
+        backend = compiler_for(self.request.choice)
+        if backend is NVRTC:
+            if nvrtc := find_tool(NVRTC.compiler, context.memo, None, self.program):
+                pool.current.start_early(nvrtc)
+        elif not isinstance(backend.probe_inputs(self.request.host_compiler, self.program), str):
             pool.current.start_early(None)  # there is nothing to load, so it need not wait for nvcc to be probed
-        elif NVRTC in backends and (nvrtc := find_tool(NVRTC.compiler, context.memo, None, self.program)):
-            pool.current.start_early(nvrtc)
 
     def run(self, context: Context) -> Entry:
-        from ..toolchain.dispatch import Compilation
+        from ..toolchain.dispatch import run_compile
 
         is_caught = self.request.callers_options is not None
         wants_pch = not self.request.choice.verbatim or (settings().pch_for_adapters and not is_caught)
-        pch = context.pch if wants_pch else None
-        built = Compilation(self.request, context.memo, pch, self.program).run()
-        reply = built.reply
-        step: Step = {"tool": built.tool.name, "version": built.tool.version, "recipe": RECIPE, "reads": reply["reads"]}
-        if reply["differences"]:
-            step["differences"] = reply["differences"]
-        if built.refused_by:
-            step["refused_by"] = built.refused_by
+        tool, reply, data, lists = run_compile(
+            self.request, context.memo, context.pch if wants_pch else None, self.program
+        )
+        step = step_of(tool, reply)
         if self.request.roots_behind_toolkit():
             step["roots_behind_toolkit"] = self.request.roots_behind_toolkit()
-        if built.passed_over:
-            step["passed_over"] = built.passed_over
         reply["log"] = log_with_warnings(reply["log"], step)
-        entry = make_entry(self, self.request.output, reply, [step], built.data, built.toolkit)
-        if reply["not_stored"] is not None:
-            reason, text = reply["not_stored"]
-            entry.not_stored = Miss(Reason(reason), text)
+        entry = make_entry(self, self.request.output, reply, [step], data, lists)
+        entry.not_stored = why_not_stored(reply)
         return entry
 
     def repeat(self, entry: Entry, context: Context) -> Entry:
         return CompileJob(pinned(self.request, entry.record["parts"][0]), program=self.program).run(context)
+
+
+def pinned(request: CompileRequest, step: Step) -> CompileRequest:
+    """The request, for the backend that made `step`."""
+    made_by = choice_of_tool(step["tool"])
+    return request if compiler_for(request.choice).name == made_by.backend else request.replace(choice=made_by)

@@ -5,20 +5,22 @@ from __future__ import annotations
 import zlib
 from typing import TYPE_CHECKING
 
+from ..base.miss import Miss, Reason
 from ..binary.kinds import Kind
 from ..request.keys import digest
 from ..store.entry import Entry
-from ..toolchain.tools import Severity
+from ..toolchain.tools import RECIPE, Tool
 from .job import Job
 
 if TYPE_CHECKING:
     from ..store.record import Record, Step
-    from ..toolchain.workers.messages import Reply
+    from ..toolchain.workers.messages import Reply, ToolReply
+    from ..watching.facts import File
 
 
 def warnings_in(step: Step) -> list[str]:
     """Why a step may have given other code than nvcc would."""
-    reported = [text for severity, text in step.get("differences", ()) if severity != Severity.PREFERENCE]
+    reported = [text for severity, text in step.get("differences", ()) if severity != "preference"]  # 0.2.0 wrote those
     return [f"the result may differ from nvcc's: {text}" for text in reported]
 
 
@@ -27,7 +29,69 @@ def log_with_warnings(log: str, step: Step) -> str:
     return "\n".join([log, *warnings]).strip() if warnings else log
 
 
-def make_entry(job: Job, kind: Kind, reply: Reply, steps: list[Step], data: bytes, toolkit: bytes = b"") -> Entry:
+def step_of(tool: Tool, reply: ToolReply) -> Step:
+    step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": reply["touched"]}
+    if reply["differences"]:
+        step["differences"] = [("meaning", text) for text in reply["differences"]]
+    return step
+
+
+def why_not_stored(reply: ToolReply) -> Miss | None:
+    return reply["not_stored"] and Miss(Reason(reply["not_stored"][0]), reply["not_stored"][1])
+
+
+def steps_in(entry: Entry) -> list[tuple[Step, bytes]]:
+    """Each step, with its lists."""
+    return [(step, entry.lists[step.get("start") : step.get("end")]) for step in entry.record["parts"]]
+
+
+def own_files(step: Step, lists: bytes) -> list[File]:
+    """Those of the user's files that a step found."""
+    from ..request.search import NOWHERE
+    from ..watching.facts import unpack
+    from ..watching.older import users_files
+
+    if "reads" in step:
+        return users_files(step["reads"], lists, NOWHERE)["files"]
+    return unpack(lists)["own"].get("files", []) if lists and "touched" in step else []
+
+
+def other_headers(step: Step, lists: bytes) -> list[File]:
+    """The headers that a step read from the compiler's own directories, or by their full paths."""
+    from ..watching.facts import unpack
+    from ..watching.older import toolkit_names
+
+    if "reads" in step:
+        read, _ = toolkit_names(step["reads"], lists)
+        return [(f"t{root}", name, "text", "", True) for root, names in enumerate(read) for name in names]
+    return [file for file in unpack(lists)["tools"].get("files", []) if file[4]] if lists and "touched" in step else []
+
+
+def joined_steps(steps: list[tuple[Step, bytes]]) -> tuple[list[Step], bytes]:
+    """For an entry with several steps. Lists that several share are there once."""
+    section = b""
+    placed: list[Step] = []
+    for step, lists in steps:
+        if lists not in section:
+            section += lists
+        start = section.index(lists)
+        placed.append({**step, "start": start, "end": start + len(lists)})
+    return placed, section
+
+
+def with_decided_paths(entry: Entry, preprocessed: bytes | None, spellings: dict[str, str]) -> Entry | None:
+    """A compile's entry, free of its folders, if the preprocessor's output names none."""
+    from ..watching.named import decided
+
+    (step,) = entry.record["parts"]
+    facts = preprocessed and decided(step["touched"], preprocessed, spellings)
+    if not facts:
+        return None
+    record: Record = {**entry.record, "parts": [{**step, "touched": facts}]}
+    return Entry(record, entry.data, entry.lists, entry.packed_source, entry.milliseconds)
+
+
+def make_entry(job: Job, kind: Kind, reply: Reply, steps: list[Step], data: bytes, lists: bytes = b"") -> Entry:
     request = job.describe()
     record: Record = {
         "key": job.key,
@@ -42,4 +106,4 @@ def make_entry(job: Job, kind: Kind, reply: Reply, steps: list[Step], data: byte
         "variables": reply["variables"],
     }
     packed_source = zlib.compress(job.source, 1) if job.source else b""
-    return Entry(record, data, toolkit, packed_source, reply["milliseconds"])
+    return Entry(record, data, lists, packed_source, reply["milliseconds"])

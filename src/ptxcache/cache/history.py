@@ -90,12 +90,8 @@ def remember_not_cached(store: Store, name: str, kind: str, text: str) -> None:
 
 
 def remember_build(store: Store, entry: Entry) -> None:
-    """Note what is worth knowing about a new result: that nvcc was passed over, or that it was not stored."""
+    """Note a new result that was not stored."""
     key, request = entry.record["key"], entry.record["request"]
-    if why := entry.record["parts"][0].get("passed_over"):
-        text = f"built with {entry.record['parts'][0]['tool']}: {why}"
-        _remember(store, key, request, "compiler", text)
-        log.trace(f"{title(request)} was {text}")
     if not store.keeps_entries:
         count(store, "uncached:bypassed 1", settings())
     elif entry.not_stored is not None:

@@ -53,6 +53,13 @@ class Job(ABC):
     def repeat(self, entry: Entry, context: Context) -> Entry:
         """Do the work again with the tools that made `entry`, for PTXCACHE_VERIFY."""
 
+    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
+        """For a candidate whose miss `may_not_matter`: the entry to store in its place, if it serves after all."""
+        return None
+
+    def as_made_here(self, entry: Entry) -> None:  # noqa: B027
+        """Put this request's paths into the messages of a hit."""
+
     def cannot_run(self, context: Context) -> bool:
         """Whether a miss is the end: the cache is frozen, or the tools are not here."""
         return context.frozen

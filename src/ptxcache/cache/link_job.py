@@ -6,22 +6,21 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from ..base.files import read_file
-from ..base.fingerprints import file_digest
 from ..base.miss import Miss
 from ..binary.kinds import Kind
 from ..errors import LinkError
 from ..request.arch import compatible_targets, number
 from ..request.link import LinkInput, LinkRequest, find_library
 from ..store.entry import Entry
-from ..toolchain.registry import BACKEND_OF_TOOL, choice_of_tool, title_of
-from ..toolchain.tools import RECIPE, Severity, Tool
-from .entries import log_with_warnings, make_entry
+from ..toolchain.registry import BACKEND_OF_TOOL, choice_of_tool
+from ..toolchain.tools import Tool
+from .entries import joined_steps, make_entry, step_of, steps_in, why_not_stored
 from .job import Context, Job
-from .validity import cannot_link, check_link
+from .validity import cannot_link, check_links
 
 if TYPE_CHECKING:
     from ..request.keys import Description
-    from ..store.record import Step
+    from ..watching.trace import Trace
 
 
 def input_of(entry: Entry) -> LinkInput:
@@ -46,12 +45,16 @@ def merged_names(entries: Iterable[Entry]) -> dict[str, str]:
     return names
 
 
-def _library_path(name: str, tool: Tool) -> str:
+def _library(name: str, tool: Tool, trace: Trace) -> LinkInput:
+    """One of the toolkit's. The linker gets a copy, so it is here that its file is seen."""
+    from ..watching.trace import READ, state_of
+
     path = find_library(name, tool.library_dirs)
     if path is None:
         where = ", ".join(tool.library_dirs) or "no toolkit library directory was found"
         raise LinkError(f"cannot find library `{name}` ({where}); give its path, or -L and its directory")
-    return path
+    trace.add(READ, path, state_of(path))
+    return LinkInput(read_file(path), Kind.LIBRARY, None, f"lib{name}.a")
 
 
 class LinkJob(Job):
@@ -66,7 +69,7 @@ class LinkJob(Job):
         return self.request.describe()
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        return check_link(entry.record["parts"][0], self.request.choice, self.request.arch, context, self.program)
+        return check_links(steps_in(entry), self.request.choice, context, self.program)
 
     def cannot_run(self, context: Context) -> bool:
         return context.frozen if self.program else cannot_link(self.request.choice, context)
@@ -106,48 +109,32 @@ class LinkJob(Job):
         return {index: entry for index, entry in entries if backend.can_assemble(tool, entry.data)}
 
     def run(self, context: Context) -> Entry:
-        from ..toolchain.dispatch import first_error
-        from ..toolchain.link_dispatch import another_linker_may_do, check_declarations, linkers_for
-
-        check_declarations(self.request)
-        linkers = linkers_for(self.request, context.memo, self.program)
-        first = next(linkers)
-        try:
-            return self._link(first, context)
-        except LinkError as error:
-            second = next(linkers, None) if another_linker_may_do(error) else None
-            if second is None:
-                raise
-            refusal = f"{title_of(first.name)} {first.version} refuses: {first_error(error.log or str(error))}"
-
-        entry = self._link(second, context)
-        warning = f"{title_of(second.name)} linked {self.describe()['name']}, because {refusal}"
-        step = entry.record["parts"][0]
-        step.update({"refused_by": first.version, "passed_over": refusal, "differences": [(Severity.MEANING, warning)]})
-        entry.record["log"] = log_with_warnings(entry.record["log"], step)
-        return entry
-
-    def _link(self, tool: Tool, context: Context) -> Entry:
-        from ..toolchain.link_dispatch import run_link
+        from ..toolchain.link_dispatch import check_declarations, linker_for, run_link
+        from ..watching.trace import Trace
 
         request = self.request
+        check_declarations(request)
+        tool = linker_for(request, context.memo, self.program)
         inputs = list(request.inputs)
         assembled = self._assembled(tool, context)
         for index, entry in assembled.items():
             inputs[index] = LinkInput(entry.data, Kind.CUBIN, request.arch, inputs[index].name)
-        libraries = {}
-        for name in request.libraries:
-            path = _library_path(name, tool)
-            libraries[name] = file_digest(path)
-            inputs.append(LinkInput(read_file(path), Kind.LIBRARY, None, f"lib{name}.a"))
-        reply, image = run_link(request.replace(inputs=inputs), tool)
+        trace = Trace()
+        inputs += [_library(name, tool, trace) for name in request.libraries]
+        reply, image, lists = run_link(request.replace(inputs=inputs), tool, trace.events)
         logs = [*(entry.record["log"] for entry in assembled.values()), reply["log"]]
         reply["log"] = "\n".join(filter(None, logs))
         reply["milliseconds"] += sum(entry.milliseconds for entry in assembled.values())
-        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "libraries": libraries}
+        step = step_of(tool, reply)
         if "logs" in reply:
             step["logs"] = reply["logs"]
-        return make_entry(self, Kind.CUBIN, reply, [step], image)
+        # Most inputs were assembled by the same program, and touched nothing else.
+        assemblies = {entry.lists: steps_in(entry)[0] for entry in assembled.values()}
+        steps, lists = joined_steps([(step, lists), *assemblies.values()])
+        linked = make_entry(self, Kind.CUBIN, reply, steps, image, lists)
+        reasons = [why_not_stored(reply), *(entry.not_stored for entry in assembled.values())]
+        linked.not_stored = next(filter(None, reasons), None)
+        return linked
 
     def repeat(self, entry: Entry, context: Context) -> Entry:
         if self.request.choice.verbatim:

@@ -42,14 +42,17 @@ class Mode(Enum):
 class _Verdicts:
     """What a search through candidates has found so far."""
 
-    __slots__ = ("in_tiers", "miss", "second_choice")
+    __slots__ = ("in_tiers", "miss", "second_choice", "undecided")
 
     def __init__(self) -> None:
         self.miss: Miss | None = None  # why the newest candidate will not do
         self.second_choice: Entry | None = None  # the newest whose miss is tolerable
+        self.undecided: Entry | None = None  # the newest whose miss may not matter
         self.in_tiers: dict[SharedCache, Miss] = {}  # why each one's newest candidate will not do
 
     def note(self, miss: Miss, entry: Entry | None = None) -> None:
+        if miss.may_not_matter:
+            self.undecided = self.undecided or entry
         if not miss.tolerable:
             self.miss = self.miss or miss
         elif self.second_choice is None:
@@ -63,6 +66,13 @@ def _decode(raw: bytes, key: str | None) -> Entry | Miss:
         return Miss(Reason.UNKNOWN_FORMAT, f"an entry comes from a later release ({problem})")
     except BadEntry as problem:
         return Miss(Reason.DAMAGED, f"an entry is damaged ({problem})")
+
+
+def _known_to_be_wrong(entry: Entry) -> Miss | None:
+    """With NVRTC's warning 20044, a `static const` member reads 0. Releases before 0.3.0 stored such code."""
+    if "warning #20044" in entry.record["log"] and "touched" not in entry.record["parts"][0]:
+        return Miss(Reason.RECIPE, "an earlier release of ptxcache built it, with a constant that reads 0")
+    return None
 
 
 class Lookup:
@@ -138,6 +148,8 @@ class Lookup:
         verdicts = _Verdicts()
         answered = job
         entry = self._find(job, verdicts, trail)
+        if entry is None and verdicts.undecided and (entry := job.reconsider(verdicts.undecided, self.context)):
+            self._store_new(entry)
         if entry is None:
             for answered in job.substitutes(self.context):
                 if entry := self._find(answered, _Verdicts(), trail):
@@ -152,6 +164,8 @@ class Lookup:
             self._after_hit(answered, entry, settings())
         if self.observer is not None:
             self.observer(job, entry, hit)
+        elif hit and entry.record["log"]:
+            answered.as_made_here(entry)
         return entry, hit
 
     def admit(self, raw: bytes, key: str | None, needs_signature: bool = True) -> Entry | Miss:
@@ -189,7 +203,7 @@ class Lookup:
 
     def _check(self, job: Job, entry: Entry, context: Context | None = None) -> Miss | None:
         try:
-            return job.check(entry, context or self.context)
+            return _known_to_be_wrong(entry) or job.check(entry, context or self.context)
         except Exception:
             # The record's shape is looked at only now, so that a hit does not pay for it.
             from .shapes import is_understood
@@ -356,18 +370,22 @@ class Lookup:
             log.trace(f"miss {job.key[:12]} {title(request)}: {miss.text}")
         return miss
 
+    def _store_new(self, entry: Entry) -> Miss | None:
+        miss = None if self.check_only else self.keep(entry)
+        if miss is None and not self.check_only and (location := settings().push):
+            from .pushing import push_later
+
+            push_later(self.store, entry, location)
+        return miss
+
     def _build(self, job: Job) -> Entry:
         entry = job.run(self.context)
         if self.check_only:
             return entry
         if entry.not_stored is None and self.store.keeps_entries:
-            # Checking the headers here and now leaves a memo that spares the next process the hashing.
+            # Checking the files here and now leaves a memo that spares the next process the hashing.
             miss = self._check(job, entry)
-            entry.not_stored = miss if miss is not None and not miss.tolerable else self.keep(entry)
-            if entry.not_stored is None and (location := settings().push):
-                from .pushing import push_later
-
-                push_later(self.store, entry, location)
+            entry.not_stored = miss if miss is not None and not miss.tolerable else self._store_new(entry)
         if self.is_counted and not job.composite:
             from .history import remember_build
 

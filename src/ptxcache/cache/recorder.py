@@ -25,6 +25,7 @@ from ..store.entry import Entry
 from ..store.locks import locked
 from .build_job import BuildJob
 from .compile_job import CompileJob
+from .entries import own_files, steps_in
 from .job import Job
 from .link_job import LinkJob
 from .snapshot import Packed, Packer
@@ -117,7 +118,7 @@ class _Recording:
         return [(item.name, item.digest) for item in items]
 
     def _call(self, job: Job, entry: Entry, contents: dict[str, bytes]) -> Call:
-        facts = [step.get("reads", {}) for step in entry.record["parts"]]
+        facts = [own_files(step, lists) for step, lists in steps_in(entry)]
         if isinstance(job, CompileJob):
             return {
                 "call": "compile",

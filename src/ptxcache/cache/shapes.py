@@ -5,19 +5,23 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-from ..headers.toolkit import ToolkitList
 from ..request.keys import BUILD
 from ..request.search import NO_ROOT
 from ..store.entry import Entry
 from ..store.record import Record
 from ..toolchain.registry import TOOLCHAIN_OF_TOOL
+from ..watching.facts import unpack
+from ..watching.older import toolkit_names
+from .entries import steps_in
 
 # A shape is a type, a list of one shape for any number of items, or a tuple with a shape for each item.
 _DESCRIPTION = {"name": str, "arch": str, "output": str, "source": str, "options": [str]}
 _DESCRIPTION_EXTRAS = {"kernels": [str], "headers": dict, "expressions": [str], "inputs": [(str, str, str)]}
 _STEP = {"tool": str, "version": str}
 _STEP_EXTRAS = {"recipe": int, "differences": [(str, str)], "start": int, "end": int}
-_FACTS = {
+_FACTS = {"own": str, "system": str, "toolkit_roots": [str], "named": dict, "maybe_named": dict, "in_log": dict}
+_FILES = {"files": [(str, str, str, str, bool)], "absent": dict, "variables": dict, "searched": [str]}
+_OLDER_FACTS = {
     "kinds": str,
     "files": [(int, str, str)],
     "exists": [(int, str, bool)],
@@ -44,19 +48,21 @@ def _has_fields(fields: object, required: dict[str, Any], optional: dict[str, An
     return all(_fits(fields[name], shape) for name, shape in (required | optional).items() if name in fields)
 
 
-def _are_facts(facts: Any, toolkit: bytes) -> bool:
-    if not _has_fields(facts, {}, _FACTS):
-        return False
-    rows = (*facts.get("files", ()), *facts.get("exists", ()))
-    if not all(NO_ROOT <= row[0] < len(facts.get("kinds", "")) for row in rows):
-        return False
-    if "toolkit" not in facts:
-        return True
+def _has_facts(step: Any, lists: bytes) -> bool:
     try:
-        listed = ToolkitList.unpack(toolkit)
-    except (zlib.error, ValueError, TypeError):
+        if "touched" in step:
+            parts = map(unpack(lists).get, ("own", "tools", "system"))
+            return _has_fields(step["touched"], {"tools": str}, _FACTS) and all(
+                _has_fields(part, {}, _FILES) for part in parts
+            )
+        facts = step.get("reads")
+        if not _has_fields(facts, {}, _OLDER_FACTS):
+            return "libraries" in step
+        rows = (*facts.get("files", ()), *facts.get("exists", ()))
+        has_roots = all(NO_ROOT <= row[0] < len(facts.get("kinds", "")) for row in rows)
+        return has_roots and _fits(toolkit_names(facts, lists), ([[str]], [str]))
+    except (zlib.error, ValueError, TypeError, AttributeError):
         return False
-    return _fits(listed.read, [[str]]) and _fits(listed.probed, [str])
 
 
 def _is_step(step: Any) -> bool:
@@ -81,9 +87,5 @@ def is_understood(entry: Entry) -> bool:
     compiles = 0 if "inputs" in request else 1
     if request["output"] == BUILD:
         compiles = len(request.get("inputs", ()))
-    if len(steps) != compiles + ("inputs" in request):
-        return False
-    has_facts = (
-        _are_facts(step.get("reads"), entry.toolkit[step.get("start") : step.get("end")]) for step in steps[:compiles]
-    )
-    return all(has_facts) and all(isinstance(step.get("libraries"), dict) for step in steps[compiles:])
+    has_enough = len(steps) > compiles if "inputs" in request else len(steps) == 1
+    return has_enough and all(_has_facts(step, lists) for step, lists in steps_in(entry))

@@ -5,20 +5,21 @@ File contents are kept apart, by digest, so that requests can share them.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ..base.files import stays_inside, write_scratch
-from ..headers.facts import HeaderFacts
-from ..headers.scan import Scan
-from ..headers.walk import Place, Walk
+from ..base.fingerprints import FileFindings, read_file_if_regular, signature
 from ..request.compile import CompileRequest, RequestFields
 from ..request.keys import digest
-from ..request.search import NO_ROOT, SOURCE_DIR
-from ..request.source import as_bytes, clean, read_source
+from ..request.search import NO_ROOT, SOURCE_DIR, WORKING_DIR, Search
+from ..request.source import as_bytes, clean, is_marked_or_wide, read_source, to_utf8
+from ..watching.facts import File
 
 # A request's fields, with its roots relative to a made-up top folder, and these:
 #   source   the source's digest
@@ -32,52 +33,72 @@ def _below(path: str, folder: str) -> str | None:
     return Path(path).relative_to(folder).as_posix() if Path(path).is_relative_to(folder) else None
 
 
-@lru_cache(maxsize=8192)  # a library's headers come again with every kernel
-def _digest_of(scan: Scan) -> str:
-    return digest(scan.saved)
+class _Header(NamedTuple):
+    data: bytes
+    digest: str
+    names: set[str]  # of the files that it mentions
+
+
+def _names_in(text: bytes) -> set[str]:
+    if is_marked_or_wide(text):
+        with contextlib.suppress(UnicodeError):
+            text = to_utf8(text)
+    lines = b"\n".join(re.findall(rb"(?:include|INCLUDE|define).*", text))
+    names = map(os.fsdecode, re.findall(rb'["<(]([^\0\n"<>()]+)[">)]', lines))
+    # The folder of a header that is included by its full path is a root.
+    return {os.path.basename(name) if name.startswith("/") else name for name in names}
+
+
+_headers = FileFindings(lambda data: _Header(data, digest(data), _names_in(data)), read_file_if_regular)
 
 
 class _Tree:
-    """The headers on one search path that its requests read, and those that a compile for another target might."""
+    """The files to send along for one search path: those that were read, and those that are mentioned.
 
-    def __init__(self, request: CompileRequest) -> None:
-        self.walk = Walk(request)
-        self.walk.follow_macros()
-        self.roots = [os.path.realpath(root) for root in request.search.roots]
-        self.scans: dict[Place, Scan] = {}
-        self.walked = -1  # how much the walk had found when it was last looked at
+    A compile for another target may read the latter. If one is left out, that compile fails, or its entry does not
+    serve a machine that has the file.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self.search = search
+        self.roots = [os.path.realpath(root) for root in search.roots]
+        self.files: dict[str, _Header] = {}
+        self.tried: set[str] = set()
         self.fields: Packed = {}
 
-    def agrees_with(self, facts: HeaderFacts) -> bool:
-        """Whether the files are still as this tree has them."""
-        for root, name, recorded in facts.get("files", ()):
-            scan = self.scans.get((root, name)) or self.walk.scan((root, name))
-            if scan is None or scan.digest != recorded:
-                return False
-        return all(self.walk.has((root, name)) == there for root, name, there in facts.get("exists", ()))
+    def is_current(self, read: list[str]) -> bool:
+        return all(
+            self.files[path] == _header_at(path) if path in self.files else path not in self.tried for path in read
+        )
 
-    def _new_places(self, facts: HeaderFacts) -> list[Place]:
-        walk = self.walk
-        places = [(root, name) for root, name, _ in facts.get("files", ())]
-        places += [(root, name) for root, name, there in facts.get("exists", ()) if there]
-        places += [(int(root), str(name)) for root, name in facts.get("excused", ())]
-        if self.walked != len(walk.files) + len(walk.exists):
-            self.walked = len(walk.files) + len(walk.exists)
-            places += [*walk.files, *(place for place, there in walk.exists.items() if there)]
-        return [place for place in places if place not in self.scans and place[0] != NO_ROOT]
+    def _add(self, paths: Iterable[str]) -> dict[str, _Header]:
+        new = {}
+        pending = list(paths)
+        searched = [root for root, kind in zip(self.roots, self.search.kinds, strict=True) if kind in "qIs"]
+        while pending:
+            path = os.path.normpath(pending.pop())
+            if path not in self.tried and (header := _header_at(path)):
+                new[path] = header
+                pending += [
+                    f"{folder}/{name}" for name in header.names for folder in (os.path.dirname(path), *searched)
+                ]
+            self.tried.add(path)
+        self.files |= new
+        return new
 
-    def describe(self, facts: HeaderFacts, contents: dict[str, bytes]) -> Packed:
+    def describe(self, request: CompileRequest, read: list[str], contents: dict[str, bytes]) -> Packed:
         """The fields that stand for the tree. Files that are new in it are added to `contents`."""
-        new = {place: scan for place in self._new_places(facts) if (scan := self.walk.scan(place))}
+        roots, search = self.roots, self.search
+        defines = [as_bytes(f"define {option}") for option in request.options]
+        names = _names_in(b"\n".join([request.source, *request.headers.values(), *defines]))
+        names |= {name for _, name in search.pre_includes}
+        new = self._add([*read, *(f"{root}/{name}" for root in roots for name in names)])
         if self.fields and not new:
             return self.fields
-        self.scans |= new
-        roots, search = self.roots, self.walk.search
-        scans = {os.path.normpath(f"{roots[root]}/{name}"): scan for (root, name), scan in self.scans.items()}
-        top = os.path.commonpath([*roots, *{os.path.dirname(path) for path in scans}]) if roots else ""
-        files = {path.removeprefix(top).lstrip("/"): _digest_of(scan) for path, scan in sorted(scans.items())}
+        top = os.path.commonpath([*roots, *map(os.path.dirname, self.files)]) if roots else ""
+        files = {path.removeprefix(top).lstrip("/"): header.digest for path, header in sorted(self.files.items())}
         listing = json.dumps(files).encode()
-        contents |= {_digest_of(scan): scan.saved for scan in new.values()}
+        contents |= {header.digest: header.data for header in new.values()}
         contents[digest(listing)] = listing
         here = os.path.realpath(os.curdir)
         self.fields = {
@@ -89,23 +110,30 @@ class _Tree:
         return self.fields
 
 
+def _header_at(path: str) -> _Header | None:
+    sign = signature(path)
+    return sign and _headers.of(path, sign)
+
+
 class Packer:
     """Packs requests for one reader, who keeps the contents that came with earlier ones."""
 
     def __init__(self) -> None:
         self._trees: dict[object, _Tree] = {}
 
-    def pack(self, request: CompileRequest, facts: HeaderFacts, contents: dict[str, bytes]) -> Packed:
+    def pack(self, request: CompileRequest, files: list[File], contents: dict[str, bytes]) -> Packed:
         """Describe `request` with no absolute path in it. The files that it needs are added to `contents`."""
         search = request.search
+        if search.kinds.endswith(WORKING_DIR) and all(anchor != "w0" for anchor, *_ in files):
+            search = Search(search.kinds[:-1], search.roots[:-1], search.pre_includes)
+        roots = {anchor: os.path.realpath(root) for anchor, root in search.anchors().items()}
+        read = [os.path.normpath(f"{roots[anchor]}/{name}") for anchor, name, *_ in files if anchor in roots]
         subject = search.kinds, *search.roots, *search.pre_includes
         tree = self._trees.get(subject)
-        if tree is not None and tree.agrees_with(facts):
-            tree.walk.extend(request)
-        else:
-            tree = self._trees[subject] = _Tree(request)
+        if tree is None or not tree.is_current(list(filter(os.path.isfile, read))):
+            tree = self._trees[subject] = _Tree(search)
         contents[digest(request.source)] = request.source
-        packed = request.fields() | tree.describe(facts, contents)
+        packed = request.fields() | tree.describe(request, read, contents)
         packed["source"] = digest(request.source)
         packed["host_compiler"] = None
         packed["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in request.toolkit_dirs[:1]]

@@ -7,7 +7,7 @@ from ..binary.kinds import Kind
 from ..errors import VerificationError
 from ..request.link import LinkRequest
 from ..store.entry import Entry
-from ..toolchain.link_dispatch import linkers_for, run_link
+from ..toolchain.link_dispatch import linker_for, run_link
 from ..toolchain.registry import choice_of_tool
 from .explain import title, tools_of
 from .job import Context, Job
@@ -20,7 +20,7 @@ def _code(entry: Entry, context: Context) -> list[bytes]:
     # LTO-IR is opaque, and names the directory that it was made in. What it compiles to can be compared.
     choice = choice_of_tool(entry.record["parts"][0]["tool"])
     alone = LinkRequest([input_of(entry)], (), (), entry.record["arch"], choice, relocatable=True)
-    return code_of(run_link(alone, next(linkers_for(alone, context.memo)))[1])
+    return code_of(run_link(alone, linker_for(alone, context.memo))[1])
 
 
 def verify_hit(job: Job, cached: Entry, context: Context) -> None:

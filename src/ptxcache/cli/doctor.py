@@ -56,7 +56,7 @@ def _toolchains() -> Iterator[Finding]:
         if tool := find_tool(name):
             yield Finding(title_of(name), "ok", f"{tool.version} at {tool.path}")
         else:
-            for_nvcc = f"Host code, and PyCUDA's exact results, need it, and g++: {INSTALL_NVCC}"
+            for_nvcc = f"The default backend needs it, and g++: {INSTALL_NVCC}"
             cure = _cure_for_nvrtc() if backend is NVRTC else for_nvcc
             yield Finding(title_of(name), "absent", installation(backend).problem or "not found", cure)
     if not any(find_tool(backend.compiler) for backend in BACKENDS.values()):
@@ -65,7 +65,7 @@ def _toolchains() -> Iterator[Finding]:
                 "compiling",
                 "problem",
                 "only cached kernels can be used",
-                f"{INSTALL_NVRTC}, or set PTXCACHE_FROZEN=1",
+                f"{INSTALL_NVCC}, or set PTXCACHE_FROZEN=1",
             )
         return
     yield from (_trial_build(backend) for backend in BACKENDS.values() if find_tool(backend.compiler))

@@ -13,10 +13,10 @@ from ..binary.elf import Cubin
 from ..binary.kinds import Kind
 from ..binary.symbols import short_name
 from ..cache import managing
+from ..cache.entries import other_headers, own_files, steps_in
 from ..cache.history import Event, latest_events
 from ..cache.public import Cache, lookup_of
 from ..errors import Error
-from ..headers.toolkit import ToolkitList
 from ..request.arch import parse_arch
 from ..store.entry import ROOT, Entry
 from ..store.eviction import Stored
@@ -103,18 +103,16 @@ def list_entries(options: Namespace) -> int:
 def _details(stored: Stored, entry: Entry, all_headers: bool) -> dict[str, Any]:
     """What `show --json` prints."""
     record = entry.record
-    request, steps = record["request"], record["parts"]
-    toolkit: set[str] = set()
-    for step in steps:
-        if "toolkit" in step.get("reads", {}):
-            listed = ToolkitList.unpack(entry.toolkit[step.get("start") : step.get("end")])
-            toolkit.update(name for names in listed.read for name in names)
+    request = record["request"]
+    toolkit = {name for step in steps_in(entry) for _, name, *_ in other_headers(*step)}
     resources = Cubin(entry.data).resources() if record["kind"] == Kind.CUBIN else {}
     return asdict(managing.info(stored, entry)) | {
         "build_seconds": entry.milliseconds / 1000,
         "options": request["options"],
         "name_expressions": record["names"],
-        "headers": sorted({name for step in steps for _, name, _ in step.get("reads", {}).get("files", ())}),
+        "headers": sorted(
+            {name for step in steps_in(entry) for _, name, _, _, is_listed in own_files(*step) if is_listed}
+        ),
         "memory_headers": sorted(request.get("headers", ())),
         "toolkit_headers": sorted(toolkit) if all_headers else len(toolkit),
         "inputs": [{"name": name, "kind": kind, "digest": digest} for name, kind, digest in request.get("inputs", ())],
@@ -123,7 +121,6 @@ def _details(stored: Stored, entry: Entry, all_headers: bool) -> dict[str, Any]:
             for symbol, text in record["kernels"].items()
             if symbol in resources
         ],
-        "why_nvcc": [step["passed_over"] for step in steps if "passed_over" in step],
         "signed": "signature" in record,
         "log": record["log"],
     }
@@ -143,7 +140,6 @@ def _print_details(details: dict[str, Any]) -> None:
         "size": [output.size(details["size"])],
         "last used": [output.ago(details["last_used"])],
         "toolchain": [details["toolchain"]],
-        "why this tool": details["why_nvcc"],
         "signature": ["present, not checked here"] if details["signed"] else [],
         "options": [" ".join(details["options"]) or "none"],
         "expressions": list(details["name_expressions"]),

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..api.arguments import SharedArguments, expressions_of
 from ..base import log
 from ..base.config import settings
+from ..base.programs import which
 from ..binary.kinds import Kind
 from ..cache.compile_job import CompileJob
 from ..cache.lookup import Lookup
@@ -24,7 +25,6 @@ from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
 from ..toolchain.nvcc import named_nvcc
 from ..toolchain.nvrtc.loaded import loaded_nvrtc
-from ..toolchain.programs import which
 from ..toolchain.tools import release_of
 from .patches import expect_failure
 

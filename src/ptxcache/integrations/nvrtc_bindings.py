@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ..base.config import NO_TOOLKIT
 from ..cache.public import Cache
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
@@ -22,8 +22,6 @@ from .patches import Patches, Theirs
 
 Compile = Callable[[HostCompile, Release], Artifact | None]
 _serving: ContextVar[Compile | None] = ContextVar("serving", default=None)
-# Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
-NO_TOOLKIT = os.path.join(os.path.dirname(__file__), "no_toolkit")
 _real: dict[str, Any] = {}
 _hooks = Patches("cuda.bindings")  # they stay for as long as any adapter uses them
 _users: list[Patches] = []

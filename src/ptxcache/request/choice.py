@@ -8,9 +8,9 @@ from enum import Enum
 class Choice(Enum):
     """A value is the pair of `backend` and `verbatim`, as calls take them and recordings store them."""
 
-    # nvcc, or NVRTC where nvcc is absent or refuses.
+    # nvcc. nvJitLink may link where nvlink is absent.
     AUTO = ("auto", False)
-    # As PyCUDA would: nvcc with nothing added, and its refusal is final. NVRTC serves only where nvcc is absent.
+    # As PyCUDA would: the same, with nothing added.
     PYCUDA = ("nvcc-first", False)
     # That compiler alone, with ptxcache's seed and, for NVRTC, its headers and checks.
     NVCC = ("nvcc", False)
@@ -24,7 +24,7 @@ class Choice(Enum):
     def __init__(self, backend: str, verbatim: bool) -> None:
         self.backend = backend
         self.verbatim = verbatim
-        self.is_named = backend in ("nvcc", "nvrtc")  # so no other compiler may stand in
+        self.is_named = backend in ("nvcc", "nvrtc")
 
     @classmethod
     def of(cls, backend: str, *, verbatim: bool = False) -> Choice:

@@ -120,12 +120,21 @@ class CompileRequest(NamedTuple):
         source = with_included_folders(self.source, roots) if fits else self.source
         return self.replace(source=source).with_paths_in_key().portable()
 
-    def _keyed_source(self) -> bytes:
+    def keyed_source(self) -> bytes:
         if not self.is_portable:
             return self.source
         from .spelled_paths import without_folders
 
         return b"\0" + without_folders(self.source)  # no source has a NUL
+
+    def keyed_text(self) -> bytes:
+        """All the user's text that is in the key."""
+        return b"\n".join([self.keyed_source(), *map(as_bytes, self.options), *self.headers.values()])
+
+    def hides_debug_information(self) -> bool:
+        """LTO-IR is compressed in a way of its own, so there is no telling which paths it has."""
+        has_ltoir = self.output == Kind.LTOIR or any("lto" in option for option in self.options if option[:2] != "-D")
+        return has_ltoir and not {"-G", "-lineinfo"}.isdisjoint(self.options)
 
     def _keyed_options(self) -> tuple[str, ...]:
         if self.command is None:
@@ -142,7 +151,7 @@ class CompileRequest(NamedTuple):
             fields += tagged(verbatim=[self.choice.backend])
         if self.callers_options is not None:
             fields += tagged(callers=["", *self.callers_options])
-        return sha256(sha256(self._keyed_source()).digest() + fields).hexdigest()
+        return sha256(sha256(self.keyed_source()).digest() + fields).hexdigest()
 
     def _pre_includes(self) -> list[str]:
         return [name if root == NO_ROOT else "/" + name for root, name in self.search.pre_includes]
@@ -152,6 +161,30 @@ class CompileRequest(NamedTuple):
         if self.as_called or (self.callers_options is not None and WORKING_DIR not in self.search.kinds):
             return self.name
         return os.path.join(*self.search.directories(SOURCE_DIR), os.path.basename(self.name))
+
+    def own_names(self) -> list[str]:
+        """What the source and its in-memory headers are called, by us and by `#line` directives."""
+        from .spelled_paths import line_paths
+
+        return [self.shown_path(), *self.headers, *line_paths(self.source)]
+
+    def spellings(self) -> dict[str, str]:
+        """The folders that a result could name, as the compiler is given them. `l0` is that of the first `#line`."""
+        spellings = self.search.anchors()
+        if WORKING_DIR in self.search.kinds:
+            spellings["w0"] = os.path.dirname(self.shown_path())
+        if self.as_called:
+            from .options import Flags
+
+            flags = Flags(self.as_called[1:], literal_macros=True)
+            given = {os.path.normpath(os.path.join(self.as_called[0], path)): path for path in flags.include_dirs}
+            spellings = {anchor: given.get(path, path) for anchor, path in spellings.items()}
+        if self.is_portable:
+            from .spelled_paths import line_folders
+
+            folders = line_folders(self.source)
+            spellings |= {f"l{folders.index(folder)}": folder for folder in set(folders)}
+        return spellings
 
     def toolkit_folders(self) -> tuple[str, ...]:
         return tuple(folder for _, _, folder in self.toolkit_dirs if folder)
@@ -179,7 +212,7 @@ class CompileRequest(NamedTuple):
             "output": self.output.value,
             "kernels": kernel_names(self.source),
             "relocatable": self.relocatable,
-            "source": digest(self._keyed_source())[:16],
+            "source": digest(self.keyed_source())[:16],
             "options": options,
             "headers": {name: digest(text)[:16] for name, text in self.headers.items()},
             "expressions": list(self.expressions),

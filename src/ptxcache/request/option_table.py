@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -29,7 +27,6 @@ class Option(NamedTuple):
     repeats: bool = False  # if not, the last value wins
     use: Use = Use.KEEP
     nvrtc: Nvrtc | tuple[str, ...] = Nvrtc.SAME  # a tuple is what NVRTC gets in its place
-    nvcc: bool = True  # False for NVRTC's own options
     ptxas: tuple[str, ...] = ()  # what nvcc gives ptxas for it; {} is the value
     lto: str = ""  # its name at link-time optimisation, which takes 0 or 1
     launcher: bool = True  # False if nvcc then reads or writes files that the launcher does not know of
@@ -93,8 +90,8 @@ OPTIONS = (
     Option("-ftemplate-depth", takes_value=True, nvrtc=_CANNOT),
     Option("-ftemplate-backtrace-limit", takes_value=True, nvrtc=_NOTHING),
     Option("-noeh", ("no-exceptions",), nvrtc=_NOTHING),
-    Option("-default-device", ("device-as-default-execution-space",), nvcc=False),
-    Option("-device-int128", nvcc=False),
+    Option("-default-device", ("device-as-default-execution-space",)),
+    Option("-device-int128"),
     # Warnings.
     Option("-w", ("disable-warnings",), ptxas=("-w",)),
     Option("-Werror", takes_value=True, repeats=True),
@@ -120,9 +117,9 @@ OPTIONS = (
     Option("-Xcicc", takes_value=True, repeats=True, nvrtc=_CANNOT, launcher=False),
     Option("-Xnvvm", takes_value=True, repeats=True, launcher=False),
     # Not an option of any tool: NAME=VALUE of a variable that only nvcc reads, and that it is run with.
-    Option("-environment", takes_value=True, repeats=True, nvrtc=_NOTHING, nvcc=False),
+    Option("-environment", takes_value=True, repeats=True, nvrtc=_NOTHING),
     # Nor is this: the value of INCLUDES. It is like -Xcompiler, but its directories come after those of -I.
-    Option("-includes-variable", takes_value=True, repeats=True, nvrtc=_NOTHING, nvcc=False),
+    Option("-includes-variable", takes_value=True, repeats=True, nvrtc=_NOTHING),
     # Host code, and nvcc's driver.
     Option("-O", ("optimize",), takes_value=True, nvrtc=_NOTHING),
     Option("-g", ("debug",), nvrtc=_NOTHING),
@@ -177,8 +174,6 @@ SPELLINGS = {
     for spelling in (option.name[1:], *option.aliases)
     for dashes in ("-", "--")
 }
-# Most of these come in many forms, so the table does not list them.
-_ONLY_NVRTC = re.compile(r"--?(default-device|device-(int|float)128|minimal|builtin-[\w=-]+|no-source-include|pch-.*)")
 _GLUED = ("-isystem", "-D", "-U", "-I", "-L", "-O", "-l")
 
 
@@ -196,8 +191,3 @@ def parse_word(word: str) -> tuple[Option | None, str | None]:
         if word.startswith(prefix):
             return SPELLINGS[prefix], word[len(prefix) :]
     return None, None
-
-
-def options_of_nvrtc_alone(words: Iterable[str]) -> list[str]:
-    """The words that nvcc would refuse as unknown, because they are NVRTC's own."""
-    return [word for word in words if _ONLY_NVRTC.fullmatch(word)]

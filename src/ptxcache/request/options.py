@@ -40,8 +40,8 @@ def split(options: Options, what: str = "options") -> tuple[str, ...]:
     return words
 
 
-def tokens(words: Iterable[str], base: str = "", depth: int = 0) -> Iterator[Token]:
-    """The options in `words`, with options files read in. The path of one is relative to `base`."""
+def tokens(words: Iterable[str], base: str = "", files: list[str] | None = None, depth: int = 0) -> Iterator[Token]:
+    """The options in `words`, with options files read in. Those lie below `base`, and are added to `files`."""
     rest = iter(words)
     for word in rest:
         from .option_table import parse_word  # here, so that a call with no options never loads the table
@@ -58,7 +58,7 @@ def tokens(words: Iterable[str], base: str = "", depth: int = 0) -> Iterator[Tok
             if word:
                 yield word, None
         elif option.name == "-optf":
-            yield from _options_files(value or "", base, depth)
+            yield from _options_files(value or "", base, [] if files is None else files, depth)
         else:
             yield option.name, value
 
@@ -78,7 +78,7 @@ def _words_in_file(text: str) -> list[str]:
     return [re.sub(r'(?s)(\\.)|"', r"\1", word) for word in unescaped]
 
 
-def _options_files(paths: str, base: str, depth: int) -> Iterator[Token]:
+def _options_files(paths: str, base: str, files: list[str], depth: int) -> Iterator[Token]:
     for path in paths.split(","):
         if depth >= _MAX_NESTING:
             raise ValueError(f"options file {path} includes itself")
@@ -86,7 +86,8 @@ def _options_files(paths: str, base: str, depth: int) -> Iterator[Token]:
             text = as_text(read_source(os.path.join(base, path)))
         except OSError as error:
             raise ValueError(f"cannot read options file {path}: {error.strerror}") from None
-        yield from tokens(_words_in_file(text), base, depth + 1)
+        files.append(path)
+        yield from tokens(_words_in_file(text), base, files, depth + 1)
 
 
 def spell(name: str, value: str | None) -> str:

@@ -53,6 +53,11 @@ class Search:
     def directories(self, kinds: str) -> list[str]:
         return [root for kind, root in zip(self.kinds, self.roots, strict=True) if kind in kinds]
 
+    def anchors(self) -> dict[str, str]:
+        """The roots under the names that entries have for them: `I1` is the second include directory."""
+        numbered = enumerate(zip(self.kinds, self.roots, strict=True))
+        return {f"{kind}{self.kinds.count(kind, 0, place)}": root for place, (kind, root) in numbered}
+
     def path(self, root: int, name: str) -> str:
         return name if root == NO_ROOT else f"{self.roots[root]}/{name}"
 

@@ -22,6 +22,14 @@ def included_folders(source: bytes) -> list[str]:
     return list(dict.fromkeys(os.fsdecode(folder) for _, folder in _INCLUDE.findall(source)))
 
 
+def line_paths(source: bytes) -> list[str]:
+    return [os.fsdecode(path) for path in re.findall(rb'#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"', source)]
+
+
+def line_folders(source: bytes) -> list[str]:
+    return [os.fsdecode(folder) for _, folder in _LINE.findall(source)]
+
+
 def with_included_folders(source: bytes, folders: Sequence[str]) -> bytes:
     """The source with `folders` in the places of its `included_folders`."""
     new = dict(zip(included_folders(source), folders, strict=True))

@@ -2,7 +2,7 @@
 
     magic 8 | version u32 | SHA-256 of the rest 32 | milliseconds u32 | 4 lengths u64 | 4 sections
 
-The sections are the record, the result, the list of toolkit headers and the source. The last two
+The sections are the record, the result, the lists of what the compiler touched, and the source. The last two
 are compressed, and opened only on demand. No entry refers to another file, so an entry can be
 copied, evicted or lost on its own.
 """
@@ -21,13 +21,15 @@ if TYPE_CHECKING:
     from .record import Record
 
 MAGIC = b"PTXCACHE"
-VERSION = 1
+# Version 2 lists all that a compiler touched, where version 1 listed the toolkit's headers.
+VERSION = 2
 MAX_ENTRY = 1 << 30
 # A higher number than this in the version's place is damage, not a later release's format.
 _LAST_VERSION = 255
 _HEX = "0123456789abcdef"
-_START = struct.pack("<8sI", MAGIC, VERSION)
-_BODY = len(_START) + 32
+_STARTS = tuple(struct.pack("<8sI", MAGIC, version) for version in (1, VERSION))
+_START_SIZE = 12
+_BODY = _START_SIZE + 32
 _LENGTHS = struct.Struct("<I4Q")
 _RECORD = _BODY + _LENGTHS.size
 _FIELDS = itemgetter("key", "kind", "arch", "log", "parts", "request", "names", "kernels", "variables")
@@ -63,19 +65,19 @@ def _record_text(record: Record) -> bytes:
 
 
 class Entry:
-    __slots__ = ("data", "is_shipped", "milliseconds", "not_stored", "packed_source", "record", "toolkit")
+    __slots__ = ("data", "is_shipped", "lists", "milliseconds", "not_stored", "packed_source", "record")
 
     def __init__(
         self,
         record: Record,
         data: bytes,
-        toolkit: bytes = b"",
+        lists: bytes = b"",
         packed_source: bytes = b"",
         milliseconds: int = 0,
     ) -> None:
         self.record = record
         self.data = data
-        self.toolkit = toolkit
+        self.lists = lists
         self.packed_source = packed_source
         self.milliseconds = milliseconds  # that the build took
         self.is_shipped = False  # it comes from a bundle that `use_bundle` has added
@@ -89,38 +91,40 @@ class Entry:
         record.pop("signature", None)
         if signature is not None:
             record["signature"] = signature
-        return Entry(record, self.data, self.toolkit, self.packed_source, self.milliseconds)
+        return Entry(record, self.data, self.lists, self.packed_source, self.milliseconds)
 
     def identity(self) -> str:
         """Tells this entry from the other candidates for its key. Build time and signature are no part of it."""
         return sha256(_record_text(self.with_signature(None).record) + self.data).hexdigest()[:16]
 
     def encode(self) -> bytes:
-        sections = [_record_text(self.record), self.data, self.toolkit, self.packed_source]
+        sections = [_record_text(self.record), self.data, self.lists, self.packed_source]
         lengths = _LENGTHS.pack(min(self.milliseconds, 2**32 - 1), *map(len, sections))
         body = b"".join([lengths, *sections])
-        return _START + sha256(body).digest() + body
+        # An older entry keeps its bytes, which its signature is about.
+        is_new = any("touched" in step for step in self.record["parts"])
+        return _STARTS[is_new] + sha256(body).digest() + body
 
     @classmethod
     def decode(cls, raw: bytes, key: str | None = None) -> Entry:
         """Raises Damaged or NotUnderstood."""
-        if not raw.startswith(_START):
+        if not raw.startswith(_STARTS):
             version = int.from_bytes(raw[8:12], "little")
             if raw.startswith(MAGIC) and VERSION < version <= _LAST_VERSION:
                 raise NotUnderstood(f"it is in format {version}; this release reads {VERSION}")
             raise Damaged("it does not start like an entry")
-        if len(raw) < _RECORD or sha256(memoryview(raw)[_BODY:]).digest() != raw[len(_START) : _BODY]:
+        if len(raw) < _RECORD or sha256(memoryview(raw)[_BODY:]).digest() != raw[_START_SIZE:_BODY]:
             raise Damaged("its checksum is wrong")
-        milliseconds, record_size, data_size, toolkit_size, source_size = _LENGTHS.unpack_from(raw, _BODY)
+        milliseconds, record_size, data_size, lists_size, source_size = _LENGTHS.unpack_from(raw, _BODY)
         data = _RECORD + record_size
-        toolkit = data + data_size
-        source = toolkit + toolkit_size
+        lists = data + data_size
+        source = lists + lists_size
         if source + source_size != len(raw):
             raise NotUnderstood("its sections are not the ones that this release knows")
         record = _parse_record(raw[_RECORD:data])
         if key is not None and record["key"] != key:
             raise Damaged("it belongs to another key")
-        return cls(record, raw[data:toolkit], raw[toolkit:source], raw[source:], milliseconds)
+        return cls(record, raw[data:lists], raw[lists:source], raw[source:], milliseconds)
 
 
 def record_end(start: bytes) -> int:
@@ -132,7 +136,7 @@ def record_end(start: bytes) -> int:
 def peek_record(file: IO[bytes]) -> Record:
     """An entry's record, without reading the rest. It is not verified, so it is only good for explaining."""
     start = file.read(_RECORD)
-    if len(start) < _RECORD or not start.startswith(_START):
+    if len(start) < _RECORD or not start.startswith(_STARTS):
         raise Damaged("it does not start like an entry")
     return _parse_record(file.read(record_end(start) - _RECORD))
 

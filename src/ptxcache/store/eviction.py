@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..base.config import NATIVE
 from ..base.files import TEMP_PREFIX, is_older, list_folder, remove
 from .disk import Store, disk_size
 from .entry import is_hex
 from .journal import totals
 from .locks import locked
-from .side_files import BUDGETS, LAUNCHERS, NATIVE, side_size, trim
+from .side_files import BUDGETS, LAUNCHERS, side_size, trim
 
 # Evicting down to this share of the limit leaves room for many writes before the next scan.
 _LOW_WATER = 0.85

@@ -11,7 +11,7 @@ from typing import TypedDict
 
 from ..base.files import TEMP_PREFIX, remove, touch
 from ..base.fingerprints import Memo, ProcessMemo, Signature, signature
-from ..headers.facts import HeaderFacts
+from ..watching.trace import Event
 from .disk import Store
 from .eviction import after_write
 from .locks import locked
@@ -34,8 +34,7 @@ class PchInfo(TypedDict):
 
     checksum: int
     heap_size: int
-    facts: HeaderFacts
-    toolkit: str  # the packed `ToolkitList`, in hexadecimal
+    events: list[Event]  # what NVRTC touched when it made it
 
 
 _checked: set[tuple[Signature | None, int]] = set()
@@ -101,10 +100,10 @@ class PchFolder:
         os.makedirs(f"{self.root}/tmp", exist_ok=True)
         return f"{self.root}/tmp/{TEMP_PREFIX}{os.urandom(8).hex()}.pch"
 
-    def add(self, key: str, path: str, heap_size: int, facts: HeaderFacts, toolkit: bytes) -> None:
+    def add(self, key: str, path: str, heap_size: int, events: list[Event]) -> None:
         import shutil
 
-        info = PchInfo(checksum=_checksum(path), heap_size=heap_size, facts=facts, toolkit=toolkit.hex())
+        info = PchInfo(checksum=_checksum(path), heap_size=heap_size, events=events)
         os.makedirs(f"{self.root}/pch", exist_ok=True)
         trim(f"{self.root}/pch", max(0, self.budget - os.path.getsize(path)))
         shutil.move(path, self._path(key))
@@ -120,7 +119,7 @@ class CachesPchFolder(PchFolder):
         super().__init__(self._store.root, pch_budget(max_size))
         self.history = self._store.memo
 
-    def add(self, key: str, path: str, heap_size: int, facts: HeaderFacts, toolkit: bytes) -> None:
+    def add(self, key: str, path: str, heap_size: int, events: list[Event]) -> None:
         self._store.ledger.append(f"bytes {os.path.getsize(path)}")
-        super().add(key, path, heap_size, facts, toolkit)
+        super().add(key, path, heap_size, events)
         after_write(self._store)

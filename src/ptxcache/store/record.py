@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
-from ..headers.facts import HeaderFacts
 from ..request.keys import Description
+from ..watching.facts import Facts
 
 
 class Step(TypedDict):
@@ -15,22 +15,17 @@ class Step(TypedDict):
     version: str
     # The version of ptxcache's own way of running the tool. Absent in what 0.1.0 wrote, which is recipe 1.
     recipe: NotRequired[int]
+    touched: NotRequired[Facts]  # what it depends on
+    reads: NotRequired[dict[str, Any]]  # in its place before 0.4.0; see watching/older.py
     differences: NotRequired[list[tuple[str, str]]]  # (severity, text): why the result may not be nvcc's
-    passed_over: NotRequired[str]  # why `auto` did not take nvcc or nvlink, although it is installed
-    refused_by: NotRequired[str]  # the version of the nvcc or nvlink that refuses this work
-
-    # For a compile:
-    reads: NotRequired[HeaderFacts]
     # How many of the user's include directories a framework put after the toolkit's.
     roots_behind_toolkit: NotRequired[int]
     stdout: NotRequired[str]  # of a launcher command
     made_at: NotRequired[str]  # for a relocatable object that only its path tells from an equal one: that path's digest
-    # For a compile within a build: which bytes of the entry's toolkit section are its own.
+    # For one of several steps: which bytes of the entry's section of lists are its own.
     start: NotRequired[int]
     end: NotRequired[int]
     logs: NotRequired[tuple[str, str]]  # for a caller's own link: nvJitLink's error log and its other log
-    # For a link: the digest of each of the toolkit's libraries.
-    libraries: NotRequired[dict[str, str | None]]
 
 
 class Record(TypedDict):
@@ -39,7 +34,7 @@ class Record(TypedDict):
     arch: str
     digest: NotRequired[str]  # of the result; absent in a module that was saved from a bare cubin
     request: Description
-    parts: list[Step]  # one step; for a build, each compile and then the link
+    parts: list[Step]  # for a link, then each input that it assembled; for a build, each compile and then those
     log: str
     names: dict[str, str]  # name expression -> symbol
     kernels: dict[str, str]  # symbol -> demangled name

@@ -15,9 +15,8 @@ from .entry import is_hex
 BLOCK = 4096
 BUNDLES = "bundles"
 ORDERS = "orders"
-# Folders beside the format's own: the launcher's scripts, and the libraries that `ptxcache run` builds.
+# The launcher's scripts lie beside the format's own folder.
 LAUNCHERS = "launchers"
-NATIVE = "native"
 # This much of the memo is bookkeeping, outside the size limit. Without it, even a tiny cache could not hit.
 _FREE_MEMO = 64 * BLOCK
 _LARGEST_MEMO = 16 << 20

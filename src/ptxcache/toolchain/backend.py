@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from ..headers.watch import Recorded, Watch
     from ..request.compile import CompileRequest
     from ..request.link import LinkRequest
     from ..store.pch import PchPlan
-    from .tools import ProbeAnswer, ProbeInputs, Severity, Tool
+    from ..watching.trace import Trace
+    from .tools import ProbeAnswer, ProbeInputs, Tool
 
 
 class Failed(Exception):
@@ -24,22 +24,24 @@ class Failed(Exception):
 class Workspace:
     """What a backend is given for a compile inside a worker."""
 
-    def __init__(self, tool: Tool, scratch: str, watch: Watch, pch: PchPlan | None) -> None:
+    def __init__(self, tool: Tool, scratch: str, trace: Trace, pch: PchPlan | None) -> None:
         self.tool = tool
         self.scratch = scratch  # the worker's own directory; `job` in it is emptied after each job
-        self.watch = watch
+        self.trace = trace  # the backend adds all that its compiler touches
         self.pch = pch  # None to use no precompiled header
 
 
 class Compiled:
     """What it gives back."""
 
-    def __init__(self, data: bytes, log: str, names: dict[str, str], headers: list[str] | Recorded | None) -> None:
+    def __init__(self, data: bytes, log: str, names: dict[str, str]) -> None:
         self.data = data
         self.log = log
         self.names = names  # name expression -> symbol
-        self.headers = headers  # as `watched` takes them
-        self.differences: list[tuple[Severity, str]] = []  # why the result may not be nvcc's
+        self.source = ""  # the file that the compiler was given, if any
+        self.preprocessed: list[bytes] = []  # the output of each pass of the preprocessor, if it is at hand
+        self.ptx: list[bytes] = []  # what the result was made from, if that is at hand
+        self.differences: list[str] = []  # why the result may not be nvcc's
 
 
 class Toolchain(Protocol):
@@ -78,5 +80,5 @@ class Backend(Toolchain, Protocol):
     def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
         """Raises Failed if the compiler refuses the source."""
 
-    def link(self, request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
+    def link(self, request: LinkRequest, tool: Tool, trace: Trace) -> tuple[bytes, str]:
         """The cubin and the log. Raises Failed."""

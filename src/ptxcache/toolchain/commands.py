@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 
 from ..base.config import COMPILER_VARIABLES
 from ..base.files import read_or_empty
+from ..watching.programs import note_launch
 from .backend import Failed
 
 _starting = threading.Lock()
@@ -28,6 +29,7 @@ def start(
     """
     environment = {name: value for name, value in os.environ.items() if name not in COMPILER_VARIABLES}
     environment.update(variables or {})
+    note_launch(command[0])
     try:
         with _starting:
             process = subprocess.Popen(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from typing import TYPE_CHECKING
 
@@ -12,110 +13,118 @@ from ..base.scratch import remove_tree
 from ..binary.kinds import Kind
 from ..binary.ptx import with_comments
 from ..binary.symbols import kernels_of, variables_of
-from ..headers.walk import Walk
-from ..headers.watch import Recorded, Watch, watched
 from ..request.compile import CompileRequest
 from ..request.option_routing import carried_to_link
 from ..request.search import SOURCE_DIR
+from ..request.source import as_bytes
+from ..watching.named import with_paths
+from ..watching.record import Layout, record
+from ..watching.trace import READ, Trace
 from . import overlay
 from .backend import Backend, Compiled, Failed, Workspace
-from .tools import Tool
+from .tools import Tool, anchors_of
 
 if TYPE_CHECKING:
-    from .workers.messages import CompileMessage, CompileReply
+    from .workers.messages import CompileMessage, ToolReply
 
 
-def _enter_job_folder(request: CompileRequest, included: list[str], scratch: str) -> str:
+def _enter_job_folder(request: CompileRequest, trace: Trace) -> None:
     # `#include "../x.h"` must find nothing above the folder that the compiler runs in.
-    depth = 1 + max((name.count("../") for name in included), default=0)
-    folder = os.path.join(scratch, "job", *["_"] * depth)
-    os.makedirs(folder, exist_ok=True)
+    steps_up = re.findall(rb"(?:\.\./)+", b" ".join([request.source, *request.headers.values()]))
+    depth = 1 + min(max((len(steps) // 3 for steps in steps_up), default=0), 64)
+    trace.directory = os.path.join(trace.temporary, *["_"] * depth)
+    os.makedirs(trace.directory, exist_ok=True)
     for name, text in request.headers.items():
-        write_scratch(f"{folder}/{name}", text)
-    os.chdir(folder)
-    return folder
+        write_scratch(f"{trace.directory}/{name}", text)
+    os.chdir(trace.directory)
 
 
-def _compile_with(backend: Backend, request: CompileRequest, workspace: Workspace, walk: Walk) -> Compiled:
-    """Compile, through an overlay if a header that `walk` found needs one."""
-    included = [name for scan in walk.texts for name, _ in scan.includes]
-    may_be_renamed = SOURCE_DIR not in request.search.kinds and request.callers_options is None
-    if request.name in included and may_be_renamed:  # text that includes a kernel.cu
-        request = request.replace(name=f"_{request.name}")
-    folder = _enter_job_folder(request, included, workspace.scratch)
-    view = f"{workspace.scratch}/job/overlay"
-    hidden: set[str] = set()
-    if overlay.is_needed(walk, request.headers):
-        remove_tree(view)
-        hidden = overlay.make_overlay(walk, request.headers, folder, view)
-        roots = [view + os.path.realpath(root) for root in request.search.roots]
-        request = request.replace(search=request.search.moved(roots))
-        workspace.pch = None
+def _compile_once(backend: Backend, request: CompileRequest, workspace: Workspace) -> Compiled | Failed:
+    _enter_job_folder(request, workspace.trace)
     try:
-        result = backend.compile(request, workspace)
+        return backend.compile(request, workspace)
     except Failed as failure:
-        failure.log = failure.log.replace(view, "")
-        raise
-    result.log = result.log.replace(view, "")
-    if isinstance(result.headers, list):
-        paths = [path.removeprefix(view) for path in dict.fromkeys(result.headers) if os.path.isabs(path)]
-        paths = [path for path in paths if not path.startswith(workspace.scratch)]
-        result.headers = [path for path in paths if not hidden or os.path.normpath(path) not in hidden]
-    return result
-
-
-def _whole_walk(request: CompileRequest, tool: Tool) -> Walk:
-    walk = Walk(request, tool.include_roots)
-    walk.follow_macros()
-    return walk
+        return failure
 
 
 def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) -> Compiled:
-    walk = workspace.watch.before
-    if walk.is_cut_short and (request.headers or overlay.is_needed(walk, ())):
-        walk = _whole_walk(request, workspace.tool)
-    try:
-        return _compile_with(backend, request, workspace, walk)
-    except Failed:
-        # The cause may be the encoding of a header that lies beyond the first few that were looked at.
-        if not walk.is_cut_short:
-            raise
-        walk = _whole_walk(request, workspace.tool)
-        if not overlay.is_needed(walk, ()):
-            raise
-    return _compile_with(backend, request, workspace, walk)
+    """If the compiler has read a header that needs an overlay, compile again through one."""
+    may_be_renamed = SOURCE_DIR not in request.search.kinds and request.callers_options is None
+    if may_be_renamed and re.search(rb'include\s*["<]' + re.escape(as_bytes(request.name)), request.source):
+        request = request.replace(name=f"_{request.name}")  # or it would include itself
+    trace = workspace.trace
+    view = f"{workspace.scratch}/overlay"  # what lies in the job's folder is not watched
+    real_roots = list(map(os.path.realpath, request.search.roots))
+    below_roots = tuple(f"{root}/" for root in (*request.search.roots, *real_roots))
+    result = _compile_once(backend, request, workspace)
+    replaced: dict[str, bytes] = {}
+    while True:
+        headers = [path for path in trace.paths(READ) if path.startswith(below_roots)]
+        needed = {} if request.callers_options is not None else overlay.replacements(headers, request.headers)
+        if needed.keys() <= replaced.keys():
+            break
+        replaced |= needed
+        remove_tree(view)
+        overlay.make_overlay(replaced, headers, real_roots, view)
+        in_view = request.replace(search=request.search.moved([view + root for root in real_roots]))
+        inner = Workspace(workspace.tool, workspace.scratch, Trace(trace.temporary), None)
+        must_retire = isinstance(result, Failed) and result.retire_worker
+        result = _compile_once(backend, in_view, inner)
+        result.log = result.log.replace(view, "")
+        if isinstance(result, Failed):
+            result.retire_worker |= must_retire
+        for kind, process, path, detail in inner.trace.events:
+            path = path.removeprefix(view)
+            if kind != READ or os.path.normpath(path) not in replaced:
+                trace.add(kind, path, detail.removeprefix(view), process)
+    if isinstance(result, Failed):
+        raise result
+    return result
+
+
+def _request_in(message: CompileMessage, source: bytes) -> CompileRequest:
+    return CompileRequest.from_fields(message["request"], source).replace(as_called=tuple(message["as_called"]))
+
+
+def preprocess_job(message: CompileMessage, source: bytes, scratch: str) -> bytes:
+    from .nvrtc.compile import preprocess_with_nvrtc
+
+    request = _request_in(message, source)
+    workspace = Workspace(Tool(message["tool"]), scratch, Trace(f"{scratch}/job"), None)
+    _enter_job_folder(request, workspace.trace)
+    return preprocess_with_nvrtc(request, workspace)
 
 
 def compile_job(
     backend: Backend, message: CompileMessage, source: bytes, scratch: str
-) -> tuple[CompileReply, list[bytes]]:
-    """The reply, with the result and the toolkit list."""
-    request = CompileRequest.from_fields(message["request"], source).replace(as_called=tuple(message["as_called"]))
+) -> tuple[ToolReply, list[bytes]]:
+    """The reply, with the result and the lists of what was touched."""
+    request = _request_in(message, source)
     tool = Tool(message["tool"])
     started = time.monotonic()
-
-    def compile_once(watch: Watch) -> tuple[Compiled, list[str] | Recorded | None]:
-        result = _compile(backend, request, Workspace(tool, scratch, watch, message["pch"]))
-        return result, result.headers
-
-    result, recorded = watched(request, tool.include_roots, compile_once)
-    not_stored = None
-    if isinstance(recorded, Miss):
-        not_stored = recorded.reason, recorded.text
-        recorded = Recorded({}, b"")
+    trace = Trace(f"{scratch}/job")
+    result = _compile(backend, request, Workspace(tool, scratch, trace, message["pch"]))
     data = result.data
     if request.output == Kind.PTX and not request.choice.verbatim:
         data = with_comments(data, request.name, carried_to_link(request.options, lto=False))
-    reply: CompileReply = {
+    reply: ToolReply = {
         "outcome": "done",
         "log": result.log,
         "names": result.names,
         "kernels": kernels_of(data, request.output),
         "variables": variables_of(data, request.output),
         "milliseconds": int((time.monotonic() - started) * 1000),
-        "reads": recorded.facts,
-        "not_stored": not_stored,
-        "differences": [(severity, text) for severity, text in result.differences],
-        "retire_worker": result.headers is None,
+        "touched": {},
+        "not_stored": None,
+        "differences": result.differences,
     }
-    return reply, [data, recorded.toolkit]
+    spellings = request.spellings()
+    anchors = request.search.anchors() | anchors_of(tool)
+    layout = Layout(anchors, spellings, result.source, request.keyed_text(), only_named=request.own_names())
+    recorded = record(trace, layout)
+    if isinstance(recorded, Miss):
+        reply["not_stored"] = recorded.reason, recorded.text
+        return reply, [data, b""]
+    results = None if request.hides_debug_information() else [data, *result.ptx]
+    reply["touched"] = with_paths(recorded, spellings, results, result.preprocessed, result.log)
+    return reply, [data, recorded.lists]

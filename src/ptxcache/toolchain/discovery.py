@@ -15,8 +15,7 @@ from ..base.config import settings
 from ..base.fingerprints import Memo, ProcessMemo, memo_name
 from ..errors import ToolchainError
 from ..request.choice import Choice
-from .driver import driver_release
-from .registry import BACKEND_OF_TOOL, NVCC, NVRTC, TOOLCHAIN_OF_TOOL, backends_for
+from .registry import NVRTC, TOOLCHAIN_OF_TOOL, compiler_for, linkers_of
 from .tools import RECIPE, Installation, ProbeInputs, Tool
 
 if TYPE_CHECKING:
@@ -53,14 +52,16 @@ def installation(
     *,
     fresh: bool = False,
 ) -> Installation:
-    """A backend's tools. They are looked at once in a process, or again if `fresh`."""
+    """A backend's tools. Unless `fresh`, they are as this process last saw them."""
     now = settings()
     subject = (backend, memo, host_compiler, program, now.tool_search, now.nvcc_flags)
     found = _seen.get(subject)
-    if found is None or (fresh and not found.is_current()):
+    if found is None or fresh:
         inputs = backend.probe_inputs(host_compiler, program)
-        found = Installation.absent(inputs) if isinstance(inputs, str) else _recall_or_probe(backend, inputs, memo)
-        _seen[subject] = found
+        if found is None or found.inputs != inputs or not found.is_current():
+            found = Installation.absent(inputs) if isinstance(inputs, str) else _recall_or_probe(backend, inputs, memo)
+            found.inputs = inputs
+            _seen[subject] = found
     return found
 
 
@@ -81,19 +82,13 @@ def with_toolkit(tool: Tool, folders: tuple[str, ...]) -> Tool:
     return Tool(fields)
 
 
-def is_too_new_for_driver(tool: Tool, memo: Memo) -> bool:
-    """Whether this is nvcc or nvlink of a CUDA that the driver cannot load, beside an NVRTC of one that it can."""
-    driver = driver_release() if BACKEND_OF_TOOL[tool.name] is NVCC else None
-    if driver is None or tool.release[0] <= driver[0]:
-        return False
-    nvrtc = find_tool(NVRTC.compiler, memo)
-    return nvrtc is not None and nvrtc.release[0] <= driver[0]
-
-
 def has_compiler(choice: Choice, memo: Memo, host_compiler: str | None = None, program: str | None = None) -> bool:
-    return any(find_tool(backend.compiler, memo, host_compiler, program) for backend in backends_for(choice))
+    if choice is Choice.CXX:
+        return True
+    backend = compiler_for(choice)
+    return backend.compiler in installation(backend, memo, host_compiler, program, fresh=True).tools
 
 
 def installed_linkers(choice: Choice, memo: Memo = _NO_MEMO) -> list[Tool]:
-    tools = [find_tool(backend.linker, memo) for backend in backends_for(choice)]
+    tools = [find_tool(backend.linker, memo) for backend in linkers_of(choice)]
     return [tool for tool in tools if tool is not None]

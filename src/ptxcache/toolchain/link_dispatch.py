@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from ..base.fingerprints import Memo
 from ..binary.fatbin import Member, device_code
@@ -13,42 +13,30 @@ from ..binary.symbols import demangle
 from ..errors import LinkError, ToolchainError
 from ..request.arch import number, runs_on, suffix
 from ..request.link import LinkRequest
-from .discovery import find_tool, installation, is_too_new_for_driver
-from .dispatch import INSTALL_HINT, checked, unsupported_target
-from .registry import BACKEND_OF_TOOL, backends_for, title_of
+from ..watching.trace import Event
+from .discovery import find_tool, installation
+from .dispatch import INSTALL_NVCC, INSTALL_NVRTC, checked, unsupported_target
+from .registry import BACKEND_OF_TOOL, linkers_of, title_of
 from .tools import Tool
 from .workers import pool
-from .workers.messages import Failure, LinkMessage, Reply
-
-# In a linker's log, the signs that the inputs or the options are beyond it, and that nothing is wrong with the program.
-_BEYOND_THE_LINKER = re.compile(
-    r"Unsupported \.version|newer than|[Ii]ncompatible.*version|nvvm error|libnvvm\.so"
-    r"|Unknown option|cannot find library|not supported on \.target"  # with LTO, nvlink 13.0 drops a target's `f`
-)
+from .workers.messages import Failure, LinkMessage, ToolReply
 
 
-def linkers_for(request: LinkRequest, memo: Memo, program: str | None = None) -> Iterator[Tool]:
-    """The installed linkers that know the target, in the order to try them. Raises if there is none."""
+def linker_for(request: LinkRequest, memo: Memo, program: str | None = None) -> Tool:
     absent = []
-    wrong_target = []
-    has_one = False
-    for backend in backends_for(request.choice):
+    for backend in linkers_of(request.choice):
         found = installation(backend, memo, None, program, fresh=True)
         tool = found.tools.get(backend.linker)
         if tool is None:
             absent.append(found.problem or f"{title_of(backend.linker)} is missing")
-        elif error := unsupported_target(tool, request.arch):
-            wrong_target.append(error)
-        elif request.choice.is_named or not is_too_new_for_driver(tool, memo):
-            has_one = True
-            yield tool
-    if not has_one:
-        raise wrong_target[0] if wrong_target else ToolchainError(f"no linker: {'; '.join(absent)}. {INSTALL_HINT}")
-
-
-def another_linker_may_do(error: LinkError) -> bool:
-    """Never for a fault in the program: nvJitLink overlooks some that nvlink finds."""
-    return bool(_BEYOND_THE_LINKER.search(error.log or str(error)))
+            continue
+        if absent and len({item.kind == Kind.LTOIR for item in request.inputs}) > 1:
+            why = f"nvJitLink overlooks faults in a link of LTO-IR with other code, and {absent[0]}"
+            raise ToolchainError(f'no linker: {why}. Install nvcc: {INSTALL_NVCC}; or pass backend="nvrtc"')
+        if error := unsupported_target(tool, request.arch):
+            raise error
+        return tool
+    raise ToolchainError(f"no linker: {'; '.join(absent)}. Install nvcc: {INSTALL_NVCC}; or nvJitLink: {INSTALL_NVRTC}")
 
 
 def _why_unusable(members: list[Member], arch: str) -> str | None:
@@ -115,14 +103,18 @@ def _hint(log: str, tool: Tool) -> str:
         if re.search(r"cudaLaunchDevice|cudaGetParameterBuffer|__cudaCDP", log):
             return '\nLaunching a kernel from a kernel needs libraries=["cudadevrt"].'
         return "\nAdd the module that defines it."
+    if "not supported on .target" in log and tool.name == "nvlink":
+        return "\nWith LTO, nvlink 13.0 drops the `f` of a family target. Pass lto=False, or name the `a` target."
     if "crashed (" in log:
         return "\nOne cause is a function that two modules declare with different parameters or results."
-    if re.search(r"Unsupported \.version|newer than|[Ii]ncompatible.*version", log):
-        return f"\nThe input comes from a newer CUDA than {title_of(tool.name)} {tool.version}; upgrade the linker."
+    if re.search(r"Unsupported \.version|newer than|[Ii]ncompatible.*version|nvvm error", log):
+        cure = "upgrade the linker, or link with the backend that compiled it"
+        return f"\nThe input comes from a newer CUDA than {title_of(tool.name)} {tool.version}; {cure}."
     return ""
 
 
-def run_link(request: LinkRequest, tool: Tool) -> tuple[Reply, bytes]:
+def run_link(request: LinkRequest, tool: Tool, events: Iterable[Event] = ()) -> tuple[ToolReply, bytes, bytes]:
+    """The reply, the image, and the lists of what was touched."""
     verbatim = request.choice.verbatim
     warnings = [] if verbatim else _check_containers(request)
     labelled = zip(
@@ -137,12 +129,13 @@ def run_link(request: LinkRequest, tool: Tool) -> tuple[Reply, bytes]:
         "arch": request.arch,
         "relocatable": request.relocatable,
         "verbatim": verbatim,
+        "events": list(events),
     }
-    reply: Reply | Failure
+    reply: ToolReply | Failure
     reply, blobs = pool.call(message, [item.data for item in request.inputs], tool)
     if reply["outcome"] == "done":
         reply["log"] = "\n".join([*warnings, reply["log"]]).strip()
-        return reply, blobs[0]
+        return reply, blobs[0], blobs[1]
     log = "\n".join([*warnings, checked(reply, tool)["log"]])
     refuses_target = re.search(r"UNRECOGNIZED_(OPTION|ARCH)|Unsupported gpu arch|is not defined for option", log)
     if refuses_target and not request.options:

@@ -6,16 +6,20 @@ import re
 import time
 from collections.abc import Callable
 
+from ..base.miss import Miss
 from ..binary.elf import Cubin
 from ..binary.kinds import Kind, kind_of
 from ..binary.ptx import options_in
 from ..binary.symbols import demangle, demangle_text, kernels_of, variables_of
 from ..request.link import LinkInput, LinkRequest
 from ..request.option_routing import reconciled, split_link_options
+from ..watching.libraries import watching_library
+from ..watching.record import Layout, record
+from ..watching.trace import Trace
 from .backend import Backend, Failed
 from .nvrtc.jit_link import link_as_the_caller_would
-from .tools import Tool
-from .workers.messages import LinkMessage, Reply
+from .tools import Tool, anchors_of
+from .workers.messages import LinkMessage, ToolReply
 
 # Runs a linker once. It is given the file name of each input, and returns the image and the log.
 LinkOnce = Callable[[LinkRequest, list[str]], tuple[bytes, str]]
@@ -136,25 +140,32 @@ def _with_inputs_options(request: LinkRequest) -> tuple[LinkRequest, str]:
     return request.replace(options=options), warning
 
 
-def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch: str) -> tuple[Reply, list[bytes]]:
+def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch: str) -> tuple[ToolReply, list[bytes]]:
     inputs = [
         LinkInput(data, Kind(fields["kind"]), None, fields["name"], options=tuple(fields["options"]))
         for data, fields in zip(blobs, message["inputs"], strict=True)
     ]
     request = LinkRequest(inputs, tuple(message["options"]), (), message["arch"], relocatable=message["relocatable"])
     started = time.monotonic()
+    tool = Tool(message["tool"])
+    trace = Trace(f"{scratch}/job", map(tuple, message["events"]))  # type: ignore[arg-type]
     try:
         if message["verbatim"]:
-            image, logs = link_as_the_caller_would(request, Tool(message["tool"]))
+            with watching_library(tool.path, trace):
+                image, logs = link_as_the_caller_would(request, tool)
             warning, log = (text.rstrip("\0") for text in logs)
         else:
             request, warning = _with_inputs_options(request)
-            image, log = backend.link(request, Tool(message["tool"]), scratch)
+            image, log = backend.link(request, tool, trace)
         kind = kind_of(image) or Kind.CUBIN  # of LTO-IR alone, nvlink makes PTX
         kernels, variables = kernels_of(image, kind), variables_of(image, kind)
     except ValueError as error:
         raise Failed(str(error)) from None
-    reply: Reply = {
+    recorded = record(trace, Layout(anchors_of(tool), {}))
+    reply: ToolReply = {
+        "touched": {} if isinstance(recorded, Miss) else recorded.facts,
+        "not_stored": (recorded.reason, recorded.text) if isinstance(recorded, Miss) else None,
+        "differences": [],
         "outcome": "done",
         "log": f"{warning}\n{log}".strip(),
         "names": {},
@@ -164,4 +175,4 @@ def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch
     }
     if message["verbatim"]:
         reply["logs"] = logs
-    return reply, [image]
+    return reply, [image, b"" if isinstance(recorded, Miss) else recorded.lists]

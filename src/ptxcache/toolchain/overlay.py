@@ -6,12 +6,13 @@ compiler cannot read as it was saved, and for a file that an in-memory header ha
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..base.files import list_folder, write_scratch
-from ..headers.walk import Walk
-from ..request.search import NO_ROOT
+from ..request.source import is_marked_or_wide, to_utf8
+from ..watching.record import text_of
 
 
 def _resolved(path: str) -> str:
@@ -29,36 +30,39 @@ def _with_parents(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def _hidden_files(walk: Walk, memory_names: Iterable[str]) -> dict[str, str]:
-    """The files that lie beside a header and have an in-memory header's name. gcc would take those first."""
-    folders = {os.path.dirname(walk.path(place)) for place in walk.files}
-    paths = {f"{folder}/{name}": name for folder in folders for name in memory_names}
-    return {path: name for path, name in paths.items() if os.path.isfile(path)}
+def replacements(headers: Iterable[str], in_memory: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Of the headers that a compiler has read, those that it should have had another text for."""
+    found = {}
+    for path in headers:
+        # gcc takes a file beside its includer sooner than an in-memory header.
+        hiding = [
+            text
+            for name, text in in_memory.items()
+            if path.endswith(f"/{name}") and _has_neighbour(path, name, headers)
+        ]
+        if hiding:
+            found[_resolved(path)] = hiding[0]
+        elif is_marked_or_wide(text := text_of(path)):
+            with contextlib.suppress(UnicodeError):  # not text after all, which is for the compiler to say
+                found[_resolved(path)] = to_utf8(text)
+    return found
 
 
-def is_needed(walk: Walk, memory_names: Iterable[str]) -> bool:
-    recoded = any(scan.needs_recoding for (root, _), scan in walk.files.items() if root != NO_ROOT)
-    return os.name != "nt" and (recoded or bool(_hidden_files(walk, memory_names)))
+def _has_neighbour(path: str, name: str, headers: Iterable[str]) -> bool:
+    return any(other != path and f"{os.path.dirname(other)}/{name}" == path for other in headers)
 
 
-def make_overlay(walk: Walk, memory_names: Iterable[str], memory_folder: str, overlay: str) -> set[str]:
-    """Build the view at `overlay`. Returns the real paths of the files that in-memory headers hide in it."""
-    hidden = {_resolved(path): name for path, name in _hidden_files(walk, memory_names).items()}
-    for path, name in hidden.items():
-        os.makedirs(os.path.dirname(overlay + path), exist_ok=True)
-        os.symlink(f"{memory_folder}/{name}", overlay + path)
-    headers = {_resolved(walk.path(place)): scan for place, scan in walk.files.items()}
-    for path, scan in headers.items():
-        if scan.needs_recoding and path not in hidden:
-            write_scratch(overlay + path, scan.data)
+def make_overlay(replaced: Mapping[str, bytes], headers: Iterable[str], roots: Iterable[str], overlay: str) -> None:
+    """Build the view at `overlay`. `headers` are those that are known to be read."""
+    for path, text in replaced.items():
+        write_scratch(overlay + path, text)
+    known = list(map(_resolved, headers))
     # These are real folders in the view, so that `../` from a header stays inside it.
-    folders = _with_parents(map(os.path.dirname, [*headers, *hidden]))
+    folders = _with_parents(map(os.path.dirname, known))
     for folder in folders:
         os.makedirs(overlay + folder, exist_ok=True)
     # A folder may allow entry but no listing, so the paths that are known are linked by name.
-    known = _with_parents([*headers, *map(os.path.realpath, walk.search.roots)])
     listed = [os.path.join(folder, name) for folder in folders for name in list_folder(folder)]
-    for path in (*known, *listed):
+    for path in (*_with_parents([*known, *map(os.path.realpath, roots)]), *listed):
         if os.path.dirname(path) in folders and not os.path.lexists(overlay + path):
             os.symlink(path, overlay + path)
-    return set(hidden)

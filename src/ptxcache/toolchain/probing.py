@@ -6,9 +6,11 @@ import glob
 import mmap
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from ..base.fingerprints import content_digest, signature
+from ..base.fingerprints import content_digest, signature, variable_digest
+from ..watching.programs import watching_programs
+from ..watching.trace import ABSENT, READ, STARTED, VARIABLE, Trace
 from .tools import ProbeAnswer, ToolFields
 
 VERSION = re.compile(r"V(\d+\.\d+\.\d+)")
@@ -18,6 +20,20 @@ _BANNER = b"Cuda compilation tools, release "
 def answer(tools: list[ToolFields], problems: list[str], watched: Iterable[str]) -> ProbeAnswer:
     signatures = [(path, signature(path)) for path in dict.fromkeys(watched)]
     return {"tools": tools, "problem": "; ".join(problems), "watched": signatures}
+
+
+def watched_probe(probe: Callable[[], ProbeAnswer]) -> ProbeAnswer:
+    """The answer holds only while the programs and files behind it stay, and the variables that they read."""
+    trace = Trace(os.getcwd())
+    with watching_programs(trace):
+        found = probe()
+    programs = trace.paths(STARTED)
+    names = set(map(os.path.basename, programs))
+    passed_over = [path for path in trace.paths(ABSENT) if os.path.basename(path) in names]
+    watched = dict.fromkeys([*programs, *trace.paths(READ), *passed_over])
+    found["watched"] = list((dict(found["watched"]) | {path: signature(path) for path in watched}).items())
+    found["variables"] = {name: variable_digest(name) for _, _, _, name in trace.of_kind(VARIABLE)}
+    return found
 
 
 def version_inside(path: str, fallback: str) -> str:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
 NVCC: Backend = NvccBackend()
 NVRTC: Backend = NvrtcBackend()
-# In the order in which `auto` tries them.
 _ROWS = (NVCC, NVRTC)
 
 BACKENDS = {backend.name: backend for backend in _ROWS}
@@ -23,8 +22,12 @@ TOOLCHAIN_OF_TOOL: dict[str, Toolchain] = {**BACKEND_OF_TOOL, GXX: CxxToolchain(
 TOOLCHAINS = {toolchain.name: toolchain for toolchain in TOOLCHAIN_OF_TOOL.values()}
 
 
-def backends_for(choice: Choice) -> list[Backend]:
-    """The backends that a request may use, in the order to try them."""
+def compiler_for(choice: Choice) -> Backend:
+    return BACKENDS[choice.backend] if choice.is_named else NVCC
+
+
+def linkers_of(choice: Choice) -> list[Backend]:
+    """The first of them that is installed links."""
     return [BACKENDS[choice.backend]] if choice.is_named else list(_ROWS)
 
 

@@ -8,7 +8,7 @@ from .tools import Tool
 
 
 def seed_option(request: CompileRequest, tool: Tool) -> list[str]:
-    as_a_host_would = request.choice.verbatim or (request.choice is Choice.PYCUDA and tool.name == "nvcc")
+    as_a_host_would = request.choice.verbatim or request.choice is Choice.PYCUDA
     if as_a_host_would or tool.release < (12, 9) or any(word.startswith("-frandom-seed") for word in request.options):
         return []
     return [f"--frandom-seed={int(request.key()[:7], 16)}"]

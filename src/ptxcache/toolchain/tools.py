@@ -2,26 +2,17 @@
 
 # No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
 import os
-from enum import StrEnum
 from typing import Any, NotRequired, TypedDict
 
-from ..base.fingerprints import Signature, content_digest, signature
+from ..base.fingerprints import Signature, signature, variable_digest
 
 # The version of our own way of running the tools. Raise it whenever a release would build other
 # code from the same request: entries of another recipe are then built again.
-RECIPE = 5
+RECIPE = 6
 
 
 # All that a probe's answer depends on, apart from files. It is JSON, and only its backend reads it.
 ProbeInputs = dict[str, Any]
-
-
-class Severity(StrEnum):
-    """How much it matters that a result may differ from nvcc's."""
-
-    PREFERENCE = "preference"  # only in entries of 0.2.0: nothing to report
-    MEANING = "meaning"  # a warning
-    LAYOUT = "layout"  # an error, unless the caller asked for that compiler by name
 
 
 class ToolFields(TypedDict):
@@ -33,7 +24,7 @@ class ToolFields(TypedDict):
     library_dirs: NotRequired[list[str]]
     libraries: NotRequired[list[str]]  # the shared libraries that a worker loads for it, at its start
     ccbin: NotRequired[str | None]  # nvcc's host compiler, if the caller named one
-    home: NotRequired[str]  # nvcc's toolkit
+    homes: NotRequired[list[str]]  # the folders that its programs are installed in; for nvcc, its own `bin` is first
     nvvm: NotRequired[str]  # where nvlink finds libnvvm
 
 
@@ -43,10 +34,6 @@ class ProbeAnswer(TypedDict):
     watched: list[tuple[str, Signature | None]]  # the answer holds while these files keep their signatures
     variables: NotRequired[dict[str, str]]  # and while these variables keep their `variable_digest`
     is_lasting: NotRequired[bool]  # a missing tool stays missing for as long as the probe's inputs are the same
-
-
-def variable_digest(name: str) -> str:
-    return content_digest(os.fsencode(os.environ.get(name, "")))
 
 
 def release_of(version: str) -> tuple[int, ...]:
@@ -65,10 +52,18 @@ class Tool:
         self.include_roots = fields.get("include_roots", [])
         self.library_dirs = fields.get("library_dirs", [])
         self.targets = fields.get("targets", [])
+        # As watching/facts.py names them.
+        self.anchors = {f"t{place}": path for place, path in enumerate([*self.include_roots, *self.library_dirs])}
+        self.anchors |= {f"h{place}": path for place, path in enumerate(fields.get("homes", ()))}
+        self.anchors["compiler"] = self.path
 
     @property
     def release(self) -> tuple[int, ...]:
         return release_of(self.version)
+
+
+def anchors_of(tool: Tool) -> dict[str, str]:
+    return tool.anchors | {"PATH": os.environ.get("PATH", os.defpath)}
 
 
 class Installation:
@@ -76,6 +71,7 @@ class Installation:
 
     def __init__(self, answer: ProbeAnswer) -> None:
         self.answer = answer
+        self.inputs: ProbeInputs | str = ""  # what it was probed with
         self.tools = {fields["name"]: Tool(fields) for fields in answer["tools"]}
         self.problem = answer["problem"]
         self.may_be_installed = False  # it could not be looked for, so installing it would not help
@@ -85,6 +81,15 @@ class Installation:
         found = cls({"tools": [], "problem": problem, "watched": []})
         found.may_be_installed = may_be_installed
         return found
+
+    def places(self) -> list[str]:
+        """Where a change can mean other tools. That takes in each place on PATH where an nvcc would be found first."""
+        places = [path for path, _ in self.answer["watched"]]
+        for folder in os.get_exec_path() if "nvcc" in self.tools else ():
+            places.append(os.path.join(folder, "nvcc"))
+            if os.path.exists(places[-1]):
+                break
+        return places
 
     def is_current(self) -> bool:
         if any(variable_digest(name) != digest for name, digest in self.answer.get("variables", {}).items()):

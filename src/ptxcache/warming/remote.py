@@ -65,7 +65,7 @@ def encode_task(task: Task) -> bytes:
 
     def packed(item: CompileRequest | LinkInput) -> _Input:
         if isinstance(item, CompileRequest):
-            return {"request": Packer().pack(item, {}, contents)}
+            return {"request": Packer().pack(item, [], contents)}
         contents[item.digest] = item.data
         return {"name": item.name, "digest": item.digest}
 

@@ -182,6 +182,8 @@ class Warming:
             if task.look_up(self.local.checking(frozen=True)).problem is None:
                 self._outcomes[task] = _Outcome.BUILT
                 self._end(task)
+                if problem := task.look_up(self.local).problem:
+                    self._warn(f"what a worker built serves only frozen machines, and not this one: {problem}")
 
     def _compare_tools(self, step: Step) -> None:
         name, version = step["tool"], step["version"]

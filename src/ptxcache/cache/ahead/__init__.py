@@ -19,7 +19,7 @@ from ...store.entry import Entry
 from ...store.side_files import ORDERS
 from ..job import Job
 
-_CHANGES = (Reason.HEADER, Reason.TOOLKIT, Reason.TOOLCHAIN, Reason.RECIPE, Reason.BACKEND)
+_CHANGES = (Reason.HEADER, Reason.PATH, Reason.TOOLKIT, Reason.TOOLCHAIN, Reason.RECIPE, Reason.BACKEND)
 # An order holds on to its jobs, so it ends at this size. That is some 4,000 small kernels.
 _MOST_BYTES = 128 << 20
 _BYTES_OF_A_STEP = 24 << 10

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from ...binary.kinds import Kind
@@ -43,7 +42,7 @@ def escaped_for_make(path: str) -> str:
     return path.replace(" ", "\\ ").replace("#", "\\#").replace("$", "$$")
 
 
-class CompilerCommand(ABC):
+class CompilerCommand:
     """A compile of one source that we understand in full. Making one raises Unsupported for any other command."""
 
     choice: Choice
@@ -53,8 +52,8 @@ class CompilerCommand(ABC):
     arch: str
     flags: Flags  # its paths
     options: tuple[str, ...]  # all else that shapes the result
-    # What to run. It is the caller's command, but lists every header that it reads, the system's too.
-    arguments: list[str]
+    arguments: list[str]  # the caller's own
+    options_files: list[str]
     depfile: str | None
     dep_target: str
     lists_system_headers: bool
@@ -73,10 +72,6 @@ class CompilerCommand(ABC):
         self.dep_target = values.get("-MT") or default_target
         self.lists_system_headers = "-MMD" not in values
         self.phony_targets = "-MP" in values
-
-    @abstractmethod
-    def read_headers(self, rule: str) -> list[str] | None:
-        """The headers in a dependency file that this compiler wrote. None if it is cut short."""
 
     def stem(self) -> str:
         return os.path.splitext(os.path.basename(self.source))[0]

@@ -47,7 +47,7 @@ def make_cuda_home(directory: str) -> str:
     if "nvcc" not in found.tools:
         raise ToolchainError(f"there is no toolkit to stand in for: {found.problem}")
     nvcc = found.tools["nvcc"]
-    real = Path(nvcc.fields["home"])
+    real = Path(nvcc.fields["homes"][0]).parent
     mark.parent.mkdir(parents=True, exist_ok=True)
     write_file(str(mark), os.fsencode(nvcc.path))
     for part in (*real.iterdir(), *(real / "bin").iterdir()):

@@ -78,7 +78,8 @@ class CxxCommand(CompilerCommand):
         self.flags.include_dirs += _search_path("CPATH")
         self.flags.system_dirs += _search_path("CPLUS_INCLUDE_PATH")
         self.arch = os.uname().machine
-        self.arguments = ["-MD" if word == "-MMD" else word for word in arguments]
+        self.arguments = arguments
+        self.options_files = []
         targets = [value for name, value in tokens if value and name == "-MT"]
         targets += [escaped_for_make(value) for name, value in tokens if value and name == "-MQ"]
         if targets:
@@ -102,8 +103,7 @@ class CxxCommand(CompilerCommand):
             return [name]
         raise Unsupported("option")
 
-    def read_headers(self, rule: str) -> list[str] | None:
-        from ...toolchain.nvcc.dependencies import read_gcc_dependencies
-
-        listed = read_gcc_dependencies(rule)
-        return listed and listed[1:]
+    def preprocessing_arguments(self) -> list[str]:
+        """For the preprocessor's output alone, with no file written."""
+        tokens = [token for token in _tokens(self.arguments) if token[0] not in _ABOUT_FILES]
+        return ["-E", *(word for token in tokens for word in token if word is not None)]

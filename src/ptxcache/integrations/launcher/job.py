@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -11,9 +12,9 @@ from ...base.files import absolute, read_or_empty
 from ...base.fingerprints import read_regular, signature
 from ...base.miss import Miss, Reason
 from ...binary.kinds import Kind
-from ...cache.entries import make_entry
+from ...cache.entries import make_entry, with_decided_paths
 from ...cache.job import Context, Job
-from ...cache.validity import check_compile, check_cxx
+from ...cache.validity import check_compile, worst
 from ...request.choice import Choice
 from ...request.compile import Command, CompileRequest
 from ...request.keys import digest
@@ -22,17 +23,18 @@ from ...request.source import read_source
 from ...store.entry import Entry
 from ...toolchain.cxx import GXX
 from ...toolchain.discovery import find_tool
-from ...toolchain.tools import RECIPE, Tool
+from ...toolchain.tools import RECIPE, Tool, anchors_of
 from .command import CompilerCommand, Unsupported
+from .cxx_command import CxxCommand
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
-    from ...headers.watch import Watch
     from ...request.keys import Description
     from ...store.record import Step
     from ...toolchain.workers.messages import Reply
 
+_CPU = r"\(\w+ \S+ (\w+)"  # in `13.0.88 (gcc 12.2.0 x86_64)`
 _SET_PARENT_DEATH_SIGNAL = 1  # in <sys/prctl.h>
 
 
@@ -101,7 +103,6 @@ class LauncherJob(Job):
         self.source = self.request.source
         self.key = self.request.key()
         self.always_compares_tools = False  # for a frozen process that compiles what it misses
-        self.listed: list[str] | None = None  # the headers as the compiler spelled them, if it ran
 
     def describe(self) -> Description:
         return self.request.describe()
@@ -110,6 +111,26 @@ class LauncherJob(Job):
         name = GXX if self.request.choice is Choice.CXX else "nvcc"
         return find_tool(name, context.memo, self.request.host_compiler, self.program)
 
+    def _anchors(self) -> dict[str, str]:
+        return self.request.search.anchors() | {"w0": os.getcwd()}
+
+    def spellings(self) -> dict[str, str]:
+        """As `CompileRequest.spellings`, for this command."""
+        flags = self.command.flags
+        folders = map(os.path.dirname, [self.command.source, *flags.pre_includes])
+        given = {
+            absolute(path or os.curdir): path for path in reversed([*folders, *flags.include_dirs, *flags.system_dirs])
+        }
+        spellings = {anchor: given.get(path, path) for anchor, path in self.request.spellings().items()}
+        # Debug information names the working directory as the shell does, and the source by its real path.
+        shells = os.environ.get("PWD", "")
+        shells = shells if os.path.realpath(shells) == os.getcwd() else ""
+        return spellings | {
+            "w0": "",
+            "c0": shells or os.getcwd(),
+            "c1": os.path.dirname(os.path.realpath(self.command.source)),
+        }
+
     def _place(self) -> str:
         return digest(os.fsencode(os.path.abspath(self.command.output)))[:16]
 
@@ -117,11 +138,31 @@ class LauncherJob(Job):
         step = entry.record["parts"][0]
         if "made_at" in step and step["made_at"] != self._place():
             return Miss(Reason.OUTPUT, "it was built in another folder, and the two could not be linked together")
-        if self.request.choice is Choice.CXX and (tool := self.tool(context)):
-            return check_cxx(step, entry.toolkit, self.request, tool, context)
-        if self.always_compares_tools:
-            context = context.as_if(frozen=False)
-        return check_compile(step, entry.toolkit, self.request, context, self.program)
+        # A host object has to fit the C++ library that is here, so g++ is compared even when frozen.
+        compares_tools = self.always_compares_tools or self.request.choice is Choice.CXX
+        folders = self._anchors(), self.spellings
+        miss = check_compile(
+            step, entry.lists, self.request, context, self.program, folders, compares_tools=compares_tools
+        )
+        return worst([miss, self._other_cpu(entry, context)])
+
+    def _other_cpu(self, entry: Entry, context: Context) -> Miss | None:
+        """An entry's version has the host compiler's CPU in it. Where tools are not compared, this still is."""
+        if self.command.kind is not Kind.OBJECT or self.request.choice is Choice.CXX:
+            return None
+        tool = self.tool(context) if self.request.host_compiler or not context.frozen else None
+        here = re.findall(_CPU, tool.version) if tool else [os.uname().machine]
+        built_for = re.findall(_CPU, entry.record["parts"][0]["version"])
+        if here and built_for and here[0] != built_for[0]:
+            return Miss(Reason.TOOLCHAIN, f"it is for the CPU {built_for[0]}, and not {here[0]}")
+        return None
+
+    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
+        tool = self.tool(context)
+        if tool is None or not isinstance(self.command, CxxCommand):
+            return None
+        done = _run_until_we_end([tool.path, *self.command.preprocessing_arguments()])
+        return with_decided_paths(entry, None if done.returncode else done.stdout, self.spellings())
 
     def cannot_run(self, context: Context) -> bool:
         return (context.frozen and not self.always_compares_tools) or self.tool(context) is None
@@ -150,34 +191,37 @@ class LauncherJob(Job):
             message = message.replace(mark, path)
         return os.fsencode(message)
 
-    def _compile(self, tool: Tool, watch: Watch) -> tuple[tuple[CompletedProcess[bytes], bytes], list[str] | None]:
-        from ...base.scratch import scratch_folder
-
-        # gcc does not list what is inside a precompiled header.
-        nearest = watch.before.snapshot.signatures if tool.name == GXX else ()
-        if any(os.path.exists(f"{path}.gch") for path in nearest):
-            raise Unsupported("precompiled-header")
-        with scratch_folder() as scratch:
-            depfile = self.command.depfile or f"{scratch}/headers.d"
-            extra = [] if self.command.depfile else ["-MD", "-MF", depfile]
-            done = _run_until_we_end([tool.path, *self.command.arguments, *extra])
-            data = read_or_empty(self.command.output)
-            rule = read_or_empty(depfile)
-        if done.returncode or not data or not rule:
-            raise CompilerFailed(done)
-        self.listed = self.command.read_headers(os.fsdecode(rule))
-        return (done, data), self.listed and [absolute(path) for path in self.listed]
-
     def run(self, context: Context) -> Entry:
+        from ...base.scratch import scratch_folder
         from ...binary.symbols import kernels_of, variables_of
-        from ...headers.watch import Recorded, watched
+        from ...watching.named import kept_files, with_paths
+        from ...watching.programs import note_launch, watching_programs
+        from ...watching.record import Layout, record
+        from ...watching.trace import Trace
 
         tool = self.tool(context)
         if tool is None:
             raise Unsupported("no-working-nvcc")
         started = time.monotonic()
-        (done, data), recorded = watched(self.request, tool.include_roots, lambda watch: self._compile(tool, watch))
-        facts, toolkit = recorded if isinstance(recorded, Recorded) else Recorded({}, b"")
+        with scratch_folder() as scratch:
+            trace = Trace(scratch)
+            trace.directory = os.getcwd()
+            with watching_programs(trace):
+                note_launch(tool.path)
+                done = _run_until_we_end([tool.path, *self.command.arguments])
+            preprocessed, ptx = kept_files(scratch, ".ii"), kept_files(scratch, ".ptx")
+        data = read_or_empty(self.command.output)
+        if done.returncode or not data:
+            raise CompilerFailed(done)
+        spellings = self.spellings()
+        request, command = self.request, self.command
+        anchors = self._anchors() | anchors_of(tool)
+        layout = Layout(
+            anchors, spellings, command.source, request.keyed_text(), command.options_files, request.own_names()
+        )
+        recorded = record(trace, layout)
+        results = None if self.request.hides_debug_information() else [data, *ptx]
+        facts = {} if isinstance(recorded, Miss) else with_paths(recorded, spellings, results, preprocessed, "")
         kind = self.command.kind
         reply: Reply = {
             "outcome": "done",
@@ -187,11 +231,11 @@ class LauncherJob(Job):
             "variables": variables_of(data, kind),
             "milliseconds": int((time.monotonic() - started) * 1000),
         }
-        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "reads": facts}
+        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": facts}
         step["stdout"] = self._without_paths(done.stdout)
         if kind is Kind.OBJECT and self.command.flags.relocatable and _could_be_linked_twice(data):
             step["made_at"] = self._place()
-        entry = make_entry(self, kind, reply, [step], data, toolkit)
+        entry = make_entry(self, kind, reply, [step], data, b"" if isinstance(recorded, Miss) else recorded.lists)
         if signature(self.command.source) != self.source_signature or read_source(self.command.source) != self.source:
             entry.not_stored = Miss(Reason.CHANGED, "the source changed during the compile")
         elif isinstance(recorded, Miss):

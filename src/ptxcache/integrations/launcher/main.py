@@ -8,12 +8,12 @@ import os
 from ...base import log
 from ...base.config import CATCH_NAMED, IS_OURS, RUN_BUNDLES, settings
 from ...base.files import write_file
+from ...base.programs import which
 from ...cache.counters import count
 from ...cache.lookup import Lookup
 from ...cache.public import lookup_for, use_bundle
 from ...errors import CacheMissError, ToolchainError, VerificationError
 from ...toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
-from ...toolchain.programs import which
 from .command import NOT_A_COMPILE, CompilerCommand, Unsupported
 from .cxx_command import SOURCE_SUFFIXES, CxxCommand, is_cxx
 from .depfile import dependency_rule
@@ -53,8 +53,7 @@ def _cached(job: LauncherJob, lookup: Lookup) -> int:
     command = job.command
     if hit:
         write_file(os.path.realpath(command.output), entry.data)
-    # After a miss the compiler's own list stays, unless we had it add the system's headers, and it is whole.
-    if command.depfile and (hit or (job.listed is not None and not command.lists_system_headers)):
+    if hit and command.depfile:
         write_file(os.path.realpath(command.depfile), dependency_rule(job, entry, lookup))
     _say(job.with_paths(entry.record["parts"][0]["stdout"]), job.with_paths(entry.record["log"]))
     return 0

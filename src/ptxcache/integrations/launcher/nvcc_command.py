@@ -43,10 +43,12 @@ class NvccCommand(CompilerCommand):
     choice = Choice.NVCC
 
     def __init__(self, arguments: list[str]) -> None:
+        self.options_files = []
         try:
             before, after = environment_words(settings(), os.curdir)
-            own = list(tokens(arguments))
-            everything = [*tokens(before), *own, *tokens(after)]
+            everything = [
+                token for words in (before, arguments, after) for token in tokens(words, files=self.options_files)
+            ]
         except ValueError:
             raise Unsupported("bad-option") from None
         values = dict(everything)
@@ -85,10 +87,7 @@ class NvccCommand(CompilerCommand):
         self.arch = self.flags.arch or ("several" if self.flags.codes else FALLBACK_ARCH)
         suffix = "o" if self.kind is Kind.OBJECT else self.kind
         self._take_files(values, f"{self.stem()}.{suffix}", values.get("-o") or f"{self.stem()}.o")
-        spellings = [word for word, option in SPELLINGS.items() if option.name == "-MMD"]
-        self.arguments = ["-MD" if word in spellings else word for word in arguments]
-        if "-MMD" in values and self.arguments == arguments:
-            raise Unsupported("option")
+        self.arguments = arguments
 
     def _checked(self, name: str, value: str | None, forwards: bool) -> list[str]:
         if name not in SPELLINGS:
@@ -106,9 +105,3 @@ class NvccCommand(CompilerCommand):
             if not all(map(safe.fullmatch, parts)):
                 raise Unsupported("option")
         return [name] if value is None else [name, value]
-
-    def read_headers(self, rule: str) -> list[str] | None:
-        from ...toolchain.nvcc.dependencies import read_dependencies
-
-        listed = read_dependencies(rule)
-        return listed and listed[1:]

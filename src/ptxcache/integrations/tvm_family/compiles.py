@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ...api.functions import compile_source
+from ...base.config import NO_TOOLKIT
 from ...base.threads import time_limit
 from ...binary.kinds import Kind
 from ...cache.public import Cache
@@ -25,7 +26,7 @@ from ...request.compile import CompileRequest
 from ...request.options import tokens, words_of
 from ...runtime.artifact import Artifact
 from ..host_compile import HostCompile, Release, cached
-from ..nvrtc_bindings import NO_TOOLKIT, serving
+from ..nvrtc_bindings import serving
 from ..patches import Patches, Theirs, expect_failure, has_hooks
 
 _OUTPUTS = (Kind.PTX, Kind.CUBIN, Kind.FATBIN)

@@ -7,12 +7,13 @@ import sys
 from typing import TYPE_CHECKING
 
 from ...base.config import settings
+from ...base.programs import EXE, sites_with, which
 from ...request import options
-from ..programs import EXE, sites_with, which
 
 if TYPE_CHECKING:
     from ...request.compile import CompileRequest
     from ...request.link import LinkRequest
+    from ...watching.trace import Trace
     from ..backend import Compiled, Workspace
     from ..tools import ProbeAnswer, ProbeInputs, Tool
 
@@ -93,9 +94,10 @@ class NvccBackend:
         return True
 
     def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
+        from ..probing import watched_probe
         from .probe import probe_nvcc
 
-        found = probe_nvcc(inputs["nvcc"], inputs["host"], inputs["ccbin"])
+        found = watched_probe(lambda: probe_nvcc(inputs["nvcc"], inputs["host"], inputs["ccbin"]))
         if not found["tools"] and inputs["host"] is None:
             found.update({"problem": "nvcc has no host compiler (gcc or -ccbin)", "is_lasting": True})
         return found
@@ -103,9 +105,11 @@ class NvccBackend:
     def compile(self, request: CompileRequest, workspace: Workspace) -> Compiled:
         from .compile import compile_with_nvcc
 
-        return compile_with_nvcc(request, workspace.tool, f"{workspace.scratch}/job")
+        return compile_with_nvcc(request, workspace.tool, workspace.trace)
 
-    def link(self, request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
+    def link(self, request: LinkRequest, tool: Tool, trace: Trace) -> tuple[bytes, str]:
+        from ...watching.programs import watching_programs
         from .link import link_with_nvlink
 
-        return link_with_nvlink(request, tool, f"{scratch}/job")
+        with watching_programs(trace):
+            return link_with_nvlink(request, tool, trace.temporary)

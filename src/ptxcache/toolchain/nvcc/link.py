@@ -6,12 +6,12 @@ import glob
 import os
 
 from ...base.files import write_scratch
+from ...base.programs import EXE
 from ...binary.kinds import Kind
 from ...request.link import LinkRequest
 from ...request.option_routing import split_link_options
 from ..commands import read_output, run_or_fail
 from ..linking import link_in_two_steps, link_named, mixes_ltoir
-from ..programs import EXE
 from ..tools import Tool
 
 

@@ -6,18 +6,11 @@ import os
 import re
 import shlex
 
-from ...base.fingerprints import content_digest
+from ...base.programs import EXE
 from ..commands import start
 from ..probing import VERSION, answer, first_line, library_dirs, version_inside
-from ..programs import EXE
-from ..tools import ProbeAnswer, ToolFields, variable_digest
+from ..tools import ProbeAnswer, ToolFields
 from . import host_compiler
-
-
-def _steps(dry_run: str) -> list[str]:
-    """The commands of a dry run, without the names of temporary files and the toolkit's place."""
-    lines = [line for line in dry_run.splitlines() if not re.match(r"#\$ \w+=", line)]
-    return [re.sub(r'[^\s"=]*(/|tmpxft_)[^\s"]*', "", line) for line in lines]
 
 
 def _include_dirs(variables: dict[str, str]) -> list[str]:
@@ -46,37 +39,25 @@ def probe_nvcc(nvcc: str, host_on_path: str | None, ccbin: str | None) -> ProbeA
     here = variables["_HERE_"].strip()  # `nvcc` may be a wrapper script
     programs = {name: os.path.join(here, name + EXE) for name in ("nvcc", "ptxas", "nvlink")}
     programs["cicc"] = os.path.join(variables.get("CICC_PATH", f"{here}/../nvvm/bin").strip(), "cicc" + EXE)
-    is_wrapped = os.path.realpath(nvcc) != os.path.realpath(programs["nvcc"])
-    wait_for_unwrapped = start([programs["nvcc"], *arguments]) if is_wrapped else None
     # nvcc asks the one on our PATH about itself, and only then puts its own directories first.
     host_paths = dict.fromkeys([host_path, host_on_path or host_path])
     hosts = [host_compiler.examine(path) for path in host_paths]
     parts = [name for name in ("cicc", "ptxas", "nvlink") if os.path.isfile(programs[name])]
     versions = {name: version_inside(programs[name], version) for name in parts}
 
-    # pip can install nvcc's parts at different versions, and a wrapper can add options.
+    # pip can install nvcc's parts at different versions.
     details = list(dict.fromkeys(host.version for host in hosts))
     details += [f"{name} {versions[name]}" for name in ("cicc", "ptxas") if versions.get(name, version) != version]
-    if wait_for_unwrapped and _steps(dry_run) != _steps(wait_for_unwrapped()[1]):
-        details.append(f"wrapper {content_digest(repr(_steps(dry_run)).encode())[:12]}")
-
     include_dirs = _include_dirs(variables)
     compiler = ToolFields(name="nvcc", version=f"{version} ({', '.join(details)})", path=nvcc, targets=targets)
-    compiler.update(
-        {"ccbin": ccbin, "home": os.path.dirname(here), "include_roots": include_dirs + hosts[0].include_dirs}
-    )
+    homes = [here, os.path.dirname(here), hosts[0].home]
+    compiler.update({"ccbin": ccbin, "homes": homes, "include_roots": include_dirs + hosts[0].include_dirs})
     tools = [compiler]
     if "nvlink" in versions:
         linker = ToolFields(name="nvlink", version=versions["nvlink"], path=programs["nvlink"], targets=targets)
+        linker["homes"] = homes[:2]
         linker["nvvm"] = os.path.dirname(os.path.dirname(programs["cicc"]))
         linker["library_dirs"] = library_dirs(include_dirs[:1] or [here])
         tools.append(linker)
 
-    scripts = host_compiler.wrapper_scripts(nvcc)
-    for path in host_paths:
-        scripts |= host_compiler.wrapper_scripts(path)
-    host_programs = [program for host in hosts for program in host.programs]
-    own_files = [*programs.values(), f"{here}/nvcc.profile", f"{here}/gcc"]
-    found = answer(tools, [], [nvcc, *own_files, *host_programs, *scripts, "/usr/local/cuda"])
-    found["variables"] = {name: variable_digest(name) for name in host_compiler.variables_in(scripts)}
-    return found
+    return answer(tools, [], [nvcc, *programs.values(), *host_paths, "/usr/local/cuda"])

@@ -6,12 +6,13 @@ import os
 from typing import TYPE_CHECKING
 
 from ...base.config import settings
+from ...base.programs import sites_with
 from ...binary.kinds import Kind
-from ..programs import sites_with
 
 if TYPE_CHECKING:
     from ...request.compile import CompileRequest
     from ...request.link import LinkRequest
+    from ...watching.trace import Trace
     from ..backend import Compiled, Workspace
     from ..tools import ProbeAnswer, ProbeInputs, Tool
 
@@ -71,7 +72,9 @@ class NvrtcBackend:
 
         return compile_with_nvrtc(request, workspace)
 
-    def link(self, request: LinkRequest, tool: Tool, scratch: str) -> tuple[bytes, str]:
+    def link(self, request: LinkRequest, tool: Tool, trace: Trace) -> tuple[bytes, str]:
+        from ...watching.libraries import watching_library
         from .link import link_with_nvjitlink
 
-        return link_with_nvjitlink(request, tool)
+        with watching_library(tool.path, trace):
+            return link_with_nvjitlink(request, tool)

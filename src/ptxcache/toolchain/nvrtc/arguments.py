@@ -12,7 +12,6 @@ from ...request.arch import virtual, with_target
 from ...request.compile import CompileRequest
 from ...request.option_routing import Parsed, effective
 from ...request.option_table import Nvrtc
-from ...request.search import WORKING_DIR
 from ..tools import Tool
 
 PRELUDE = "ptxcache/prelude.h"
@@ -71,7 +70,7 @@ def _callers_arguments(request: CompileRequest, tool: Tool) -> list[str]:
         arguments += [f"-I{folder}" for _, folder in request.include_path(tool.include_roots[1:])]
         arguments += [f"--pre-include={path}" for path in request.search.pre_include_paths()]
     has_own_cache = tool.release >= (12, 9) and not any(word.endswith("-no-cache") for word in arguments)
-    # A precompiled header would hide the list of headers.
+    # NVRTC's own precompiled header would hide which headers it stands for.
     arguments = [word for word in arguments if not re.fullmatch(r"--?(pch|pch-dir=.*)", word)]
     return [*arguments, "--no-cache"] if has_own_cache else arguments
 
@@ -107,20 +106,3 @@ def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list
         arguments.append("--no-cache")  # with its own cache on, NVRTC starts the driver
     arguments += [f"--include-path={folder}" for folder in folders]
     return arguments + [f"--pre-include={path}" for path in pre_includes]
-
-
-def headers_in(opened: list[str], request: CompileRequest, tool: Tool) -> list[str]:
-    """The paths in NVRTC's list, without the prelude's own. The recipe's number stands for those."""
-    supplied = tool.include_roots[0]
-    working_dirs = request.as_called[:1] or request.search.directories(WORKING_DIR)
-    paths = []
-    in_prelude = False
-    for line in opened:
-        if not line.startswith(" "):
-            in_prelude = line == f"{supplied}/{PRELUDE}"
-        path = line.lstrip(" ")
-        if working_dirs and path and not path.startswith("__nv_") and path not in request.headers:
-            path = os.path.join(working_dirs[0], path)
-        if os.path.isabs(path) and not (in_prelude and path.startswith(supplied)):
-            paths.append(path)
-    return list(dict.fromkeys(paths))

@@ -5,20 +5,18 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable
 
 from ...binary.kinds import Kind
-from ...headers.scan import Scan
-from ...headers.walk import Snapshot
-from ...headers.watch import Recorded
 from ...request.compile import CompileRequest
-from ...request.search import INCLUDE_DIR, NO_ROOT, SYSTEM_DIR, WORKING_DIR
+from ...request.search import INCLUDE_DIR, SYSTEM_DIR, WORKING_DIR
+from ...watching.libraries import watching_library
+from ...watching.trace import CLOCK, LOADED, READ
 from ..backend import Compiled, Failed, Workspace
-from ..tools import Severity
 from . import data_layout, names, precompiled, unused_data
-from .arguments import Dialect, arguments_for, headers_in
+from .arguments import Dialect, arguments_for
 from .library import Output, library_of
-from .preprocessed import Line, NvidiasFiles, users_lines
+from .preprocessed import NvidiasFiles, users_lines
+from .texts import Text, text_at
 
 # In an error, the signs that it may come from what the prelude declares.
 _ABOUT_THE_PRELUDE = re.compile(
@@ -27,6 +25,10 @@ _ABOUT_THE_PRELUDE = re.compile(
 _IGNORED_ATTRIBUTE = re.compile(r"^(.*): warning #(?:1097|1835|1866)-D: (.*)", re.MULTILINE)
 _FRONT_END_WARNING = re.compile(r": warning(?: #\d+-D)?: |^Remark: ")
 _UNDEFINED_STATIC = "is treated as a static definition"
+# NVRTC reads the clock for every compile, so only its preprocessor can tell whether the code uses it. It is asked if
+# a word is the name of one of the clock's macros, or could be pasted into one.
+_START_OF_A_CLOCK_MACRO = re.compile(rb"_(?<!\w_)(?:_(?:T|TI|TIM|D|DA|DAT|(?:TIME|DATE)_?_?)?)?\b")
+_TIME_OR_DATE = re.compile(rb'"(?:\d\d:\d\d:\d\d|[A-Z][a-z]{2} [ \d]\d \d{4})\\?"')
 _KEEP_POW = "-DPTXCACHE_NVRTC_POW"
 _DIALECT_WARNINGS = {
     Dialect.NVRTC_TYPES: "it needs NVRTC's own integer types, in which `int64_t` is `long long`",
@@ -57,18 +59,18 @@ class _Compile:
         self.extra: list[str] = []  # options that an earlier attempt has shown to be needed
         self.warnings: list[str] = []
 
-    def _user_texts(self, paths: Iterable[str]) -> dict[str, Scan]:
-        """The source, its options and its own headers, by the names that messages give them."""
+    def _user_texts(self) -> dict[str, Text]:
+        """The source, its options and the user's headers that were read so far, by the names that messages use."""
         request = self.request
-        source, _, *in_memory = self.workspace.watch.before.texts
         defines = [word[2:].replace("=", " ", 1) for word in request.options if word.startswith("-D")]
-        options = Scan(os.fsencode("".join(f"#define {macro}\n" for macro in defines)))
-        texts = {request.shown_path(): source, "the options": options}
-        texts |= zip(request.headers, in_memory, strict=True)
-        snapshot = Snapshot()
-        for path in paths:
-            if path not in self.nvidias and (scan := snapshot.scan(path)):
-                texts[path] = scan
+        options = Text(os.fsencode("".join(f"#define {macro}\n" for macro in defines)))
+        texts = {request.shown_path(): Text(request.source), "the options": options}
+        texts |= {name: Text(data) for name, data in request.headers.items()}
+        trace = self.workspace.trace
+        for _, _, path, _ in trace.of_kind(READ):
+            is_a_header = not path.startswith("/proc/") and path not in texts
+            if is_a_header and path not in self.nvidias and (text := text_at(trace.full_path(path))):
+                texts[path] = text
         return texts
 
     def _arguments(self, dialect: Dialect) -> list[str]:
@@ -78,15 +80,14 @@ class _Compile:
         plan = precompiled.Plan(self.request, self.workspace, self._arguments(dialect), self.nvidias)
         supplied = self.tool.include_roots[0]
         try:
-            output, recorded = plan.compile()
+            output = plan.compile()
         except Failed as failure:
             failure.log = _without_our_noise(failure.log, supplied) or failure.log
             if _UNDEFINED_STATIC in failure.log and not self.request.choice.verbatim:
                 failure.log += "\nNVRTC would make it zero. Pass it by value, or define it as a __device__ variable."
             raise
-        listed = output.opened and headers_in(output.opened, self.request, self.tool)
         log = output.log if self.request.callers_options is not None else _without_our_noise(output.log, supplied)
-        return Compiled(self._data(output), log, output.names, recorded or listed)
+        return Compiled(self._data(output), log, output.names)
 
     def _data(self, output: Output) -> bytes:
         if self.request.choice.verbatim or self.request.output == Kind.LTOIR:
@@ -114,6 +115,8 @@ class _Compile:
             blames_a_name = "ptxas" in failure.log and names.mentions_reserved_name(failure.log.encode())
             if is_relaxed and "considered a host function" in failure.log:
                 self.extra.append("-default-device")
+            elif "pow" in failure.log and self._keep_the_name_pow(self._user_texts()):
+                pass
             elif not blames_a_name or not self._rename_reserved(dialect):
                 raise
         return self._attempt_and_mend(dialect)
@@ -133,10 +136,10 @@ class _Compile:
                 failure.retire_worker |= error.retire_worker
         raise failure
 
-    def _keep_the_name_pow(self, texts: dict[str, Scan]) -> bool:
+    def _keep_the_name_pow(self, texts: dict[str, Text]) -> bool:
         """Turn the prelude's renaming of `pow` off if the user would see it. Returns whether it did."""
         is_linked_later = self.request.relocatable
-        shows = (names.renaming_pow_would_show(scan.code, is_linked_later=is_linked_later) for scan in texts.values())
+        shows = (names.renaming_pow_would_show(text.code, is_linked_later=is_linked_later) for text in texts.values())
         if _KEEP_POW in self.extra or not any(shows):
             return False
         self.extra.append(_KEEP_POW)
@@ -145,27 +148,28 @@ class _Compile:
         self.warnings.append(text)
         return True
 
-    def _paths_read(self, headers: list[str] | Recorded | None) -> list[str]:
-        if isinstance(headers, Recorded):
-            return [self.request.search.path(root, name) for root, name, _ in headers.facts.get("files", ())]
-        return headers or []
+    def preprocess(self, dialect: Dialect) -> bytes:
+        return self.library.preprocess(self.request, self._arguments(dialect))
 
-    def _differences(self, texts: dict[str, Scan], dialect: Dialect, log: str) -> list[tuple[Severity, str]]:
-        def preprocess() -> Iterable[Line]:
-            return users_lines(self.library.preprocess(self.request, self._arguments(dialect)), self.nvidias)
+    def _note_clock(self, result: Compiled, texts: dict[str, Text], dialect: Dialect) -> None:
+        may_use = (text for text in texts.values() if _START_OF_A_CLOCK_MACRO.search(text.data))
+        if any(_START_OF_A_CLOCK_MACRO.search(text.code) for text in may_use):
+            result.preprocessed = [self.preprocess(dialect)]
+            if _TIME_OR_DATE.search(result.preprocessed[0]):
+                self.workspace.trace.add(CLOCK)
 
-        dropped = data_layout.dropped_attributes(texts, preprocess)
-        warnings = list(self.warnings)
-        if not dropped:
-            warnings += [f"{place}: NVRTC says: {text}" for place, text in _IGNORED_ATTRIBUTE.findall(log)]
-        return [(Severity.LAYOUT, text) for text in dropped] + [(Severity.MEANING, text) for text in warnings]
+    def _differences(self, texts: dict[str, Text], dialect: Dialect, log: str) -> list[str]:
+        dropped = data_layout.dropped_attributes(texts, lambda: users_lines(self.preprocess(dialect), self.nvidias))
+        ignored = [f"{place}: NVRTC says: {text}" for place, text in _IGNORED_ATTRIBUTE.findall(log)]
+        return [*dropped, *self.warnings] if dropped else [*self.warnings, *ignored]
 
     def run(self) -> Compiled:
-        request, before = self.request, self.workspace.watch.before
+        request = self.request
         if request.choice.verbatim:
-            return self._attempt(Dialect.NVRTC)
-
-        self._keep_the_name_pow(self._user_texts(before.path(place) for place in before.files if place[0] != NO_ROOT))
+            result = self._attempt(Dialect.NVRTC)
+            self._note_clock(result, self._user_texts(), Dialect.NVRTC)
+            return result
+        self._keep_the_name_pow(self._user_texts())
         searched = request.search.directories(INCLUDE_DIR + SYSTEM_DIR)
         # Our headers change CCCL's integer types only if they come first on the include path.
         has_own_cccl = any(os.path.exists(f"{root}/cuda/std/cstdint") for root in searched)
@@ -173,24 +177,43 @@ class _Compile:
         result, dialect = self._first_that_compiles(dialects)
 
         # Only now are all the headers known.
-        texts = self._user_texts(self._paths_read(result.headers))
+        texts = self._user_texts()
         is_outdated = self._keep_the_name_pow(texts)
-        if request.output != Kind.CUBIN and any(names.mentions_reserved_name(scan.data) for scan in texts.values()):
+        if request.output != Kind.CUBIN and any(names.mentions_reserved_name(text.data) for text in texts.values()):
             is_outdated |= self._rename_reserved(dialect, result.data if request.output == Kind.PTX else b"")
         if is_outdated:
             result, dialect = self._first_that_compiles(dialects)
 
         if dialect is not dialects[0]:
             self.warnings.append(_DIALECT_WARNINGS[dialect])
+        self._note_clock(result, texts, dialect)
         result.differences = self._differences(texts, dialect, result.log)
         if "-w" in request.options:
             result.log = _without_warnings(result.log)
         return result
 
 
-def compile_with_nvrtc(request: CompileRequest, workspace: Workspace) -> Compiled:
+def _enter_working_directory(request: CompileRequest, workspace: Workspace) -> None:
     if folders := request.as_called[:1] or request.search.directories(WORKING_DIR):
         os.chdir(folders[0])
+        workspace.trace.directory = folders[0]
     elif not request.headers and sys.platform == "linux":
         os.rmdir(os.getcwd())  # or its random name ends up in LTO-IR and line info, and no two builds are alike
-    return _Compile(request, workspace).run()
+
+
+def compile_with_nvrtc(request: CompileRequest, workspace: Workspace) -> Compiled:
+    _enter_working_directory(request, workspace)
+    for library in workspace.tool.fields["libraries"]:
+        workspace.trace.add(LOADED, library)
+    with watching_library(workspace.tool.path, workspace.trace):
+        return _Compile(request, workspace).run()
+
+
+def preprocess_with_nvrtc(request: CompileRequest, workspace: Workspace) -> bytes:
+    """Raises Failed unless the output is whole."""
+    _enter_working_directory(request, workspace)
+    marked = request.replace(source=request.source + b"\n\nptxcache_end\n")
+    output = _Compile(marked, workspace).preprocess(Dialect.NVRTC if request.choice.verbatim else Dialect.NVCC)
+    if b"ptxcache_end" not in output:
+        raise Failed("the preprocessor stopped early", retire_worker=True)
+    return output

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import NamedTuple
 
-from ...headers.scan import Scan, without_comments
 from .preprocessed import Line, lines_of
+from .texts import Text, without_comments
 
 _TOKEN = re.compile(rb"""\w++|::|\[\s*\[|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]|\\.){1,12}+'|\S""")
 _ATTRIBUTE_STARTS = {"__attribute__", "__attribute", "__align__", "__builtin_align__"}
@@ -182,16 +182,16 @@ def _problems(lines: Iterable[Line]) -> Iterator[str]:
             _note_word(statement, word)
 
 
-def _plain_lines(texts: Mapping[str, Scan]) -> Iterator[Line]:
-    return chain.from_iterable(lines_of(without_comments(scan.data), name) for name, scan in texts.items())
+def _plain_lines(texts: Mapping[str, Text]) -> Iterator[Line]:
+    return chain.from_iterable(lines_of(without_comments(text.data), name) for name, text in texts.items())
 
 
-def dropped_attributes(texts: Mapping[str, Scan], preprocess: Callable[[], Iterable[Line]]) -> list[str]:
+def dropped_attributes(texts: Mapping[str, Text], preprocess: Callable[[], Iterable[Line]]) -> list[str]:
     """What is wrong, and where, in the source and the user's headers."""
-    if not any(_MAY_HAVE_ATTRIBUTES.search(scan.code) for scan in texts.values()):
+    if not any(_MAY_HAVE_ATTRIBUTES.search(text.code) for text in texts.values()):
         return []
     # The plain text settles most sources. Macros and #if need the preprocessor, which is slow with large headers.
-    has_macros = any(_NEEDS_EXPANDING.search(scan.code) for scan in texts.values())
+    has_macros = any(_NEEDS_EXPANDING.search(text.code) for text in texts.values())
     if not has_macros and not any(_problems(_plain_lines(texts))):
         return []
     return list(islice(_problems(preprocess()), _MOST_REPORTED))

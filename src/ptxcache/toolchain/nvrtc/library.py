@@ -18,7 +18,6 @@ from ..backend import Failed
 from ..tools import Tool
 from .printed import captured_output
 
-_BUILTIN_HEADER = "__nv_nvrtc_builtin_header.h"
 _GETTERS = {Kind.PTX: "PTX", Kind.CUBIN: "CUBIN", Kind.LTOIR: "LTOIR"}
 
 
@@ -27,9 +26,6 @@ class Output(NamedTuple):
     ptx: bytes  # beside a cubin, the PTX that it was made from
     log: str
     names: dict[str, str]
-    # Each header that was opened, indented by its depth. None if the list lacks even NVRTC's built-in
-    # header: then a precompiled header was used, or this NVRTC does not print the list.
-    opened: list[str] | None
     heap_needed: int  # for a precompiled header, if one was to be made
 
 
@@ -109,8 +105,7 @@ class Nvrtc:
         try:
             for expression in request.expressions:
                 self._c.nvrtcAddNameExpression(program, expression.encode())
-            # NVRTC has no -M. With this undocumented option, its front end prints each header that it opens.
-            status, printed = self._run(program, [*arguments, "-Xcudafe=-H"])
+            status, _ = self._run(program, arguments)
             said = self._get(program, "ProgramLog").rstrip(b"\0")
             log = said.decode(errors="replace").strip() if request.callers_options is None else as_text(said)
             if status:
@@ -122,9 +117,7 @@ class Nvrtc:
                 raise Failed(f"{log}\nNVRTC made no {request.output} with these options".strip())
             ptx = self._get(program, "PTX") if request.output == Kind.CUBIN else b""
             names = {expression: self._lowered_name(program, expression) for expression in request.expressions}
-            opened = os.fsdecode(printed).split("\n")
-            whole = _BUILTIN_HEADER in opened
-            return Output(data, ptx, log, names, opened if whole else None, self._heap_needed(program))
+            return Output(data, ptx, log, names, self._heap_needed(program))
         finally:
             self._c.nvrtcDestroyProgram(ctypes.byref(program))
 

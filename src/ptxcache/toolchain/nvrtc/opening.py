@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from ...headers.scan import Scan, without_comments
 from .preprocessed import Line
+from .texts import Text, without_comments
 
 # A precompiled header keeps macros and declarations. It loses the state of pragmas, and what was printed.
 _KEPT = (b"include", b"define", b"undef", b"if", b"ifdef", b"ifndef", b"elif", b"else", b"endif")
@@ -40,9 +40,9 @@ def opening_of(source: bytes) -> bytes | None:
     return opening if len(opening) < _LONGEST else None
 
 
-def uses_changing_macro(scan: Scan) -> bool:
+def uses_changing_macro(text: Text) -> bool:
     """Whether a header expands a macro whose value a precompiled header would freeze."""
-    return bool(_CHANGING_MACROS.search(scan.code))
+    return bool(_CHANGING_MACROS.search(text.code))
 
 
 def has_lasting_pragma(preprocessed: Iterable[Line]) -> bool:

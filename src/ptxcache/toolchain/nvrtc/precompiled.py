@@ -1,8 +1,8 @@
 """When to make a precompiled header (PCH), and how to use one so that it changes nothing.
 
-NVRTC would go on using a PCH after one of its headers was edited, and does not list the headers
-inside one. So a PCH is made from a source's opening alone and keeps the facts of that compile. It
-serves only sources with the very same opening and no later #include, and only while the facts hold.
+NVRTC would go on using a PCH after one of its headers was edited, and does not look at the headers
+inside one. So a PCH is made from a source's opening alone and keeps the trace of that compile. It
+serves only sources with the very same opening and no later #include, and only while those files stay.
 
 A PCH is large and slow to make, so one is made only on evidence that it will be used: the same opening
 and options have come before, with another body.
@@ -10,29 +10,28 @@ and options have come before, with another body.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import sys
 
 from ...base.files import remove
-from ...base.fingerprints import Memo, content_digest, memo_name, signature
+from ...base.fingerprints import content_digest, file_digest, memo_name, signature
 from ...base.threads import has_address_limit
-from ...headers.check import check_user_headers
-from ...headers.scan import Scan
-from ...headers.toolkit import toolkit_unchanged
-from ...headers.watch import Recorded, Watch, watched
 from ...request.compile import CompileRequest
 from ...request.source import as_bytes
 from ...store.pch import CachesPchFolder, PchFolder, PchInfo
+from ...watching.libraries import watching_library
+from ...watching.trace import READ, Trace
 from ..backend import Failed, Workspace
 from ..seed import seed_option
 from ..tools import RECIPE
 from ..workers import layout
 from ..workers.scratch import remove_with_worker
-from .arguments import headers_in
 from .library import Output, library_of
 from .opening import has_lasting_pragma, opening_of, uses_changing_macro
 from .preprocessed import NvidiasFiles, users_lines
+from .texts import Text, text_at
 
 # Only address space, until it is used. If a PCH needs more, NVRTC says how much.
 _FIRST_HEAP_SIZE = 512 << 20
@@ -40,8 +39,8 @@ _LARGEST_HEAP = 3 << 30
 _WORKERS_OWN_BUDGET = 700 << 20
 _ABOUT_THE_PCH = re.compile(r"^.*(?:\bPCH\b|precompiled header).*\n*", re.MULTILINE)
 # An opening's history is one of these, or else the digest of the body that it last came with.
-_REFUSED = b"refused"
-_TOO_LARGE = b"too large"
+_REFUSED = "refused"
+_TOO_LARGE = "too large"
 
 
 class Plan:
@@ -66,6 +65,8 @@ class Plan:
         self.own_folder = PchFolder(workspace.scratch, _WORKERS_OWN_BUDGET)
         self.folder = self._caches_folder() or self.own_folder
         self.memo = self.folder.history
+        self.body = memo_name(content_digest(request.source), request.expressions)
+        self.outcome: str | None = None  # for the history, if this compile changes it
 
     def _key(self) -> str:
         search = self.request.search
@@ -89,14 +90,16 @@ class Plan:
         folder = CachesPchFolder(plan["directory"], plan["max_size"])
         return folder if os.access(folder.root, os.W_OK) else None
 
-    def _history_name(self) -> str:
-        """For what happened with this opening while the user's headers had the contents that they have now."""
-        return memo_name("pch history", self.key, [scan.digest for scan in self.workspace.watch.before.files.values()])
+    def _history(self) -> str | None:
+        """What happened with this opening, if the user's headers are still as they were then."""
+        outcome, headers = json.loads(self.memo.get(memo_name("pch history", self.key)) or b"[null, {}]")
+        is_current = all(file_digest(path) == digest for path, digest in headers.items())
+        return outcome if is_current else None
 
-    def _refuse(self) -> None:
-        """Do not try this opening again."""
-        for memo in (self.memo, self.own_folder.history):
-            memo.put(self._history_name(), _REFUSED)
+    def _remember(self, outcome: str) -> None:
+        """It comes after the compile, since only then are the headers known."""
+        headers = {path: file_digest(path) for path in self.workspace.trace.paths(READ) if path not in self.nvidias}
+        self.memo.put(memo_name("pch history", self.key), json.dumps([outcome, headers]).encode())
 
     def _run(self, request: CompileRequest, *extra: str) -> Output:
         arguments = [*self.arguments, *seed_option(request, self.tool), *extra]
@@ -107,20 +110,19 @@ class Plan:
         library_of(self.tool).set_pch_heap_size(heap_size)
         return self._run(request, option, "--pch-messages=false")
 
-    def _holds(self, info: PchInfo) -> bool:
-        facts, toolkit = info["facts"], bytes.fromhex(info["toolkit"])
-        if check_user_headers(facts, toolkit, self.request.search, self.memo, has_toolkit=True):
-            return False
-        return toolkit_unchanged(facts, toolkit, self.tool.include_roots, self.memo)
+    def _trace_of(self, info: PchInfo) -> Trace:
+        trace = Trace(self.workspace.trace.temporary, map(tuple, info["events"]))  # type: ignore[arg-type]
+        trace.directory = self.workspace.trace.directory
+        return trace
 
     def _find(self) -> tuple[PchFolder, PchInfo] | None:
         for folder in dict.fromkeys((self.own_folder, self.folder)):
             info = folder.info(self.key)
-            if info is not None and self._holds(info):
+            if info is not None and self._trace_of(info).changed_file() is None:
                 return folder, info
         return None
 
-    def _use(self) -> tuple[Output, Recorded | None] | None:
+    def _use(self) -> Output | None:
         found = self._find()
         descriptor = found and found[0].open_checked(self.key, found[1])
         if found is None or descriptor is None:
@@ -134,41 +136,37 @@ class Plan:
             output = None
         finally:
             os.close(descriptor)
-        if output is not None and output.opened is None and not _ABOUT_THE_PCH.search(output.log):
-            return output, Recorded(info["facts"], bytes.fromhex(info["toolkit"]))
-        # NVRTC would not take it, and has compiled plainly instead.
+        if output is not None and not _ABOUT_THE_PCH.search(output.log):
+            self.workspace.trace.events |= self._trace_of(info).events
+            return output
+        # NVRTC would not take it.
         folder.discard(self.key)
-        self._refuse()
-        if output is None or output.opened is None:
-            return None
-        return output._replace(log=_ABOUT_THE_PCH.sub("", output.log).strip()), None
+        self.outcome = _REFUSED
+        return None
 
-    def _create(self, path: str) -> tuple[int, Recorded] | None:
-        """Write the PCH to `path`. Returns its heap's size and its facts, or None if it must not be used."""
+    def _create(self, path: str) -> tuple[int, Trace] | None:
+        """Write the PCH to `path`. Returns its heap's size and its trace, or None if it must not be used."""
         opening = self.request.replace(source=(self.opening or b"") + b"\ntypedef int ptxcache_end;\n", expressions=())
         preprocessed = library_of(self.tool).preprocess(opening, self.arguments)
         if has_lasting_pragma(users_lines(preprocessed, self.nvidias)):
             return None
         heap_size = _FIRST_HEAP_SIZE
 
-        def compile_once(_: Watch) -> tuple[Output, list[str] | None]:
-            nonlocal heap_size
+        trace = Trace(self.workspace.trace.temporary)
+        trace.directory = self.workspace.trace.directory
+        with watching_library(self.tool.path, trace):
             output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
             if heap_size < output.heap_needed < _LARGEST_HEAP:
                 heap_size = (output.heap_needed // (64 << 20) + 2) * (64 << 20)
                 output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
-            return output, output.opened and headers_in(output.opened, opening, self.tool)
-
-        output, recorded = watched(opening, self.tool.include_roots, compile_once)
+        trace.events = {event: None for event in trace.events if event[2] not in (path, os.path.dirname(path))}
         # A warning from the opening would be missing from the logs of later compiles.
-        if output.log or output.opened is None or not isinstance(recorded, Recorded) or not os.path.exists(path):
+        if output.log or trace.gap() or trace.changed_file() or not os.path.exists(path):
             return None
-        snapshot = self.workspace.watch.before.snapshot
-        paths = [self.request.search.path(root, name) for root, name, _ in recorded.facts.get("files", ())]
-        scans = [snapshot.scan(path) for path in paths if path not in self.nvidias]
+        texts = [text_at(header) for header in trace.paths(READ) if header not in self.nvidias]
         # A header can also use a macro that the opening or an option defines.
-        scans += [Scan(opening.source), Scan(as_bytes("\n".join(opening.options)))]
-        return None if any(scan is None or uses_changing_macro(scan) for scan in scans) else (heap_size, recorded)
+        texts += [Text(opening.source), Text(as_bytes("\n".join(opening.options)))]
+        return None if any(text is None or uses_changing_macro(text) for text in texts) else (heap_size, trace)
 
     def _make(self, folder: PchFolder) -> None:
         path = ""
@@ -177,29 +175,25 @@ class Plan:
             remove_with_worker(self.workspace.scratch, path)
             made = self._create(path)
             if made is None:
-                self._refuse()
+                self.outcome = _REFUSED
                 return
             if os.path.getsize(path) > folder.budget:
-                self.memo.put(self._history_name(), _TOO_LARGE)
+                self.outcome = _TOO_LARGE
                 folder = self.own_folder
-            folder.add(self.key, path, made[0], *made[1])
+            folder.add(self.key, path, made[0], list(made[1].events))
         except (Failed, OSError):
-            self._refuse()
+            self.outcome = _REFUSED
         finally:
             remove(path)
 
-    def _came_with_another_body(self, memo: Memo) -> bool:
-        body = memo_name(content_digest(self.request.source), self.request.expressions).encode()
-        earlier = memo.get(self._history_name())
-        if earlier is None:
-            memo.put(self._history_name(), body)
-        return earlier not in (None, body, _REFUSED)
-
     def _make_if_worthwhile(self) -> bool:
         """There is no PCH to use. Returns whether there may be one now."""
-        folder = self.own_folder if self.memo.get(self._history_name()) == _TOO_LARGE else self.folder
-        if not self._came_with_another_body(folder.history):
+        earlier = self.outcome or self._history()
+        if earlier is None:
+            self.outcome = self.body
+        if earlier in (None, self.body, _REFUSED):
             return False
+        folder = self.own_folder if earlier == _TOO_LARGE else self.folder
         if folder is self.own_folder:
             self._make(folder)
             return True
@@ -209,11 +203,13 @@ class Plan:
                 self._make(folder)
         return is_free
 
-    def compile(self) -> tuple[Output, Recorded | None]:
-        """The output and, if it came through a PCH, the facts about its headers."""
-        result = None
+    def compile(self) -> Output:
+        output = None
         if self.opening is not None:
-            result = self._use()
-            if result is None and self._make_if_worthwhile():
-                result = self._use()
-        return result or (self._run(self.request), None)
+            output = self._use()
+            if output is None and self._make_if_worthwhile():
+                output = self._use()
+        output = output or self._run(self.request)
+        if self.outcome is not None:
+            self._remember(self.outcome)
+        return output

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 
 from ...base.fingerprints import read_regular
+from ...base.programs import enable_site
 from ..probing import answer, first_line, library_dirs, version_inside
-from ..programs import enable_site
 from ..tools import ProbeAnswer, Tool, ToolFields
 from .jit_link import NvJitLink
 from .library import library_of
@@ -79,6 +79,7 @@ def _nvrtc(path: str, headers: str) -> ToolFields:
     fields["version"] = version_inside(path, f"{major}.{minor}")
     fields["include_roots"] = [headers, *_header_dirs(path, (major, minor))]
     fields["targets"] = library.targets()
+    fields["homes"] = [os.path.dirname(path)]
     return fields
 
 

@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, NoReturn
 from ...base import wire
 from ...base.scratch import remove_tree
 from ..backend import Failed
-from ..compiling import compile_job
+from ..compiling import compile_job, preprocess_job
 from ..registry import BACKENDS, TOOLCHAINS
 from .scratch import remove_scratch, sweep_orphans
 
@@ -34,6 +34,8 @@ _is_leaving = threading.Event()
 def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, list[bytes]]:
     if message["op"] == "compile":
         return compile_job(BACKENDS[message["backend"]], message, blobs[0], scratch)
+    if message["op"] == "preprocess":
+        return {"outcome": "preprocessed"}, [preprocess_job(message, blobs[0], scratch)]
     if message["op"] == "link":
         from ..linking import link_job
 

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Literal, NotRequired, TypedDict
 
-from ...headers.facts import HeaderFacts
 from ...request.compile import RequestFields
 from ...store.pch import PchPlan
+from ...watching.facts import Facts
+from ...watching.trace import Event
 from ..tools import ProbeAnswer, ProbeInputs, ToolFields
 
 
 class CompileMessage(TypedDict):
     """The source goes with it."""
 
-    op: Literal["compile"]
+    op: Literal["compile", "preprocess"]
     backend: str
     tool: ToolFields
     request: RequestFields
@@ -37,6 +38,7 @@ class LinkMessage(TypedDict):
     options: list[str]
     arch: str
     relocatable: bool
+    events: list[Event]  # how the caller found the toolkit's libraries among the inputs
     verbatim: bool
 
 
@@ -67,7 +69,7 @@ class _Answer(TypedDict, total=False):
 
 
 class Reply(_Answer):
-    """A tool's success. The result goes with it."""
+    """A tool's success."""
 
     outcome: Literal["done"]
     log: str
@@ -78,12 +80,18 @@ class Reply(_Answer):
     logs: NotRequired[tuple[str, str]]  # of a verbatim link: its error log and its other log, as they are
 
 
-class CompileReply(Reply):
-    """The toolkit list goes with it too. See `Compiled` for the fields."""
+class ToolReply(Reply):
+    """The result goes with it, and the lists of what the tool touched."""
 
-    reads: HeaderFacts
+    touched: Facts
     not_stored: tuple[str, str] | None  # a `Reason` and its text
-    differences: list[tuple[str, str]]
+    differences: list[str]  # why the result may not be nvcc's
+
+
+class PreprocessReply(_Answer):
+    """The preprocessor's output goes with it."""
+
+    outcome: Literal["preprocessed"]
 
 
 class Failure(_Answer):
@@ -102,4 +110,4 @@ class DeviceReply(_Answer):
     arch: str | None
 
 
-Answer = Reply | Failure | ProbeReply | DeviceReply
+Answer = Reply | Failure | PreprocessReply | ProbeReply | DeviceReply

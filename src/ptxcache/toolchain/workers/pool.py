@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...base import wire
+from ...base.fingerprints import signature
 from ...base.threads import check_cancelled, is_guessing, on_cancel, usable_cpus
 from ...errors import ToolchainError
 from ..tools import Tool
-from .process import Worker, worker_environment
+from .process import Worker, library_variables, worker_environment
 
 if TYPE_CHECKING:
     from .messages import Envelope, Failure, Message
@@ -27,14 +28,18 @@ def _libraries_of(tool: Tool | None) -> tuple[str, ...]:
     return tuple(tool.fields.get("libraries", ())) if tool else ()
 
 
+def _state_of(tool: Tool) -> object:
+    return tool.path, tool.version, signature(tool.path)
+
+
 def _suits(worker: Worker, tool: Tool | None) -> bool:
     """A process cannot load another version of a library that it has loaded, not even from the same path."""
     if tool is None:  # a probe, which has to find the libraries for itself
         return not worker.libraries
     if not _libraries_of(tool):
         return True
-    other_version = any(name == tool.name and version != tool.version for name, version in worker.versions)
-    return worker.libraries == _libraries_of(tool) and not other_version
+    other_state = worker.states.get(tool.name) not in (None, _state_of(tool))
+    return worker.libraries == _libraries_of(tool) and worker.variables == library_variables() and not other_state
 
 
 class Pool:
@@ -110,7 +115,7 @@ class Pool:
             self._retire(worker)
             return
         if tool is not None:
-            worker.versions.add((tool.name, tool.version))
+            worker.states.setdefault(tool.name, _state_of(tool))
         with self.lock:
             self.idle.append(worker)
 

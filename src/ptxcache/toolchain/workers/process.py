@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from ...base.config import CATCH, IS_OURS
+from ...base.config import CATCH, IS_OURS, LIBRARY_VARIABLES
 from ...base.files import read_or_empty
 from ...base.scratch import make_private_folder
 from ...base.threads import has_address_limit
@@ -36,6 +36,11 @@ def worker_environment() -> dict[str, str]:
     """What a compiler of ours is started with. It runs on sources that others wrote, so it gets no private key."""
     environment = {name: value for name, value in os.environ.items() if name not in ("PTXCACHE_SIGNING_KEY", CATCH)}
     return environment | {IS_OURS: "1"}
+
+
+def library_variables() -> list[str | None]:
+    """A library keeps the values that it was loaded with."""
+    return [os.environ.get(name) for name in LIBRARY_VARIABLES]
 
 
 def interpreter() -> str:
@@ -102,7 +107,8 @@ def _wait_for_end(pipe: IO[bytes]) -> None:
 class Worker:
     def __init__(self, libraries: tuple[str, ...]) -> None:
         self.libraries = libraries  # which it loads at its start, for good
-        self.versions: set[tuple[str, str]] = set()  # of the libraries that it has used
+        self.states: dict[str, object] = {}  # of the libraries that it has used
+        self.variables = library_variables()
         self.lasting_options: frozenset[str] = frozenset()  # which its compiler may still remember
         self.is_busy = False
         command = [interpreter(), *_interpreter_flags(), _BOOT]

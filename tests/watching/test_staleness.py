@@ -76,7 +76,7 @@ def test_another_nvcc(monkeypatch):
     for path, expected in zip(paths * 2, [(100, False), (200, False), (100, True), (200, True)], strict=True):
         monkeypatch.setenv("PATH", path)
         assert compiled(STORES_VALUE) == expected
-    assert "became" in last_reason()
+    assert last_reason().endswith("/nvcc` changed")
 
 
 @needs("nvcc")

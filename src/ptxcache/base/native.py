@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 
-from ...base.config import settings
-from ...base.files import list_folder, read_file, read_or_empty, remove, temp_name
-from ...base.fingerprints import content_digest, memo_name
-from ...store.side_files import NATIVE
-from ...toolchain.programs import which
+from .config import NATIVE, settings
+from .files import list_folder, read_file, read_or_empty, remove, temp_name
+from .fingerprints import content_digest, memo_name
+from .programs import which
 
-SOURCES = os.path.dirname(os.path.abspath(__file__))
+SOURCES = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "hooks")
+LIBRARIES = {
+    "exec": ("exec_hook.c", "starting.c", "starting.h"),
+    "nvrtc": ("nvrtc_calls.c", "nvrtc_channel.c", "nvrtc_redirect.c", "nvrtc_hook.h"),
+    "watch": ("watch.c", "starting.c", "starting.h"),
+}
 # Without the last, gcc would drop tests for NULL where libc's headers say that a pointer never is.
 FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-pthread", "-fno-delete-null-pointer-checks")
 
@@ -36,11 +40,12 @@ def _is_only_ours(folder: str) -> bool:
     return True
 
 
-def _places() -> Iterator[str]:
-    """The folders from which a library can be loaded safely, the cache's first."""
-    cache = settings().directory
-    parents = [os.environ.get("XDG_RUNTIME_DIR"), os.environ.get("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"]
-    choices = [(cache, NATIVE), *((parent, f"ptxcache-{NATIVE}-{os.geteuid()}") for parent in parents)]
+def _places(*, in_cache: bool) -> Iterator[str]:
+    """The folders from which a library can be loaded safely."""
+    parents = [os.environ.get("XDG_RUNTIME_DIR"), "/tmp", "/var/tmp", "/dev/shm"]
+    parents.insert(1 if in_cache else len(parents), os.environ.get("TMPDIR"))  # a compile's own does not last
+    choices = [(parent, f"ptxcache-{NATIVE}-{os.geteuid()}") for parent in parents]
+    choices.insert(0 if in_cache else -1, (settings().directory, NATIVE))
     for parent, name in choices:
         folder = os.path.join(os.path.realpath(parent), name) if parent else ""
         if not folder or set(folder) & set(" :$"):  # the loader would split the path, or expand it
@@ -89,22 +94,33 @@ def _build(sources: list[str], folder: str, prefix: str) -> str:
     return path
 
 
-def native_library(name: str) -> str:
-    """The path of the library that is built from the files `NAME_*.c`. Raises CannotBuild."""
+def native_library(name: str, *, in_cache: bool = True) -> str:
+    """The path of one of `LIBRARIES`. Without `in_cache`, a temporary directory comes first. Raises CannotBuild."""
     if sys.platform != "linux":
         raise CannotBuild("that needs Linux")
-    files = [f"{SOURCES}/{file}" for file in sorted(os.listdir(SOURCES)) if file.startswith(f"{name}_")]
-    digests = [content_digest(read_file(file)) for file in files if file.endswith((".c", ".h"))]
+    files = [f"{SOURCES}/{file}" for file in LIBRARIES[name]]
+    digests = [content_digest(read_file(file)) for file in files]
     sources = [file for file in files if file.endswith(".c")]
     # Machines that share a home can differ.
     prefix = f"{name}-{memo_name(digests, FLAGS, os.uname().machine, libc_release())[:16]}-"
     problem = "there is no folder for its hook that only this user can write, and that allows programs"
-    for folder in _places():
+    for folder in _places(in_cache=in_cache):
         try:
             return _built_already(folder, prefix) or _build(sources, folder, prefix)
         except OSError as error:
             problem = f"its hook cannot be built in {folder} ({error.strerror})"
     raise CannotBuild(problem)
+
+
+def add_word(environment: MutableMapping[str, str], name: str, word: str, separator: str) -> None:
+    words = [each for each in environment.get(name, "").split(separator) if each]
+    environment[name] = separator.join(dict.fromkeys([*words, word]))
+
+
+def preload(environment: MutableMapping[str, str], library: str) -> None:
+    add_word(environment, "LD_PRELOAD", library, ":")
+    # A program that was built with AddressSanitizer would refuse to start behind another library.
+    add_word(environment, "ASAN_OPTIONS", "verify_asan_link_order=0", ":")
 
 
 def libc_release() -> tuple[int, ...]:

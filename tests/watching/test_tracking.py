@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import STORES_VALUE, compiled, define, entry_files, kernel, needs, nvcc_wrapper, write
+from support import STORES_VALUE, compiled, define, entry_files, kernel, write
 
 import ptxcache
 
@@ -68,14 +68,8 @@ def test_an_old_candidate_is_tried_first_from_its_second_use():
     assert len(entry_files()) == 4 and entry_files()[-1].read_bytes() == oldest
 
 
-@needs("nvcc")
-@pytest.mark.parametrize("hides_variables", [False, True])
-def test_nvcc_lists_headers_with_odd_names(hides_variables, monkeypatch):
-    """gcc escapes these in its list. A wrapper can keep the variable that asks for that list from reaching gcc."""
-    if hides_variables:
-        monkeypatch.setenv("PATH", nvcc_wrapper("bin", before="unset SUNPRO_DEPENDENCIES"))
+def test_headers_with_odd_names(backend):
     source = '#include "v #1.h"\n' + STORES_VALUE
     for value in (100, 200):
         define("a: $b/v #1.h", value)
-        results = [compiled(source, include_dirs=["a: $b"], backend="nvcc") for _ in range(2)]
-        assert results == [(value, False), (value, True)]
+        assert [compiled(source, include_dirs=["a: $b"]) for _ in range(2)] == [(value, False), (value, True)]

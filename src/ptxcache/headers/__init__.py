@@ -1,1 +1,0 @@
-"""Which headers a build read: recording that, and checking later that it still holds."""

@@ -1,0 +1,47 @@
+"""The user's source and headers, for the checks of what NVRTC would get wrong."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from ...base.fingerprints import FileFindings, signature
+
+_COMMENT_OR_LITERAL = re.compile(
+    rb"//[^\n]*+"
+    rb"|/\*.*?(?:\*/|\Z)"
+    rb'|R"([^(\s"]{0,16})\(.*?(?:\)\1"|\Z)'
+    rb'|"(?:[^"\\\n]++|\\.)*+"'
+    # After a digit, an apostrophe separates digits.
+    rb"|'(?:(?<![0-9a-fA-F]')|(?<=u8'))(?:[^'\\\n]|\\.){1,12}+'",
+    re.DOTALL,
+)
+
+
+def without_comments(text: bytes) -> bytes:
+    """Each comment becomes a space. Its line breaks stay, as continuations, so lines keep their numbers."""
+
+    def replacement(match: re.Match[bytes]) -> bytes:
+        if not match[0].startswith(b"/"):
+            return match[0]
+        return b" " + b"\\\n" * match[0].count(b"\n")
+
+    return _COMMENT_OR_LITERAL.sub(replacement, text)
+
+
+class Text:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    @cached_property
+    def code(self) -> bytes:
+        """With continued lines joined and comments taken out."""
+        return without_comments(self.data.replace(b"\\\n", b"")).replace(b"\\\n", b"")
+
+
+_texts = FileFindings(Text)
+
+
+def text_at(path: str) -> Text | None:
+    sign = signature(path)
+    return sign and _texts.of(path, sign)

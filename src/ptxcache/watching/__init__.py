@@ -1,0 +1,1 @@
+"""What a compiler touched: watching it (`programs`, `libraries`), writing that down (`record`), and checking later."""

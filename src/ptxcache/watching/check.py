@@ -1,0 +1,144 @@
+"""Whether the files that a compiler touched are still as they were. This is the hit path.
+
+`compare.py` goes by contents. What it confirms stays so while some paths keep their stat signatures, and that is
+remembered in the process and in the memo. Installed files are many, so most calls look only at their folders, which
+change when an installer replaces a file.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import time
+from operator import attrgetter
+from typing import TYPE_CHECKING, Literal
+
+from ..base.config import environment_stamp
+from ..base.fingerprints import Memo, Signature, content_digest, memo_name, settled, variable_digest
+
+if TYPE_CHECKING:
+    from ..base.miss import Miss
+    from .compare import Comparer
+    from .facts import Anchors
+
+# An installed file can also be overwritten in place. So each is looked at if it has changed lately, or after a pause.
+_LATELY_NS = 300 * 10**9
+_PAUSE_SECONDS = 0.1
+_FEW_PATHS = 8  # up to this many, the memo saves nothing
+_MOST_REMEMBERED = 1024
+_SIGNATURE = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+
+
+def _signatures(paths: list[bytes]) -> list[Signature] | None:
+    try:
+        return list(map(_SIGNATURE, map(os.stat, paths)))
+    except OSError:
+        return None
+
+
+def _digest(signatures: list[Signature] | None) -> bytes:
+    return content_digest(marshal.dumps(signatures, 2)).encode()
+
+
+def _variables_digest(names: list[str]) -> bytes:
+    return memo_name([(name, variable_digest(name)) for name in names if name in os.environ]).encode()
+
+
+class _Confirmed:
+    """Paths and variables that showed a list to hold. The paths from `first_installed` on are installed files."""
+
+    def __init__(self, paths: list[bytes], signatures: list[Signature], first_installed: int, names: list[str]) -> None:
+        self.paths = paths
+        self.signatures = signatures
+        lately = time.time_ns() - _LATELY_NS
+        each_time = [at for at, sign in enumerate(signatures) if at < first_installed or sign[4] > lately]
+        self.few_paths = [paths[at] for at in each_time]
+        self.few_signatures = [signatures[at] for at in each_time]
+        self.next_full_look = time.monotonic() + _PAUSE_SECONDS
+        self.names = names
+        self.variables = _variables_digest(names)
+        self.environment = environment_stamp()
+
+    def holds(self) -> bool:
+        if self.names and self.environment is not environment_stamp():
+            if _variables_digest(self.names) != self.variables:
+                return False
+            self.environment = environment_stamp()
+        now = time.monotonic()
+        if now < self.next_full_look:
+            return _signatures(self.few_paths) == self.few_signatures
+        self.next_full_look = now + _PAUSE_SECONDS
+        return _signatures(self.paths) == self.signatures
+
+
+_confirmed: dict[tuple[object, ...], _Confirmed] = {}
+
+
+def _recall(note: bytes) -> _Confirmed | None:
+    digest, variables, first_installed, names, *paths = note.split(b"\0")
+    signatures = _signatures(paths)
+    if signatures is None or _digest(signatures) != digest:
+        return None
+    confirmed = _Confirmed(paths, signatures, int(first_installed), names.decode().split())
+    return confirmed if confirmed.variables == variables else None
+
+
+def is_confirmed(digest: str, anchors: Anchors, memo: Memo) -> bool:
+    """Whether the list with this digest was found to hold, and nothing has changed since."""
+    subject = (digest, *anchors.items())
+    confirmed = _confirmed.get(subject)
+    if confirmed is not None and confirmed.holds():
+        return True
+    _confirmed.pop(subject, None)
+    note = memo.get(memo_name("confirmed", subject))
+    if note and (confirmed := _recall(note)):
+        _confirmed[subject] = confirmed
+        return True
+    return False
+
+
+def _remember(digest: str, anchors: Anchors, memo: Memo, comparer: Comparer) -> None:
+    installed = {path: sign for path, sign in comparer.installed.items() if path not in comparer.watched}
+    seen = comparer.watched | installed
+    if all(map(settled, seen.values())):
+        if len(_confirmed) > _MOST_REMEMBERED:
+            _confirmed.clear()
+        subject = (digest, *anchors.items())
+        first_installed = len(comparer.watched)
+        paths = list(map(os.fsencode, seen))
+        confirmed = _confirmed[subject] = _Confirmed(paths, list(seen.values()), first_installed, comparer.variables)
+        if len(paths) > _FEW_PATHS:
+            head = [_digest(confirmed.signatures), confirmed.variables, b"%d" % first_installed]
+            memo.put(memo_name("confirmed", subject), b"\0".join([*head, " ".join(confirmed.names).encode(), *paths]))
+
+
+def check_list(which: Literal["own", "system"], digest: str, lists: bytes, anchors: Anchors, memo: Memo) -> Miss | None:
+    digest = f"{which} {digest}"
+    if is_confirmed(digest, anchors, memo):
+        return None
+    from .compare import Comparer
+    from .facts import unpack
+
+    comparer = Comparer(anchors)
+    miss = (
+        comparer.compare_own(unpack(lists))
+        if which == "own"
+        else comparer.compare(unpack(lists)["system"], if_present=True)
+    )
+    if miss is None:
+        _remember(digest, anchors, memo, comparer)
+    return miss
+
+
+def check_tools_list(digest: str, lists: bytes, anchors: Anchors, memo: Memo, installation: list[str]) -> Miss | None:
+    """For a list that is not confirmed. A change at one of the paths in `installation` can mean another compiler."""
+    from .compare import Comparer
+    from .facts import unpack
+
+    comparer = Comparer(anchors)
+    for path in installation:
+        comparer.watch(path)
+    miss = comparer.compare_tools(unpack(lists))
+    if miss is None:
+        _remember(digest, anchors, memo, comparer)
+    return miss

@@ -1,0 +1,70 @@
+"""An entry whose result has one of the user's paths in it serves only that path."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from ..base.fingerprints import content_digest
+from ..base.miss import Miss, Reason
+
+if TYPE_CHECKING:
+    from .facts import Anchors, Facts
+
+# After an anchor's name, this stands for its real path.
+REAL = " real"
+# pip, uv, build and setuptools make these anew for each build, and so does our own replay of a recording.
+_THROWAWAY = (
+    r"/(pip-(req-build|install|wheel|build-env|download|modern-metadata)-\w{8}|build-(env|via-sdist)-\w{8}"
+    r"|builds-v\d+/\.tmp\w{6}|sdists-v\d+|tmp\w{8}\.build-(temp|lib)|ptxcache-[0-9a-f]{16})/"
+)
+_CURES = "map it with -ffile-prefix-map, or set PTXCACHE_ANY_PATH=1 to accept the other path"
+
+
+def is_installed(folder: str) -> bool:
+    """A package that is a link to a checkout is the user's code."""
+    return "-packages" in folder and bool(re.search("/(site|dist)-packages/", os.path.realpath(folder) + "/"))
+
+
+@lru_cache(maxsize=256)
+def label(path: str) -> str:
+    """Paths with one label can stand for each other in a result."""
+    if is_installed(path):
+        return "installed"
+    is_throwaway = any(word in path for word in ("pip-", "build", "sdists-", "ptxcache-"))
+    if is_throwaway and re.search(_THROWAWAY, f"{path}/"):
+        return "throwaway"
+    return content_digest(os.fsencode(path))[:16]
+
+
+def path_of(folder: str, spellings: Anchors) -> str:
+    """`folder` is a key of `spellings`, perhaps with `REAL` after it."""
+    path = spellings.get(folder.removesuffix(REAL), "")
+    return os.path.realpath(path) if folder.endswith(REAL) else path
+
+
+def _other_path(labels: dict[str, str], spellings: Anchors) -> str | None:
+    for folder, recorded in labels.items():
+        if label(path := path_of(folder, spellings)) != recorded:
+            return path or os.curdir
+    return None
+
+
+def check_paths(facts: Facts, spellings: Anchors) -> Miss | None:
+    other = _other_path(facts.get("named", {}), spellings)
+    maybe_other = other or _other_path(facts.get("maybe_named", {}), spellings)
+    if maybe_other is None:
+        return None
+    miss = Miss(Reason.PATH, f"it was built in another folder than `{maybe_other}`, and names that one; {_CURES}")
+    miss.may_not_matter = other is None
+    return miss
+
+
+def with_todays_paths(message: str, facts: Facts, spellings: Anchors) -> str:
+    """A stored message, as the compiler would word it here."""
+    new = {old: os.path.join(spellings.get(folder, old), "") for folder, old in facts.get("in_log", {}).items()}
+    if all(old == path for old, path in new.items()):
+        return message
+    return re.sub("|".join(map(re.escape, sorted(new, key=len, reverse=True))), lambda old: new[old[0]], message)

@@ -1,0 +1,336 @@
+"""Turns a trace into an entry's facts: gives each path its anchors, and each file its digest."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import NamedTuple
+
+from ..base.fingerprints import FileFindings, memo_name, signature, variable_digest
+from ..base.miss import Miss, Reason
+from ..base.programs import which
+from .compare import ROOT_KINDS, by_folder, digest_of, groups, joined, places_on_path, same_roots, sameness
+from .facts import Anchors, Comparison, Facts, File, Files, Lists, pack
+from .paths import REAL, label, path_of
+from .trace import ABSENT, CLOCK, LISTED, LOADED, PRESENT, READ, RESOLVED, STARTED, VARIABLE, Trace
+
+# An anchor, and a name below it.
+Place = tuple[str, str]
+
+# Other files may be embedded byte for byte, so their line ends count.
+_HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
+# Where nothing but a compiler and its standard libraries are installed.
+_TOOLCHAINS_FOLDER = re.compile(
+    r"/lib\w*/(gcc|clang)/|/include/([\w-]+/)?c\+\+/|/nvrtc/include/|/include/cccl/"
+    r"|/usr/include/([\w-]+-linux-gnu/)?(bits|gnu|sys|linux|asm|asm-generic)/"
+)
+_TOOLCHAINS_NOTICE = re.compile(rb"NVIDIA|LLVM Exceptions|GNU C Library")
+_NOTICE_WITHIN = 3000  # bytes
+
+texts = FileFindings(bytes)
+_has_notice = FileFindings(lambda data: bool(_TOOLCHAINS_NOTICE.search(data, 0, _NOTICE_WITHIN)))
+
+
+class Layout(NamedTuple):
+    """Where a compile's anchors are."""
+
+    anchors: Anchors  # the user's and the compiler's, as full paths
+    spellings: Anchors  # the user's, as the compiler was given them
+    source: str = ""  # the file that the compiler was given, whose text is in the key; none for a library
+    keyed_text: bytes = b""  # the source and the options, as the key has them
+    keyed_files: Collection[str] = ()  # options files, whose options are in the key
+    only_named: Collection[str] = ()  # what the source is called, which the compiler may look at for its messages
+
+
+class Recorded(NamedTuple):
+    facts: Facts
+    lists: bytes
+    roots_read: set[str]  # the user's roots from which a file was read
+
+
+def text_of(path: str) -> bytes:
+    sign = signature(path)
+    return (sign and texts.of(path, sign)) or b""
+
+
+def is_toolchains(path: str) -> bool:
+    """For a file in one of the compiler's directories: whether it is the compiler's, or another library's."""
+    sign = None if _TOOLCHAINS_FOLDER.search(path) else signature(path)
+    return sign is None or bool(_has_notice.of(path, sign))
+
+
+def _tidy(path: str) -> str:
+    """Without `.` and empty parts. `..` stays, since after a symbolic link it is not the folder before."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    return "/" * path.startswith("/") + "/".join(parts)
+
+
+def _below(path: str, folder: str) -> str | None:
+    if path == folder:
+        return ""
+    if not folder:  # the working directory
+        return None if path.startswith("/") else path
+    prefix = folder.rstrip("/") + "/"
+    return path.removeprefix(prefix) if path.startswith(prefix) else None
+
+
+class _Places:
+    """Finds the places that a path can stand for. Where it lies below several of the user's roots, each counts."""
+
+    def __init__(self, trace: Trace, layout: Layout) -> None:
+        self.trace = trace
+        self.anchors = layout.anchors
+        folders = {anchor: path for anchor, path in layout.anchors.items() if anchor not in ("PATH", "compiler")}
+        self.spelled = {anchor: _tidy(layout.spellings.get(anchor, path)) for anchor, path in folders.items()}
+        self.full = [(anchor, _tidy(path)) for anchor, path in folders.items()]
+        self.full += [(anchor, os.path.realpath(path)) for anchor, path in folders.items()]
+        if layout.source:  # a program looks in the working directory only by relative paths
+            self.full = [pair for pair in self.full if pair[0] != "w0"]
+        else:  # NVRTC makes each path a full one
+            self.spelled = {}
+        self.on_path = {_tidy(folder) for folder in self.anchors["PATH"].split(os.pathsep)}
+        if layout.anchors.get("h0", "").endswith("/bin"):  # nvcc puts it first by itself
+            self.on_path.discard(_tidy(layout.anchors["h0"]))
+        self.asked_as: dict[str, list[str]] = {}  # for a real path, the paths that led to it
+        self.folder_asked_as: dict[str, str] = {}
+        for _, _, asked, real in trace.of_kind(RESOLVED):
+            self.asked_as.setdefault(real, []).append(asked)
+            self.folder_asked_as.setdefault(os.path.dirname(real), os.path.dirname(asked))
+        self.of_folder = cache(self._of_folder)
+
+    def _matches(self, folder: str, anchors: Iterable[tuple[str, str]]) -> list[Place]:
+        places = [(anchor, name) for anchor, path in anchors if (name := _below(folder, path)) is not None]
+        places = sorted(dict.fromkeys(places), key=lambda place: len(place[1]))
+        if not places or places[0][0][0] not in ROOT_KINDS:
+            return places[:1]
+        return [place for place in places if place[0][0] in ROOT_KINDS]
+
+    def _of_folder(self, folder: str) -> list[Place]:
+        folder = _tidy(folder)
+        places = self._matches(folder, self.spelled.items())
+        if places and places[0][0][0] != "h":
+            return places
+        full = _tidy(self.trace.full_path(folder))
+        return self._matches(full, self.full) or [("/", full.lstrip("/"))]
+
+    def _of_spelling(self, path: str) -> list[Place]:
+        folder, slash, name = path.rpartition("/")
+        return [(anchor, joined(below, name)) for anchor, below in self.of_folder(folder or slash)]
+
+    def of_tool(self, path: str) -> list[Place]:
+        """For a path that the preprocessor did not use. A full one need not have come through a root."""
+        folder, _, name = path.rpartition("/")
+        if path == self.anchors.get("compiler"):
+            return [("compiler", "")]
+        if folder in self.on_path:
+            *passed_over, last = places_on_path(name, self.anchors["PATH"])
+            if path == last or path in passed_over:
+                return [("PATH", name)]
+        places = self.of(path)
+        return [("/", path.lstrip("/")), *places] if path.startswith("/") and places[0][0][0] in ROOT_KINDS else places
+
+    def of(self, path: str) -> list[Place]:
+        folder = path.rpartition("/")[0]
+        places = self._of_spelling(path)
+        others = list(self.asked_as.get(path, ()))
+        # gcc looks for a quoted include beside the real path of the file that has it.
+        while not others and folder and places[0][0][0] in "/h":
+            if (asked := self.folder_asked_as.get(folder)) and os.path.realpath(self.trace.full_path(asked)) == folder:
+                others = [asked + path.removeprefix(folder)]
+            folder = folder.rpartition("/")[0]
+        more = [place for other in others for place in self._of_spelling(other)]
+        if more and places[0][0][0] not in ROOT_KINDS:
+            places = []
+        return list(dict.fromkeys([*more, *places]))
+
+
+class _Use(NamedTuple):
+    """The kinds of event that one path had."""
+
+    by_preprocessor: set[str]
+    by_others: set[str]
+
+    def is_header(self) -> bool:
+        return bool(self.by_preprocessor - {STARTED, LOADED})
+
+    def comparison(self, path: str) -> Comparison | None:
+        """None if it was absent."""
+        kinds = self.by_preprocessor | self.by_others
+        if STARTED in kinds or LOADED in kinds:
+            return "program"
+        # NVRTC does not open a header that it has read under another name.
+        if READ in kinds or (PRESENT in self.by_preprocessor and os.path.isfile(path)):
+            return "text" if READ not in self.by_others and os.path.splitext(path)[1] in _HEADER_SUFFIXES else "bytes"
+        if LISTED in kinds:
+            return "listing"
+        if ABSENT in kinds:
+            return None
+        return "folder" if os.path.isdir(path) else "file"
+
+
+class _List:
+    def __init__(self) -> None:
+        self.files: dict[Place, File] = {}
+        self.absent: dict[str, set[str]] = {}
+
+    def add_absent(self, anchor: str, name: str) -> None:
+        self.absent.setdefault(anchor, set()).add(name)
+
+    def as_stored(self) -> Files:
+        absent = {anchor: by_folder(sorted(names)) for anchor, names in sorted(self.absent.items())}
+        return {"files": list(self.files.values()), "absent": absent} if self.files or absent else {}
+
+
+class _Recorder:
+    def __init__(self, trace: Trace, layout: Layout) -> None:
+        self.trace = trace
+        self.layout = layout
+        self.anchors = layout.anchors | {"/": "/"}
+        self.places = _Places(trace, layout)
+        self.own, self.tools, self.system = _List(), _List(), _List()
+        self.roots = [anchor for anchor in layout.anchors if anchor[0] in ROOT_KINDS]
+        compilers_own = {os.path.realpath(path) for anchor, path in layout.anchors.items() if anchor[0] == "t"}
+        # A machine with no toolkit need not have these.
+        self.toolkit_roots = {root for root in self.roots if os.path.realpath(self.anchors[root]) in compilers_own}
+        self.root_paths = {_tidy(self.anchors[root]) for root in self.roots}
+        self._users_texts = [layout.keyed_text]
+        self._written: dict[bytes, bool] = {}
+        reads = trace.of_kind(READ)
+        self.preprocessors = {"", *(process for _, process, path, _ in reads if path == layout.source)}
+
+    def _uses(self) -> dict[str, _Use]:
+        uses: dict[str, _Use] = {}
+        for kind, process, path, _ in self.trace.inputs():
+            if kind == PRESENT and path in (os.environ.get("PWD"), self.trace.directory, os.curdir):
+                continue  # every shell looks at these
+            use = uses.setdefault(path, _Use(set(), set()))
+            (use.by_preprocessor if process in self.preprocessors else use.by_others).add(kind)
+        for path in (self.layout.source, *self.layout.keyed_files):
+            uses.pop(path, None)
+        headers = {os.path.basename(path) for path, use in uses.items() if READ in use.by_preprocessor}
+        only_named = [path for path in self.layout.only_named if os.path.basename(path) not in headers]
+        for path in only_named:
+            for spelling in (path, os.path.normpath(self.trace.full_path(path))):
+                uses.pop(spelling, None)
+        return uses
+
+    def _list_for(self, anchor: str) -> _List:
+        return self.own if anchor[0] in ROOT_KINDS and anchor not in self.toolkit_roots else self.tools
+
+    def _add(self, path: str, places: list[Place], use: _Use) -> None:
+        comparison = use.comparison(path)
+        digest = comparison and digest_of(path, comparison, signature(path))
+        is_read = comparison not in (None, "file", "folder")
+        for place in places:
+            anchor, name = place
+            files = self._list_for(anchor)
+            if not is_read and _tidy(joined(self.anchors[anchor], name)) in self.root_paths:
+                continue  # `searched` has that
+            if anchor == "PATH" and comparison is None and which(name):
+                continue  # the place that has it counts
+            if comparison is None or digest is None:
+                files.add_absent(anchor, name)
+            elif is_read or place not in files.files:
+                is_listed = comparison in ("text", "bytes") and use.is_header() and place == places[0]
+                files.files[place] = (anchor, name, comparison, digest, is_listed)
+
+    def _is_written(self, pattern: bytes) -> bool:
+        """Whether the user's text has this. Only ever asked where a path could have been reached in several ways."""
+        if pattern not in self._written:
+            self._written[pattern] = any(re.search(pattern, text) for text in self._users_texts)
+        return self._written[pattern]
+
+    def _ways_to(self, path: str, places: list[Place], use: _Use) -> list[Place]:
+        """Of the places that a path can stand for, the nearest root's, and each other that the text could lead to."""
+        nearest, *others = places
+        ways = [nearest]
+        for anchor, name in others:
+            first_step = re.escape(os.fsencode(name.partition("/")[0]))
+            names_it = rb'(?m)%s(?:(?<=["<(=]%s)\b|(?<=\./%s)/|$(?<= %s))' % ((first_step,) * 4)
+            if anchor == "w0" and self.layout.source:
+                is_possible = bool(use.by_others)  # the preprocessor went through a root
+            else:
+                is_possible = (
+                    name == nearest[1] or first_step == rb"\.\." or bool(use.by_others) or self._is_written(names_it)
+                )
+            if is_possible:
+                ways.append((anchor, name))
+        roots = [
+            self.anchors[anchor] for anchor, _ in places if anchor[0] in ROOT_KINDS and self.anchors[anchor] != "/"
+        ]
+        if path.startswith("/") and any(self._is_written(re.escape(os.fsencode(f"{root}/"))) for root in roots):
+            ways.append(("/", path.lstrip("/")))
+        return ways
+
+    def _add_all(self) -> None:
+        uses = self._uses()
+        placed = {
+            path: (self.places.of if use.is_header() else self.places.of_tool)(path) for path, use in uses.items()
+        }
+        for path, use in uses.items():
+            if READ in use.by_preprocessor and self._list_for(placed[path][0][0]) is self.own:
+                self._users_texts.append(text_of(self.trace.full_path(path)))
+        for path, use in uses.items():
+            places = self._ways_to(path, placed[path], use)
+            is_program = STARTED in use.by_preprocessor | use.by_others
+            self._add(self.trace.full_path(path), places[:1] if is_program else places, use)
+
+    def _add_other_libraries(self) -> None:
+        for anchor, name, comparison, digest, _ in self.tools.files.values():
+            if comparison not in ("text", "bytes") or anchor[0] in "hcP":
+                continue
+            path = joined(self.anchors[anchor], name)
+            is_named_in_full = anchor == "/" and not _TOOLCHAINS_FOLDER.search(path)
+            if is_named_in_full or not (is_toolchains(path) or name.endswith(".a")):
+                self.system.files["/", path] = ("/", path.lstrip("/"), comparison, digest, False)
+                for other, names in self.tools.absent.items():
+                    if other[0] == "t" and name in names:
+                        self.system.add_absent("/", joined(self.anchors[other], name).lstrip("/"))
+
+    def _twins(self, files: list[File]) -> list[tuple[list[int], list[list[int]]]]:
+        paths = [joined(self.anchors[anchor], name) for anchor, name, *_ in files]
+        equal = groups(digest if is_listed else None for _, _, _, digest, is_listed in files)
+        return [(group, sameness(paths[at] for at in group)) for group in equal if b"once" in text_of(paths[group[0]])]
+
+    def lists(self) -> Lists:
+        self._add_all()
+        self._add_other_libraries()
+        own, tools = self.own.as_stored(), self.tools.as_stored()
+        if self.roots:
+            own["searched"] = [root for root in self.roots if os.path.isdir(self.anchors[root])]
+            own["same_roots"] = same_roots(self.anchors)
+            own["twins"] = self._twins(own.get("files", []))
+        names = sorted({name for _, _, _, name in self.trace.of_kind(VARIABLE)})
+        tools["variables"] = {name: variable_digest(name) for name in names}
+        tools["anchors"] = [anchor for anchor in self.anchors if anchor[0] in "th"]
+        return {"own": own, "tools": tools, "system": self.system.as_stored()}
+
+
+def record(trace: Trace, layout: Layout) -> Recorded | Miss:
+    """The facts, or why the result must not be stored."""
+    if gap := trace.gap():
+        return Miss(Reason.UNWATCHED, f"the compiler could not be watched: {gap}")
+    if any(trace.of_kind(CLOCK)):
+        return Miss(Reason.VOLATILE, "it uses the clock, as by __DATE__, __TIME__ or __TIMESTAMP__")
+    recorder = _Recorder(trace, layout)
+    lists = recorder.lists()
+    if changed := trace.changed_file():  # only now, so that the digests are known to be of what was read
+        return Miss(Reason.CHANGED, f"`{changed}` changed during the compile")
+    facts: Facts = {"tools": memo_name(lists["tools"])[:16]}
+    if lists["own"]:
+        facts["own"] = memo_name(lists["own"], facts["tools"])[:16]
+    if lists["system"]:
+        facts["system"] = memo_name(lists["system"])[:16]
+    if recorder.toolkit_roots:
+        facts["toolkit_roots"] = sorted(recorder.toolkit_roots)
+    # gcc looks beside a linked system header's target, which another checkout has elsewhere.
+    links = (
+        [asked for _, _, asked, _ in trace.of_kind(RESOLVED) if os.path.islink(trace.full_path(asked))]
+        if "s0" in layout.anchors
+        else []
+    )
+    if roots := {root + REAL for link in links for root, _ in recorder.places.of(link) if root[0] == "s"}:
+        facts["named"] = {root: label(path_of(root, layout.spellings)) for root in sorted(roots)}
+    return Recorded(facts, pack(lists), {file[0] for file in lists["own"].get("files", ())})

@@ -1,0 +1,125 @@
+"""An entry that has one of the user's paths in it serves only that path. The plain compiler is the judge."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from support import STORES_VALUE, compiled, define, execute, last_reason, needs, write
+
+import ptxcache
+from ptxcache.binary.compare import code_of
+
+pytestmark = needs("nvcc")
+HASH = "__host__ __device__ constexpr int hash(const char* s) { return *s ? (*s + 31 * hash(s + 1)) % 9973 : 0; }\n"
+LAUNCHER = [sys.executable, "-m", "ptxcache", "nvcc"]
+
+
+def hashing(expression):
+    return f"{HASH}enum {{ logged = 100 + hash({expression}) }};\n#define VALUE logged\n"
+
+
+@pytest.mark.parametrize("expression", ["__FILE__", "JOIN(__FI, LE__)", "__builtin_FILE()"])
+def test_a_path_that_the_code_computes_with(backend, expression):
+    values = []
+    for place in ("one", "other"):
+        write(f"{place}/v.h", "#define JOIN(a, b) a##b\n" + hashing(expression))
+        call = {"source": '#include "v.h"\n' + STORES_VALUE, "include_dirs": [place]}
+        values.append(compiled(**call)[0])
+        assert [compiled(**call), compiled(**call, cache=False)] == [(values[-1], True), (values[-1], False)]
+    assert values[0] != values[1]
+    assert "-ffile-prefix-map" in last_reason() and "PTXCACHE_ANY_PATH=1" in last_reason()
+
+
+def test_a_macro_that_is_never_expanded_binds_nothing(backend):
+    for place, is_hit in (("one", False), ("other", True), ("third", True)):
+        write(f"{place}/v.h", "#define WHERE __FILE__\n#define VALUE 100")
+        source = write(f"{place}/k.cu", '#include "v.h"\n' + STORES_VALUE)
+        assert compiled(source) == (100, is_hit)
+
+
+@pytest.mark.parametrize("output", ["cubin", "ptx", "ltoir"])
+def test_debug_information(backend, output):
+    for place in ("one", "other"):
+        made = ptxcache.compile_source(
+            write(f"{place}/k.cu", "__global__ void k() {}"),
+            options="-G -dopt=on" if output != "ltoir" else "-lineinfo",
+            output=output,
+        )
+        assert not made.hit and (output == "ltoir" or os.path.abspath(place).encode() in made.data)
+
+
+@pytest.mark.parametrize("exception", ["variable", "frozen", "installed", "throwaway"])
+def test_the_exceptions(exception, monkeypatch):
+    places = {"installed": "{}/site-packages/lib", "throwaway": "pip-req-build-{}"}.get(exception, "{}")
+    for place in ("aaaaaaaa", "bbbbbbbb"):
+        source = write(f"{places.format(place)}/k.cu", hashing("__FILE__") + STORES_VALUE)
+        assert compiled(source)[1] == (place == "bbbbbbbb")
+        monkeypatch.setenv({"variable": "PTXCACHE_ANY_PATH", "frozen": "PTXCACHE_FROZEN"}.get(exception, "OTHER"), "1")
+    monkeypatch.delenv("PTXCACHE_ANY_PATH", raising=False), monkeypatch.delenv("PTXCACHE_FROZEN", raising=False)
+    assert not compiled(write("checkout/k.cu", source.read_text()))[1]
+
+
+def test_a_hit_from_another_folder_names_this_one_in_its_log(backend):
+    for place in ("one", "other"):
+        source = write(f"{place}/k.cu", "__global__ void k() { int unused; }")
+        single, whole = ptxcache.compile_source(source), ptxcache.build([source, "__device__ int x;"])
+        assert single.hit == whole.hit == (place == "other") and str(source) in single.log and str(source) in whole.log
+
+
+@pytest.mark.parametrize(
+    ("compiler", "options", "text", "is_shared"),
+    [
+        ("g++", "", "const char* where = __FILE__;", False),
+        ("g++", "", "int size = sizeof(__FILE__);", False),
+        ("g++", "-g", "int x;", False),
+        ("g++", "-g -gz", "int x;", False),
+        ("g++", "", "int x;", True),
+        ("g++", "-g -ffile-prefix-map={}=.", "const char* where = __FILE__;", True),
+        ("nvcc", "", "int size = sizeof(__FILE__);", False),
+        ("nvcc", "-lineinfo", "__global__ void k() {}", False),
+        ("nvcc", "", "__global__ void k() {}", True),
+    ],
+)
+def test_the_launcher_in_two_checkouts(compiler, options, text, is_shared):
+    for place in map(os.path.abspath, ("one", "another")):
+        source = write(f"{place}/k.{'cu' if compiler == 'nvcc' else 'cpp'}", text)
+        command = [compiler, "-c", source, *options.format(place).split(), "-o"]
+        execute([*LAUNCHER, *command, "ours.o"], cwd=place)
+    assert ptxcache.Cache().stats().hits == is_shared
+    if compiler == "g++":
+        execute([*command, "plain.o"], cwd=place)
+        assert Path(place, "ours.o").read_bytes() == Path(place, "plain.o").read_bytes()
+
+
+def test_a_relative_path_binds_only_its_spelling():
+    for place in ("one", "other"):
+        write(f"{place}/src/k.cpp", "const char* where = __FILE__;")
+        execute([*LAUNCHER, "g++", "-c", "src/k.cpp"], cwd=place)
+    assert ptxcache.Cache().stats().hits == 1
+    execute([*LAUNCHER, "g++", "-c", "other/src/k.cpp"])
+    assert b"other/src/k.cpp" in b"".join(code_of(Path("k.o").read_bytes()))
+
+
+@pytest.mark.parametrize("link", [False, True])
+def test_what_lies_beside_a_system_headers_real_path_moves_with_the_checkout(link):
+    for value in (100, 200):
+        write(f"{value}/real/lib.h", '#include "v.h"'), define(f"{value}/real/v.h", value)
+        write(f"{value}/a/long/path/outer.h", '#include "lib.h"' if link else '#include "../../../real/lib.h"')
+        Path(f"{value}/a/long/path/lib.h").symlink_to("../../../real/lib.h")
+        assert compiled("#include <outer.h>\n" + STORES_VALUE, options=f"-isystem {value}/a/long/path") == (
+            value,
+            False,
+        )
+
+
+def test_a_root_inside_another(backend):
+    """The outer one counts only if the text can lead through it."""
+    define("top/gen/v.h", 100), define("elsewhere/v.h", 100), define("second/gen/v.h", 200), write("empty/x", "")
+    for name, roots, expected in (
+        ("v.h", ["empty", "elsewhere"], (100, True)),
+        ("gen/v.h", ["second", "elsewhere"], (200, False)),
+    ):
+        source = f"#include <{name}>\n" + STORES_VALUE
+        assert compiled(source, include_dirs=["top", "top/gen"]) == (100, False)
+        assert compiled(source, include_dirs=roots) == expected
