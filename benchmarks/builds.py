@@ -1,6 +1,7 @@
 """Other projects' own build code: as it is, and under `ptxcache run`, cold and then warm.
 
-Every run has a new home, a new build folder, and its own copy of the packages, as a new environment would.
+Every run is like a new pod: the same paths, but a new home, build folder and copy of the packages. Of ptxcache's
+cache, only the entries stay.
 """
 
 import os
@@ -39,7 +40,9 @@ def race(scratch, names, packages, measure, warm_runs=WARM_RUNS):
     """`measure` gets the words in front of Python's arguments, a folder, and variables. It gives a program's report."""
     reports = {}
     for case in ["stock", "cold", *range(warm_runs)]:
-        home = scratch / f"home-{case}"
+        home = scratch / "home"
+        for folder in (home, scratch / "cache/native", scratch / "cache/ptxcache-v1/notes"):
+            shutil.rmtree(folder, ignore_errors=True)
         home.mkdir(parents=True)
         _copy_packages(packages, home / "site-packages")
         time.sleep(2)  # as after an install, the files are not from this very moment

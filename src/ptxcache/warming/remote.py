@@ -90,8 +90,7 @@ def serve(encoded: bytes) -> bytes:
     message, blobs = wire.unpack(io.BytesIO(encoded).read)
     if message["version"] != VERSION:
         problem = f"the worker has ptxcache {VERSION}, not {message['version']}"
-        # A caller with 0.1.0 looks for the text under `error`.
-        return wire.pack({**_ResultMessage(problem=problem, is_the_sources_fault=False), "error": problem})
+        return wire.pack(_ResultMessage(problem=problem, is_the_sources_fault=False))
     contents = dict(zip(message["contents"], blobs, strict=True))
 
     choice = Choice.of(message["backend"], verbatim=message["verbatim"])

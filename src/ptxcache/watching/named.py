@@ -15,7 +15,7 @@ from .record import Recorded, is_toolchains
 
 _LINE_MARKER = re.compile(rb'\n#(?:line)? \d+(?: "(.*)")?.*')
 # These give a file's name without the preprocessor.
-_FILE_NAME_FUNCTION = re.compile(rb"__builtin_FILE|__builtin_source_location|source_location *:: *current")
+_FILE_NAME_FUNCTIONS = (rb"__builtin_(?:FILE|source_location)", rb"source_location *:: *current")
 _DEBUG_INFORMATION = (b".debug_line", b"\t.file\t")
 _COMPRESSION_HEADER = 24
 
@@ -38,7 +38,7 @@ def _is_in(path: str, text: bytes) -> bool:
 
 
 def named_by_preprocessor(output: bytes, folders: Iterable[str], spellings: Anchors) -> set[str]:
-    for use in _FILE_NAME_FUNCTION.finditer(output):
+    for use in (use for function in _FILE_NAME_FUNCTIONS for use in re.finditer(function, output)):
         marker = _LINE_MARKER.match(output, max(0, output.rfind(b"\n# ", 0, use.start())))
         file = os.fsdecode(marker[1] or b"") if marker else ""
         if not (os.path.isfile(file) and "/include/" in file and is_toolchains(file)):
@@ -87,7 +87,7 @@ def with_paths(
     # __FILE__ is the path as it was spelled, or a system header's real one. It never has the working directory.
     in_code = [folder for folder in spelled if folder[0] not in "wc" or folder in roots_read]
     in_code += [folder + REAL for folder in spelled if folder[0] == "s"]
-    for output in preprocessed:
+    for output in preprocessed if in_code else ():
         named |= named_by_preprocessor(output, in_code, spellings)
     facts = recorded.facts.copy()
     named.update(facts.get("named", ()))

@@ -1,7 +1,6 @@
 """Turns a trace into an entry's facts: gives each path its anchors, and each file its digest."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations` here: with it, a NamedTuple adds milliseconds to every import.
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -14,7 +13,7 @@ from ..base.programs import which
 from .compare import ROOT_KINDS, by_folder, digest_of, groups, joined, places_on_path, same_roots, sameness
 from .facts import Anchors, Comparison, Facts, File, Files, Lists, pack
 from .paths import REAL, label, path_of
-from .trace import ABSENT, CLOCK, LISTED, LOADED, PRESENT, READ, RESOLVED, STARTED, VARIABLE, Trace
+from .trace import ABSENT, CLOCK, LISTED, LOADED, PRESENT, READ, RESOLVED, STARTED, VARIABLE, Event, Trace
 
 # An anchor, and a name below it.
 Place = tuple[str, str]
@@ -134,6 +133,8 @@ class _Places:
     def of(self, path: str) -> list[Place]:
         folder = path.rpartition("/")[0]
         places = self._of_spelling(path)
+        if path not in self.asked_as and places[0][0][0] not in "/h":
+            return places
         others = list(self.asked_as.get(path, ()))
         # gcc looks for a quoted include beside the real path of the file that has it.
         while not others and folder and places[0][0][0] in "/h":
@@ -195,17 +196,19 @@ class _Recorder:
         # A machine with no toolkit need not have these.
         self.toolkit_roots = {root for root in self.roots if os.path.realpath(self.anchors[root]) in compilers_own}
         self.root_paths = {_tidy(self.anchors[root]) for root in self.roots}
+        self.root_endings = ("/", ".", *map(os.path.basename, self.root_paths))
         self._users_texts = [layout.keyed_text]
         self._written: dict[bytes, bool] = {}
         reads = trace.of_kind(READ)
         self.preprocessors = {"", *(process for _, process, path, _ in reads if path == layout.source)}
 
-    def _uses(self) -> dict[str, _Use]:
+    def _uses(self, inputs: list[Event]) -> dict[str, _Use]:
         uses: dict[str, _Use] = {}
-        for kind, process, path, _ in self.trace.inputs():
-            if kind == PRESENT and path in (os.environ.get("PWD"), self.trace.directory, os.curdir):
+        working_directory = (os.environ.get("PWD"), self.trace.directory, os.curdir)
+        for kind, process, path, _ in inputs:
+            if kind == PRESENT and path in working_directory:
                 continue  # every shell looks at these
-            use = uses.setdefault(path, _Use(set(), set()))
+            use = uses.get(path) or uses.setdefault(path, _Use(set(), set()))
             (use.by_preprocessor if process in self.preprocessors else use.by_others).add(kind)
         for path in (self.layout.source, *self.layout.keyed_files):
             uses.pop(path, None)
@@ -223,10 +226,11 @@ class _Recorder:
         comparison = use.comparison(path)
         digest = comparison and digest_of(path, comparison, signature(path))
         is_read = comparison not in (None, "file", "folder")
+        may_be_a_root = path.endswith(self.root_endings)
         for place in places:
             anchor, name = place
             files = self._list_for(anchor)
-            if not is_read and _tidy(joined(self.anchors[anchor], name)) in self.root_paths:
+            if not is_read and may_be_a_root and _tidy(joined(self.anchors[anchor], name)) in self.root_paths:
                 continue  # `searched` has that
             if anchor == "PATH" and comparison is None and which(name):
                 continue  # the place that has it counts
@@ -245,6 +249,8 @@ class _Recorder:
     def _ways_to(self, path: str, places: list[Place], use: _Use) -> list[Place]:
         """Of the places that a path can stand for, the nearest root's, and each other that the text could lead to."""
         nearest, *others = places
+        if not others and nearest[0][0] not in ROOT_KINDS:
+            return places
         ways = [nearest]
         for anchor, name in others:
             first_step = re.escape(os.fsencode(name.partition("/")[0]))
@@ -264,8 +270,7 @@ class _Recorder:
             ways.append(("/", path.lstrip("/")))
         return ways
 
-    def _add_all(self) -> None:
-        uses = self._uses()
+    def _add_all(self, uses: dict[str, _Use]) -> None:
         placed = {
             path: (self.places.of if use.is_header() else self.places.of_tool)(path) for path, use in uses.items()
         }
@@ -294,8 +299,8 @@ class _Recorder:
         equal = groups(digest if is_listed else None for _, _, _, digest, is_listed in files)
         return [(group, sameness(paths[at] for at in group)) for group in equal if b"once" in text_of(paths[group[0]])]
 
-    def lists(self) -> Lists:
-        self._add_all()
+    def lists(self, inputs: list[Event]) -> Lists:
+        self._add_all(self._uses(inputs))
         self._add_other_libraries()
         own, tools = self.own.as_stored(), self.tools.as_stored()
         if self.roots:
@@ -314,9 +319,10 @@ def record(trace: Trace, layout: Layout) -> Recorded | Miss:
         return Miss(Reason.UNWATCHED, f"the compiler could not be watched: {gap}")
     if any(trace.of_kind(CLOCK)):
         return Miss(Reason.VOLATILE, "it uses the clock, as by __DATE__, __TIME__ or __TIMESTAMP__")
+    inputs = list(trace.inputs())
     recorder = _Recorder(trace, layout)
-    lists = recorder.lists()
-    if changed := trace.changed_file():  # only now, so that the digests are known to be of what was read
+    lists = recorder.lists(inputs)
+    if changed := trace.changed_file(inputs):  # only now, so that the digests are known to be of what was read
         return Miss(Reason.CHANGED, f"`{changed}` changed during the compile")
     facts: Facts = {"tools": memo_name(lists["tools"])[:16]}
     if lists["own"]:

@@ -93,9 +93,9 @@ class Trace:
             if self.is_input(path):
                 yield event
 
-    def changed_file(self) -> str | None:
+    def changed_file(self, inputs: Iterable[Event] = ()) -> str | None:
         """A file that is no longer as the compiler found it."""
-        for kind, path, state in {(kind, path, state) for kind, _, path, state in self.inputs()}:
+        for kind, path, state in {(kind, path, state) for kind, _, path, state in inputs or self.inputs()}:
             full = self.full_path(path)
             if kind == READ and state_of(full, with_checksum=state.count(" ") > 3) != state:
                 return full
