@@ -49,6 +49,8 @@ def test_its_nvrtc_compiles_are_cached():
     """Each release returns something else. A CPU build only has to be told about CUDA."""
     code = f"""
 import ctypes, os, torch, torch.utils.cpp_extension as extensions, torch.cuda._utils as utils
+import os
+import shutil
 extensions.CUDA_HOME = extensions.CUDA_HOME or os.getcwd()
 torch.version.cuda = torch.version.cuda or "13.0"
 if not os.environ.get("PTXCACHE_FROZEN"):
@@ -132,6 +134,26 @@ def test_build_extension_in_a_new_checkout(use_ninja, monkeypatch):
         print(torch.equal(y, x * 2))
     """
     assert python(launch).stdout == "True\n"
+
+
+@pytest.mark.gpu("torch")
+def test_pip_install_hits_again_from_a_new_copy_of_the_source():
+    for expected in ("0 hits, 1 miss", "1 hit, 0 misses"):
+        shutil.rmtree("source", ignore_errors=True)
+        write("source/setup.py", SETUP.replace("USE_NINJA", "True")), write("source/twice.cu", TWICE)
+        pip = [
+            "-m",
+            "pip",
+            "install",
+            "--no-build-isolation",
+            "--no-deps",
+            "--no-index",
+            "--upgrade",
+            "--target",
+            "site",
+        ]
+        assert expected in cli("run", "--with", "nvcc,cxx", "--stats", *pip, "./source", CCACHE_DISABLE=1).stderr
+    assert os.path.exists("site/mine.so")
 
 
 @pytest.mark.in_ci

@@ -77,7 +77,7 @@ SourceModule(kernel(1)).get_function("k"), DynamicSourceModule(kernel(2)).get_fu
 
 
 def test_install_before_or_after_the_imports_and_with_no_nvcc(tmp_path):
-    variables = {"XDG_CACHE_HOME": tmp_path / "xdg", **NO_NVCC}
+    variables = {"XDG_CACHE_HOME": tmp_path / "xdg", "PTXCACHE_BACKEND": "nvrtc", **NO_NVCC}
     python(f"ptxcache.install()\n{IMPORTS}{USES}", **variables)
     python(f"{IMPORTS}ptxcache.install()\n{USES}", PTXCACHE_FROZEN=1, **variables)
     assert not [path for path in (tmp_path / "xdg").rglob("*") if path.is_file()]

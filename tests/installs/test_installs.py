@@ -110,7 +110,7 @@ def test_pip_install_user(tmp_path):
 
 def test_uv_with_only_wheels():
     interpreter = with_uv("uv", f"{REPOSITORY}[cu13]", "cupy-cuda13x")
-    assert "NVRTC" in check_main_job(interpreter, **NO_NVCC)
+    assert "NVRTC" in check_main_job(interpreter, PTXCACHE_BACKEND="nvrtc", **NO_NVCC)
     check_adapters(interpreter, "cupy", **NO_NVCC)
 
 
@@ -119,7 +119,7 @@ def test_the_cu12_extra_beside_torchs_pins(release):
     names = ("nvidia-cuda-nvrtc-cu12", "nvidia-cuda-runtime-cu12", "nvidia-nvjitlink-cu12")
     pins = [f"{name}=={version}" for name, version in zip(names, TORCH_PINS[release], strict=True)]
     interpreter = with_uv("pins", f"{REPOSITORY}[cu12]", "cupy-cuda12x", *pins)
-    assert f"NVRTC {TORCH_PINS[release][0][:4]}" in check_main_job(interpreter, **NO_NVCC)
+    assert f"NVRTC {TORCH_PINS[release][0][:4]}" in check_main_job(interpreter, PTXCACHE_BACKEND="nvrtc", **NO_NVCC)
     check_adapters(interpreter, "cupy", **NO_NVCC)
 
 
