@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from support import cli, needs, python, tool, write
@@ -49,8 +50,6 @@ def test_its_nvrtc_compiles_are_cached():
     """Each release returns something else. A CPU build only has to be told about CUDA."""
     code = f"""
 import ctypes, os, torch, torch.utils.cpp_extension as extensions, torch.cuda._utils as utils
-import os
-import shutil
 extensions.CUDA_HOME = extensions.CUDA_HOME or os.getcwd()
 torch.version.cuda = torch.version.cuda or "13.0"
 if not os.environ.get("PTXCACHE_FROZEN"):

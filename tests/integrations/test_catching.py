@@ -204,3 +204,19 @@ def test_a_noexec_cache():
         pytest.skip("needs a mount namespace")
     mounted = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o noexec,mode=755 none /mnt; exec "$@"', "sh"]
     assert preloaded(*mounted, PTXCACHE_DIR="/mnt").is_relative_to(os.getcwd())
+
+
+def test_a_relative_cache_and_bundle_mean_the_same_in_every_directory():
+    write("sub/f.cpp", "int x;")
+    build = ["sh", "-c", "cd sub && g++ -c f.cpp"]
+    cli("run", "--with", "cxx", *build, PTXCACHE_DIR="relative")
+    cli("export", "f.zip", PTXCACHE_DIR="relative")
+    frozen = {"PTXCACHE_DIR": "other", "PTXCACHE_SHARED": "f.zip", "PTXCACHE_FROZEN": 1}
+    assert "1 hit" in cli("run", "--stats", "--with", "cxx", *build, **frozen).stderr
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_a_frozen_cache_does_not_answer_a_configure_check():
+    lists = "cmake_minimum_required(VERSION 3.18)\nproject(x CXX)\ninclude(CheckIncludeFileCXX)\n"
+    write("CMakeLists.txt", lists + "check_include_file_cxx(unistd.h HAVE_UNISTD)")
+    assert "unistd.h - found" in cli("run", "--with", "cxx", "cmake", "-B", "build", PTXCACHE_FROZEN=1).stdout

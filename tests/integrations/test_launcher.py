@@ -192,10 +192,10 @@ def script_at(path, command):
 
 def test_the_first_argument_can_be_any_compiler():
     write("k.cu", kernel(100)), write("host.cpp", "int x;")
-    for name in ("nvcc.real", "nvcc_wrapper"):
+    for name in ("nvcc.real", "nvcc_wrapper", "nvcc_wrapper"):
         cli("nvcc", script_at(name, tool("nvcc").path), "-ptx", "k.cu")
     cli("nvcc", "g++", "-c", "host.cpp")
-    assert counts() == (1, 2) and Path("host.o").exists()
+    assert counts() == (1, 3) and Path("host.o").exists()
     assert cli("nvcc", script_at("other", "echo"), "-ptx", "k.cu").stdout == "-ptx k.cu\n"
 
 

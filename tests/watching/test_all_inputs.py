@@ -233,3 +233,63 @@ def test_a_header_that_was_written_a_moment_ago_is_stored(backend):
         define("inc/v.h", value)
         results = [compiled('#include "v.h"\n' + STORES_VALUE, include_dirs=["inc"]) for _ in range(2)]
         assert results == [(value, False), (value, True)]
+
+
+def test_only_the_source_sees_the_headers_beside_it():
+    define("src/config.h", 100), define("inc/config.h", 200), write("lib/lib.h", '#include "config.h"')
+    assert compiled(write("src/k.cu", "#include <lib.h>\n" + STORES_VALUE), include_dirs=["lib", "inc"]) == (200, False)
+
+
+def test_a_new_root_behind_an_include_next():
+    write("first/sysexits.h", "#include_next <sysexits.h>"), write("second/sysexits.h", "#define EX_USAGE 11")
+    write("m.cpp", "#include <sysexits.h>\nint main() { return EX_USAGE; }")
+    assert [status_of_the_program("-Ifirst"), status_of_the_program("-Ifirst", "-Isecond")] == [64, 11]
+
+
+def test_a_root_that_gcc_skipped_as_its_own():
+    define("bundled/v.h", 11), define("opt/v.h", 22), write("m.cpp", "#include <v.h>\nint main() { return VALUE; }")
+    assert [status_of_the_program(f"-I{first}", "-Ibundled") for first in ("/usr/include", "opt")] == [11, 22]
+
+
+def test_a_folder_of_links_that_is_pointed_at_another_release():
+    write("m.cpp", "#include <lib.h>\nint main() { return VALUE; }"), os.makedirs("a/long/way/to/the/view")
+    for value in (11, 22):
+        write(f"{value}/lib.h", '#include "v.h"'), define(f"{value}/v.h", value)
+        execute(["ln", "-sf", os.path.abspath(f"{value}/lib.h"), "a/long/way/to/the/view"])
+        assert status_of_the_program("-isystem", os.path.abspath("a/long/way/to/the/view")) == value
+
+
+@pytest.mark.parametrize("folder", ['$(dirname "$0")', "$(readlink -f {}/current)", "$(cd -P {}/current && pwd)"])
+def test_a_wrapper_that_works_out_where_its_files_are(folder):
+    write("m.cpp", "int main() { return VALUE; }")
+    for value in (11, 22):
+        define(f"{value}/v.h", value)
+        execute(["ln", "-sfn", value, "current"])
+        place = os.path.abspath(str(value) if "$0" in folder else "bin")
+        script(f"{place}/g++", f'exec {shutil.which("g++")} -include "{folder.format(os.getcwd())}/v.h" "$@"')
+        execute([sys.executable, "-m", "ptxcache", "nvcc", f"{place}/g++", "-c", "m.cpp"])
+        execute(["g++", "m.o", "-o", "m"]), execute(["./m"], status=value)
+
+
+@needs("nvrtc")
+def test_a_precompiled_header_does_not_outlive_a_link_to_a_header_that_was_read():
+    write("inc/a.h", "#pragma once\n#include <cuda_fp16.h>\n#define VALUE 100"), Path("inc/b.h").symlink_to("a.h")
+    write("inc/other.h", "#undef VALUE\n#define VALUE 200")
+
+    def value(number):
+        source = '#include "a.h"\n#include "b.h"\n' + kernel(f"VALUE + {number}")
+        return compiled(source, include_dirs=["inc"], backend="nvrtc")[0] - number
+
+    assert list(map(value, range(3))) == [100] * 3
+    execute(["ln", "-sf", "other.h", "inc/b.h"])
+    assert value(3) == 200
+
+
+def test_a_frozen_machine_needs_neither_the_toolkit_nor_the_times_of_files():
+    os.symlink(tool("nvcc").include_roots[0], "toolkit")
+    for name in "ab":
+        os.utime(write(f"inc/{name}.h", "#pragma once\n"), (1000, 1000))
+    call = {"source": '#include "a.h"\n#include "b.h"\n' + kernel(100), "options": "-Iinc -Itoolkit -isystem toolkit"}
+    compiled(**call)
+    os.unlink("toolkit"), os.utime("inc/a.h")
+    assert compiled(**call, cache=ptxcache.Cache(frozen=True)) == (100, True)

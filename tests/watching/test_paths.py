@@ -74,6 +74,7 @@ def test_a_hit_from_another_folder_names_this_one_in_its_log(backend):
         ("g++", "", "int size = sizeof(__FILE__);", False),
         ("g++", "-g", "int x;", False),
         ("g++", "-g -gz", "int x;", False),
+        ("g++", "-flto", "int x;", False),
         ("g++", "", "int x;", True),
         ("g++", "-g -ffile-prefix-map={}=.", "const char* where = __FILE__;", True),
         ("nvcc", "", "int size = sizeof(__FILE__);", False),
@@ -87,7 +88,7 @@ def test_the_launcher_in_two_checkouts(compiler, options, text, is_shared):
         command = [compiler, "-c", source, *options.format(place).split(), "-o"]
         execute([*LAUNCHER, *command, "ours.o"], cwd=place)
     assert ptxcache.Cache().stats().hits == is_shared
-    if compiler == "g++":
+    if compiler == "g++" and "-flto" not in options:
         execute([*command, "plain.o"], cwd=place)
         assert Path(place, "ours.o").read_bytes() == Path(place, "plain.o").read_bytes()
 
@@ -123,3 +124,40 @@ def test_a_root_inside_another(backend):
         source = f"#include <{name}>\n" + STORES_VALUE
         assert compiled(source, include_dirs=["top", "top/gen"]) == (100, False)
         assert compiled(source, include_dirs=roots) == expected
+
+
+@pytest.mark.parametrize(
+    ("places", "command"),
+    [
+        (("one", "other"), "nvcc -ptx -I{}/inc/ k.cu"),
+        (("one", "other"), "nvcc -ptx -I{}/inc inc/k.cu"),
+        (("josé", "rené"), "nvcc -ptx -lineinfo -DNO_NAME -I{}/inc k.cu"),
+        (("one", "other"), "g++ -c -isystem {}/inc/deep/er -DFROM_ABOVE k.cpp"),
+    ],
+)
+def test_however_the_path_is_spelled(places, command):
+    text = "#ifdef FROM_ABOVE\n#include <up.h>\n#else\n#include <v.h>\n#endif\n"
+    where = "#ifdef NO_NAME\n__global__ void k() {}\n#elif __CUDACC__\n__device__ char where[] = __FILE__;\n#else\nchar where[] = __FILE__;\n#endif"
+    for place in map(os.path.abspath, places):
+        for name in ("k.cu", "inc/k.cu", "k.cpp"):
+            write(f"{place}/{name}", text)
+        write(f"{place}/inc/v.h", where), write(f"{place}/inc/deep/er/up.h", '#include "../next.h"')
+        write(f"{place}/inc/deep/next.h", '#include "../v.h"')
+        for launcher, output in ((LAUNCHER, "ours"), ([], "plain")):
+            execute([*launcher, *command.format(place).split(), "-o", output], cwd=place)
+        assert Path(place, "ours").read_bytes() == Path(place, "plain").read_bytes()
+
+
+def test_a_relative_path_that_only_a_sanitizer_adds():
+    for place in ("one", "two"):
+        write(f"{place}/a.cpp", "int f(int x) { return x + 1; }")
+        execute([*LAUNCHER, "g++", "-fsanitize=undefined", "-c", f"{place}/a.cpp"])
+        assert f"{place}/a.cpp".encode() in Path("a.o").read_bytes()
+
+
+def test_messages_name_headers_as_this_command_spells_them():
+    write("inc/w.h", "#warning here"), write("src/k.cpp", "#include <w.h>"), os.mkdir("build")
+    for folder, up in ((".", ""), ("build", "../")):
+        command = ["g++", "-c", f"{up}src/k.cpp", f"-I{up}inc"]
+        assert execute([*LAUNCHER, *command], cwd=folder).stderr == execute(command, cwd=folder).stderr
+    assert ptxcache.Cache().stats().hits == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -112,7 +113,7 @@ class BuildJob(Job):
         steps, lists = joined_steps([step for entry in everything for step in steps_in(entry)])
         for step, source in zip(steps, self.sources, strict=False):
             if "in_log" in step.get("touched", {}):  # a step that was a hit has today's paths in its messages
-                in_log = {folder: f"{source.spellings().get(folder)}/" for folder in step["touched"]["in_log"]}
+                in_log = {folder: os.path.join(source.spellings()[folder], "") for folder in step["touched"]["in_log"]}
                 step["touched"] = {**step["touched"], "in_log": in_log}
         whole = make_entry(self, Kind.CUBIN, reply, steps, linked.data, lists)
         whole.record["arch"] = linked.record["arch"]

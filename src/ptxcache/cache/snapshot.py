@@ -92,6 +92,8 @@ class _Tree:
         defines = [as_bytes(f"define {option}") for option in request.options]
         names = _names_in(b"\n".join([request.source, *request.headers.values(), *defines]))
         names |= {name for _, name in search.pre_includes}
+        if request.is_on_disk():
+            read = [*read, os.path.join(roots[0], os.path.basename(request.name))]
         new = self._add([*read, *(f"{root}/{name}" for root in roots for name in names)])
         if self.fields and not new:
             return self.fields

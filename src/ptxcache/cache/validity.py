@@ -136,7 +136,9 @@ def check_compile(
     if compares_tools or not context.frozen:
         tool, miss = _check_tools(step, lists, roots, context, request, program)
     if miss is None and ("own" in facts or roots):
-        miss = check_list("own", facts.get("own") or facts["tools"], lists, roots, context.memo)
+        miss = check_list(
+            "own" if tool else "own without times", facts.get("own") or facts["tools"], lists, roots, context.memo
+        )
     if miss is None and tool is None and "system" in facts:
         miss = check_list("system", facts["system"], lists, {}, context.memo)
     if miss is not None:

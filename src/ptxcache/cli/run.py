@@ -12,6 +12,7 @@ from ..base.config import CATCH, settings
 from ..integrations.registry import ADAPTERS, COMPILERS, check_name, other_adapters
 
 _STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "integrations", "startup")
+_PLACES = ("PTXCACHE_DIR", "PTXCACHE_PUSH", "PTXCACHE_RECORD")
 _OWN_OPTIONS = {"--with": 1, "--record": 1, "--stats": 0, "-h": 0, "--help": 0}  # and how many values each takes
 
 
@@ -86,6 +87,20 @@ def _adapter_variables(names: list[str], *, mentions_others: bool) -> dict[str, 
     return {"PTXCACHE_RUN_ON": " ".join(on), "PTXCACHE_RUN_OFF": " ".join(off if mentions_others else ())}
 
 
+def _with_full_paths() -> dict[str, str]:
+    """Our variables that name places. The command's processes may work in any directory."""
+
+    def full(place: str) -> str:
+        return place if "://" in place else os.path.abspath(os.path.expanduser(place))
+
+    found = {name: full(place) for name in _PLACES if (place := os.environ.get(name, "").strip())}
+    if os.path.isfile(key := os.environ.get("PTXCACHE_SIGNING_KEY", "")):
+        found["PTXCACHE_SIGNING_KEY"] = full(key)
+    if tiers := [place.strip() for place in settings().shared.split(",") if place.strip()]:
+        found["PTXCACHE_SHARED"] = ",".join(map(full, tiers))
+    return found
+
+
 def _environment(given: list[str] | None) -> dict[str, str]:
     """The command's environment, for the values of --with."""
     named = [name.strip() for text in given or ["pycuda"] for name in text.split(",")]
@@ -95,7 +110,7 @@ def _environment(given: list[str] | None) -> dict[str, str]:
     compilers = [name for name in COMPILERS if name in named or "all" in named]
     if "all" in named:
         adapters = [*ADAPTERS, *other_adapters()]
-    environment = dict(os.environ)
+    environment = dict(os.environ) | _with_full_paths()
     if compilers:
         from ..integrations.native.catching import catching
 

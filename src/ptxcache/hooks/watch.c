@@ -67,7 +67,8 @@ static void note_at(const char *kind, int folder, const char *path, const char *
     snprintf(process, sizeof process, "%d", getpid());
     if (path[0] && path[0] != '/') {
         snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
-        bool is_known = folder == AT_FDCWD ? getcwd(directory, PATH_MAX) != NULL : readlink(link, directory, PATH_MAX - 1) > 0;
+        bool is_known = folder == AT_FDCWD ? getcwd(directory, PATH_MAX) != NULL
+                                           : syscall(SYS_readlinkat, AT_FDCWD, link, directory, PATH_MAX - 1) > 0;
         if (!is_known) kind = "gap", detail = "its working directory is gone";
     }
     const char *fields[] = {kind, process, path, directory, detail};
@@ -233,6 +234,18 @@ WRAP(char *, realpath, const char *path, char *resolved) {
     char *real = REAL(realpath)(path, resolved ? resolved : own);
     if (real && strcmp(real, path) != 0) note("resolved", path, real);
     return real && !resolved ? strdup(real) : real;
+}
+
+/* A script follows a link with `readlink -f` or `cd -P`, and from then on names only its target. */
+WRAP(ssize_t, readlink, const char *path, char *target, size_t size) {
+    ssize_t length = REAL(readlink)(path, target, size);
+    if (length >= 0 && strncmp(path, "/proc/", 6) != 0) note("followed", path, "");
+    return length;
+}
+
+WRAP(int, chdir, const char *path) {
+    note("followed", path, "");
+    return REAL(chdir)(path);
 }
 
 /* Variables, the clock, and other machines. */

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..base.files import stays_inside
+from ..base.fingerprints import read_regular
 from ..binary.kinds import Kind
 from .choice import Choice
 from .keys import Description, digest, tagged
@@ -162,6 +163,13 @@ class CompileRequest(NamedTuple):
             return self.name
         return os.path.join(*self.search.directories(SOURCE_DIR), os.path.basename(self.name))
 
+    def is_on_disk(self) -> bool:
+        """Whether a compiler can include the source where it lies."""
+        path = self.shown_path()
+        if SOURCE_DIR not in self.search.kinds or self.headers or set(path) & set('"\\\n'):
+            return False
+        return (read_regular(path) or b"").removeprefix(b"\xef\xbb\xbf") == self.source
+
     def own_names(self) -> list[str]:
         """What the source and its in-memory headers are called, by us and by `#line` directives."""
         from .spelled_paths import line_paths
@@ -178,7 +186,7 @@ class CompileRequest(NamedTuple):
 
             flags = Flags(self.as_called[1:], literal_macros=True)
             given = {os.path.normpath(os.path.join(self.as_called[0], path)): path for path in flags.include_dirs}
-            spellings = {anchor: given.get(path, path) for anchor, path in spellings.items()}
+            spellings |= {anchor: given.get(path, path) for anchor, path in spellings.items() if anchor[0] == "I"}
         if self.is_portable:
             from .spelled_paths import line_folders
 

@@ -19,7 +19,7 @@ from ..request.search import SOURCE_DIR
 from ..request.source import as_bytes
 from ..watching.named import with_paths
 from ..watching.record import Layout, record
-from ..watching.trace import READ, Trace
+from ..watching.trace import READ, RESOLVED, Trace
 from . import overlay
 from .backend import Backend, Compiled, Failed, Workspace
 from .tools import Tool, anchors_of
@@ -60,8 +60,8 @@ def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) ->
     replaced: dict[str, bytes] = {}
     while True:
         headers = [path for path in trace.paths(READ) if path.startswith(below_roots)]
-        needed = {} if request.callers_options is not None else overlay.replacements(headers, request.headers)
-        if needed.keys() <= replaced.keys():
+        needed = overlay.replacements(headers, request.headers, reads_utf8_mark=backend.name == "nvcc")
+        if needed.keys() <= replaced.keys() or request.callers_options is not None:
             break
         replaced |= needed
         remove_tree(view)
@@ -75,7 +75,7 @@ def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) ->
             result.retire_worker |= must_retire
         for kind, process, path, detail in inner.trace.events:
             path = path.removeprefix(view)
-            if kind != READ or os.path.normpath(path) not in replaced:
+            if not detail or kind == RESOLVED or os.path.normpath(path) not in replaced:  # the first run has its state
                 trace.add(kind, path, detail.removeprefix(view), process)
     if isinstance(result, Failed):
         raise result
@@ -120,7 +120,8 @@ def compile_job(
     }
     spellings = request.spellings()
     anchors = request.search.anchors() | anchors_of(tool)
-    layout = Layout(anchors, spellings, result.source, request.keyed_text(), only_named=request.own_names())
+    keyed_files = [request.shown_path()] if request.is_on_disk() else []
+    layout = Layout(anchors, spellings, result.source, request.keyed_text(), keyed_files, request.own_names())
     recorded = record(trace, layout)
     if isinstance(recorded, Miss):
         reply["not_stored"] = recorded.reason, recorded.text

@@ -67,9 +67,10 @@ def checked(failure: Failure, tool: Tool) -> Failure:
 def _no_compiler(request: CompileRequest, problem: str) -> ToolchainError:
     if compiler_for(request.choice) is NVRTC:
         return ToolchainError(f"no compiler for {request.name}: {problem}. Install NVRTC: {INSTALL_NVRTC}")
+    cure = "g++" if "host compiler" in problem else f"g++ and ptxcache's `nvcc` extra, which is {INSTALL_NVCC}"
     return ToolchainError(
-        f"no compiler for {request.name}: {problem}. Install ptxcache's `nvcc` extra, which needs g++ and is "
-        f'{INSTALL_NVCC}. Or use NVRTC, which is close to nvcc but not equal: backend="nvrtc" or PTXCACHE_BACKEND=nvrtc'
+        f"no compiler for {request.name}: {problem}. Install {cure}. "
+        'Or use NVRTC, which is close to nvcc but not equal: backend="nvrtc" or PTXCACHE_BACKEND=nvrtc'
     )
 
 

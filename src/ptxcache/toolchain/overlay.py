@@ -6,7 +6,9 @@ compiler cannot read as it was saved, and for a file that an in-memory header ha
 
 from __future__ import annotations
 
+import codecs
 import contextlib
+import json
 import os
 from collections.abc import Iterable, Mapping
 
@@ -30,7 +32,7 @@ def _with_parents(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def replacements(headers: Iterable[str], in_memory: Mapping[str, bytes]) -> dict[str, bytes]:
+def replacements(headers: Iterable[str], in_memory: Mapping[str, bytes], *, reads_utf8_mark: bool) -> dict[str, bytes]:
     """Of the headers that a compiler has read, those that it should have had another text for."""
     found = {}
     for path in headers:
@@ -42,9 +44,11 @@ def replacements(headers: Iterable[str], in_memory: Mapping[str, bytes]) -> dict
         ]
         if hiding:
             found[_resolved(path)] = hiding[0]
-        elif is_marked_or_wide(text := text_of(path)):
+        elif is_marked_or_wide(text := text_of(path)) and not (reads_utf8_mark and text.startswith(codecs.BOM_UTF8)):
             with contextlib.suppress(UnicodeError):  # not text after all, which is for the compiler to say
-                found[_resolved(path)] = to_utf8(text)
+                found[_resolved(path)] = b"#line 1 %s\n" % os.fsencode(json.dumps(path, ensure_ascii=False)) + to_utf8(
+                    text
+                )
     return found
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from .compare import Comparer
     from .facts import Anchors
 
+Which = Literal["own", "own without times", "system"]
+
 # An installed file can also be overwritten in place. So each is looked at if it has changed lately, or after a pause.
 _LATELY_NS = 300 * 10**9
 _PAUSE_SECONDS = 0.1
@@ -112,7 +114,7 @@ def _remember(digest: str, anchors: Anchors, memo: Memo, comparer: Comparer) -> 
             memo.put(memo_name("confirmed", subject), b"\0".join([*head, " ".join(confirmed.names).encode(), *paths]))
 
 
-def check_list(which: Literal["own", "system"], digest: str, lists: bytes, anchors: Anchors, memo: Memo) -> Miss | None:
+def check_list(which: Which, digest: str, lists: bytes, anchors: Anchors, memo: Memo) -> Miss | None:
     digest = f"{which} {digest}"
     if is_confirmed(digest, anchors, memo):
         return None
@@ -120,11 +122,10 @@ def check_list(which: Literal["own", "system"], digest: str, lists: bytes, ancho
     from .facts import unpack
 
     comparer = Comparer(anchors)
-    miss = (
-        comparer.compare_own(unpack(lists))
-        if which == "own"
-        else comparer.compare(unpack(lists)["system"], if_present=True)
-    )
+    if which == "system":
+        miss = comparer.compare(unpack(lists)["system"], if_present=True)
+    else:
+        miss = comparer.compare_own(unpack(lists), with_times=which == "own")
     if miss is None:
         _remember(digest, anchors, memo, comparer)
     return miss

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -24,8 +24,7 @@ from ..request.search import NOT_SEARCHED, WORKING_DIR
 from .paths import is_installed
 
 if TYPE_CHECKING:
-    from .facts import Anchors, Comparison, File, Files, Lists
-
+    from .facts import Anchors, Comparison, File, Files, Lists, Sameness
 ROOT_KINDS = "qpIsaw"
 DIGEST_LENGTH = 16
 # Hashing all of NVIDIA's programs would cost each new machine a second. The first sample has the build id, if any.
@@ -59,6 +58,8 @@ def digest_of(path: str, comparison: Comparison, sign: Signature | None) -> str 
         return None
     if comparison in ("file", "folder"):
         return "" if os.path.isdir(path) == (comparison == "folder") else None
+    if comparison == "target":
+        return memo_name(os.path.realpath(path))[:DIGEST_LENGTH]
     if comparison == "listing":
         return memo_name(sorted(list_folder(path)))[:DIGEST_LENGTH]
     digest = file_digest(path, sign) if comparison == "text" else _FINDINGS[comparison].of(path, sign)
@@ -77,16 +78,21 @@ def groups(keys: Iterable[Hashable]) -> list[list[int]]:
     return [group for key, group in places.items() if key is not None and len(group) > 1]
 
 
-def sameness(paths: Iterable[str]) -> list[list[int]]:
-    """Which of some equal files a compiler takes for one. gcc goes by the second of the mtime, NVRTC by the inode."""
+def sameness(paths: Iterable[str], by: Sameness) -> list[list[int]]:
     signs = [signature(path) or (0, 0, 0, 0, 0) for path in paths]
-    return [*groups(sign[3] // 10**9 for sign in signs), [], *groups(sign[:2] for sign in signs)]
+    return groups(sign[3] // 10**9 if by == "mtime" else sign[:2] for sign in signs)
 
 
-def same_roots(anchors: Anchors) -> list[list[str]]:
-    names = [anchor for anchor in anchors if anchor[0] in "Is"]
+def same_roots(anchors: Anchors, toolkit_roots: Collection[str]) -> list[list[str]]:
+    names = [anchor for anchor in anchors if anchor[0] in "Is" and anchor not in toolkit_roots]
     signs = [signature(anchors[name]) for name in names]
     return [[names[place] for place in group] for group in groups(sign and sign[:2] for sign in signs)]
+
+
+def roots_of_the_compiler(anchors: Anchors) -> list[str]:
+    """Those of the request's roots that are the compiler's own directories. gcc searches them in their own turn."""
+    its_own = {os.path.realpath(path) for anchor, path in anchors.items() if anchor[0] == "t"}
+    return [anchor for anchor, path in anchors.items() if anchor[0] in ROOT_KINDS and os.path.realpath(path) in its_own]
 
 
 def places_on_path(name: str, path_variable: str) -> Iterator[str]:
@@ -149,6 +155,8 @@ class Comparer:
                     return sign
             except OSError:
                 return None
+        if comparison == "target":
+            self.watch(folder)
         if comparison == "folder":  # what happens in it does not matter
             self.watch(os.path.dirname(os.path.realpath(path)))
             return signature(path)
@@ -201,6 +209,11 @@ class Comparer:
     def compare_tools(self, lists: Lists) -> Miss | None:
         if [anchor for anchor in self.anchors if anchor[0] in "th"] != lists["tools"]["anchors"]:
             return Miss(Reason.TOOLKIT, "the compiler's own directories changed")
+        roots = [anchor for anchor in self.anchors if anchor[0] in ROOT_KINDS]
+        for root in roots:
+            self.watch(self.anchors[root])
+        if roots != roots_of_the_compiler(self.anchors):
+            return Miss(Reason.HEADER, "the include directories changed")
         return self.compare(lists["tools"])
 
     def _compare_new_roots(self, lists: Lists) -> Miss | None:
@@ -211,24 +224,27 @@ class Comparer:
             if is_searched and root not in lists["own"].get("searched", ()) and self.watch(self.anchors[root]):
                 asked = [*_names_under(lists["own"]), *_names_under(lists["tools"])]
                 found_sooner = {name for anchor, name, *_ in lists["own"].get("files", ()) if anchor in earlier}
+                found_sooner -= {name for anchor, name in asked if anchor not in earlier}  # by #include_next
                 names = {name for anchor, name in asked if anchor[0] in f"{ROOT_KINDS}t" and name}
                 if miss := self._compare_absent(root, by_folder(names - found_sooner)):
                     return miss
-            if root[0] == "I" and not any(root in group for group in lists["own"].get("same_roots", ())):
+            if root[0] in "qI" and not any(root in group for group in lists["own"].get("same_roots", ())):
                 earlier.append(root)
         return None
 
-    def compare_own(self, lists: Lists) -> Miss | None:
+    def compare_own(self, lists: Lists, *, with_times: bool) -> Miss | None:
+        """A machine that does not compare tools leaves out the times of files, which only gcc goes by."""
         own = lists["own"]
         if miss := self.compare(own) or self._compare_new_roots(lists):
             return miss
         for anchor, root in self.anchors.items():
             if anchor[0] in "Is":
                 self.watch(root)
-        if same_roots(self.anchors) != own.get("same_roots", []):
+        if same_roots(self.anchors, own.get("toolkit_roots", ())) != own.get("same_roots", []):
             return Miss(Reason.HEADER, "other include directories are now the same folder")
-        for places, recorded in own.get("twins", ()):
+        for places, by, recorded in own.get("twins", ()):
             twins = [own["files"][place] for place in places]
-            if sameness(joined(self.anchors[anchor], name) for anchor, name, *_ in twins) != recorded:
+            paths = [joined(self.anchors[anchor], name) for anchor, name, *_ in twins]
+            if (with_times or by != "mtime") and sameness(paths, by) != recorded:
                 return Miss(Reason.HEADER, f"`{twins[0][1]}` has a copy, which `#pragma once` now treats otherwise")
         return None

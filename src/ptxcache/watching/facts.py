@@ -18,10 +18,13 @@ from typing import Literal, TypedDict
 
 # For each anchor, its path here and now.
 Anchors = dict[str, str]
-# How a file is compared: as text with any line ends, byte for byte, by a sample, by the names in it, or by being there.
-Comparison = Literal["text", "bytes", "program", "listing", "file", "folder"]
+# How a file is compared: as text with any line ends, byte for byte, by a sample, by the names in it, by its real path,
+# or by being there.
+Comparison = Literal["text", "bytes", "program", "listing", "target", "file", "folder"]
 # Its anchor, its name, how it is compared, its digest, and whether a dependency file lists it.
 File = tuple[str, str, Comparison, str, bool]
+# gcc takes equal files for one if their mtimes are in the same second, and NVRTC if they have one inode.
+Sameness = Literal["mtime", "inode"]
 _LARGEST = 256 << 20
 
 
@@ -33,8 +36,9 @@ class Files(TypedDict, total=False):
     anchors: list[str]  # those that the compiler had
     # Only for the user's files:
     searched: list[str]  # the roots that were there
-    # Groups of equal headers, as places in `files`, with `sameness` of each. `#pragma once` depends on that.
-    twins: list[tuple[list[int], list[list[int]]]]
+    # Groups of equal headers, as places in `files`, with the `sameness` of each. `#pragma once` depends on that.
+    twins: list[tuple[list[int], Sameness, list[list[int]]]]
+    toolkit_roots: list[str]  # as in `Facts`
     same_roots: list[list[str]]  # groups of roots that were one folder, which gcc searches only once
 
 

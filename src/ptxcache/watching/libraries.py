@@ -42,12 +42,14 @@ def _note(trace: Trace, function: str, arguments: tuple[int, ...]) -> None:
         kind = LISTED if function == "opendir" else PRESENT
     if kind != WRITTEN and not os.access(path, os.F_OK):
         trace.add(ABSENT, path)
-    elif kind != READ:
+    elif kind in (WRITTEN, LISTED):
         trace.add(kind, path)
     elif stat.S_ISREG(mode := os.stat(path).st_mode):
-        trace.add(READ, path, state_of(path))
+        trace.add(kind, path, state_of(path))
+    elif stat.S_ISFIFO(mode):
+        trace.add(GAP, detail="it read from a pipe")
     else:
-        trace.add(GAP if stat.S_ISFIFO(mode) else PRESENT, path, "it read from a pipe")
+        trace.add(PRESENT, path)
 
 
 def _callback(function: str, address: int) -> object:

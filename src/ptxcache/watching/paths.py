@@ -13,7 +13,7 @@ from ..base.miss import Miss, Reason
 if TYPE_CHECKING:
     from .facts import Anchors, Facts
 
-# After an anchor's name, this stands for its real path.
+# After an anchor's name, this stands for its real path. `/..` can follow.
 REAL = " real"
 # pip, uv, build and setuptools make these anew for each build, and so does our own replay of a recording.
 _THROWAWAY = (
@@ -41,8 +41,9 @@ def label(path: str) -> str:
 
 def path_of(folder: str, spellings: Anchors) -> str:
     """`folder` is a key of `spellings`, perhaps with `REAL` after it."""
-    path = spellings.get(folder.removesuffix(REAL), "")
-    return os.path.realpath(path) if folder.endswith(REAL) else path
+    anchor, is_real, steps_up = folder.partition(REAL)
+    path = spellings.get(anchor, "")
+    return os.path.realpath((path or os.curdir) + steps_up) if is_real else path
 
 
 def _other_path(labels: dict[str, str], spellings: Anchors) -> str | None:
@@ -67,4 +68,9 @@ def with_todays_paths(message: str, facts: Facts, spellings: Anchors) -> str:
     new = {old: os.path.join(spellings.get(folder, old), "") for folder, old in facts.get("in_log", {}).items()}
     if all(old == path for old, path in new.items()):
         return message
-    return re.sub("|".join(map(re.escape, sorted(new, key=len, reverse=True))), lambda old: new[old[0]], message)
+    return re.sub("|".join(map(in_a_message, sorted(new, key=len, reverse=True))), lambda old: new[old[0]], message)
+
+
+def in_a_message(folder: str) -> str:
+    """A pattern for a folder's path. A relative one has to start a word, or follow a colour's code."""
+    return re.escape(folder) if folder.startswith("/") else rf'(?:(?<![\w./"<-])|(?<=\x1b\[K)){re.escape(folder)}'

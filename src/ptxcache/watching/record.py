@@ -10,10 +10,19 @@ from typing import NamedTuple
 from ..base.fingerprints import FileFindings, memo_name, signature, variable_digest
 from ..base.miss import Miss, Reason
 from ..base.programs import which
-from .compare import ROOT_KINDS, by_folder, digest_of, groups, joined, places_on_path, same_roots, sameness
-from .facts import Anchors, Comparison, Facts, File, Files, Lists, pack
-from .paths import REAL, label, path_of
-from .trace import ABSENT, CLOCK, LISTED, LOADED, PRESENT, READ, RESOLVED, STARTED, VARIABLE, Event, Trace
+from .compare import (
+    ROOT_KINDS,
+    by_folder,
+    digest_of,
+    groups,
+    joined,
+    places_on_path,
+    roots_of_the_compiler,
+    same_roots,
+    sameness,
+)
+from .facts import Anchors, Comparison, Facts, File, Files, Lists, Sameness, pack
+from .trace import ABSENT, CLOCK, FOLLOWED, LISTED, LOADED, PRESENT, READ, RESOLVED, STARTED, VARIABLE, Event, Trace
 
 # An anchor, and a name below it.
 Place = tuple[str, str]
@@ -39,14 +48,14 @@ class Layout(NamedTuple):
     spellings: Anchors  # the user's, as the compiler was given them
     source: str = ""  # the file that the compiler was given, whose text is in the key; none for a library
     keyed_text: bytes = b""  # the source and the options, as the key has them
-    keyed_files: Collection[str] = ()  # options files, whose options are in the key
+    keyed_files: Collection[str] = ()  # other files whose text is in the key, such as options files
     only_named: Collection[str] = ()  # what the source is called, which the compiler may look at for its messages
 
 
 class Recorded(NamedTuple):
     facts: Facts
     lists: bytes
-    roots_read: set[str]  # the user's roots from which a file was read
+    own_files: list[File]
 
 
 def text_of(path: str) -> bytes:
@@ -92,12 +101,19 @@ class _Places:
         self.on_path = {_tidy(folder) for folder in self.anchors["PATH"].split(os.pathsep)}
         if layout.anchors.get("h0", "").endswith("/bin"):  # nvcc puts it first by itself
             self.on_path.discard(_tidy(layout.anchors["h0"]))
-        self.asked_as: dict[str, list[str]] = {}  # for a real path, the paths that led to it
-        self.folder_asked_as: dict[str, str] = {}
-        for _, _, asked, real in trace.of_kind(RESOLVED):
-            self.asked_as.setdefault(real, []).append(asked)
-            self.folder_asked_as.setdefault(os.path.dirname(real), os.path.dirname(asked))
         self.of_folder = cache(self._of_folder)
+        # gcc opens a system header by its real path, and looks for what that includes beside the real path.
+        self.real_files: dict[str, list[Place]] = {}
+        self.real_folders: dict[str, list[Place]] = {}
+        self.links: list[tuple[str, str]] = []  # each header that is a symbolic link, and its target
+        for asked, real in dict.fromkeys(event[2:] for event in trace.of_kind(RESOLVED)):
+            places = self.of(asked)
+            self.real_files.setdefault(real, []).extend(places)
+            if os.path.islink(trace.full_path(asked)):
+                self.links.append((asked, real))
+            elif places[0][0][0] not in "/h":
+                parents = [(anchor, os.path.dirname(name)) for anchor, name in places]
+                self.real_folders.setdefault(os.path.dirname(real), parents)
 
     def _matches(self, folder: str, anchors: Iterable[tuple[str, str]]) -> list[Place]:
         places = [(anchor, name) for anchor, path in anchors if (name := _below(folder, path)) is not None]
@@ -131,20 +147,15 @@ class _Places:
         return [("/", path.lstrip("/")), *places] if path.startswith("/") and places[0][0][0] in ROOT_KINDS else places
 
     def of(self, path: str) -> list[Place]:
-        folder = path.rpartition("/")[0]
         places = self._of_spelling(path)
-        if path not in self.asked_as and places[0][0][0] not in "/h":
-            return places
-        others = list(self.asked_as.get(path, ()))
-        # gcc looks for a quoted include beside the real path of the file that has it.
-        while not others and folder and places[0][0][0] in "/h":
-            if (asked := self.folder_asked_as.get(folder)) and os.path.realpath(self.trace.full_path(asked)) == folder:
-                others = [asked + path.removeprefix(folder)]
-            folder = folder.rpartition("/")[0]
-        more = [place for other in others for place in self._of_spelling(other)]
-        if more and places[0][0][0] not in ROOT_KINDS:
+        asked_as = self.real_files.get(path, [])
+        folder = path if places[0][0][0] in "/h" and self.real_folders else ""
+        while not asked_as and (folder := folder.rpartition("/")[0]):
+            rest = path.removeprefix(f"{folder}/")
+            asked_as = [(anchor, joined(name, rest)) for anchor, name in self.real_folders.get(folder, ())]
+        if asked_as and places[0][0][0] not in ROOT_KINDS:
             places = []
-        return list(dict.fromkeys([*more, *places]))
+        return list(dict.fromkeys([*asked_as, *places]))
 
 
 class _Use(NamedTuple):
@@ -166,7 +177,7 @@ class _Use(NamedTuple):
             return "text" if READ not in self.by_others and os.path.splitext(path)[1] in _HEADER_SUFFIXES else "bytes"
         if LISTED in kinds:
             return "listing"
-        if ABSENT in kinds:
+        if ABSENT in kinds or not os.path.exists(path):
             return None
         return "folder" if os.path.isdir(path) else "file"
 
@@ -192,9 +203,7 @@ class _Recorder:
         self.places = _Places(trace, layout)
         self.own, self.tools, self.system = _List(), _List(), _List()
         self.roots = [anchor for anchor in layout.anchors if anchor[0] in ROOT_KINDS]
-        compilers_own = {os.path.realpath(path) for anchor, path in layout.anchors.items() if anchor[0] == "t"}
-        # A machine with no toolkit need not have these.
-        self.toolkit_roots = {root for root in self.roots if os.path.realpath(self.anchors[root]) in compilers_own}
+        self.toolkit_roots = roots_of_the_compiler(layout.anchors)  # a machine with no toolkit need not have these
         self.root_paths = {_tidy(self.anchors[root]) for root in self.roots}
         self.root_endings = ("/", ".", *map(os.path.basename, self.root_paths))
         self._users_texts = [layout.keyed_text]
@@ -282,6 +291,21 @@ class _Recorder:
             is_program = STARTED in use.by_preprocessor | use.by_others
             self._add(self.trace.full_path(path), places[:1] if is_program else places, use)
 
+    def _add_targets(self, uses: dict[str, _Use]) -> None:
+        """Where a real path was used to find other files, those are known only by that path."""
+        followed = [path for path, use in uses.items() if FOLLOWED in use.by_others]
+        scripts = [path for path, use in uses.items() if {STARTED, READ} <= use.by_others]
+        targets = [(path, self.places.of_tool(path)) for path in (*followed, *scripts)]
+        targets += [
+            (asked, self.places.of(asked))
+            for asked, real in self.places.links
+            if real in uses and uses[real].is_header()
+        ]
+        for path, ((anchor, name), *_) in targets:
+            full = self.trace.full_path(path)
+            if digest := digest_of(full, "target", signature(full)):
+                self._list_for(anchor).files[anchor, f"{name}\0"] = (anchor, name, "target", digest, False)
+
     def _add_other_libraries(self) -> None:
         for anchor, name, comparison, digest, _ in self.tools.files.values():
             if comparison not in ("text", "bytes") or anchor[0] in "hcP":
@@ -294,18 +318,23 @@ class _Recorder:
                     if other[0] == "t" and name in names:
                         self.system.add_absent("/", joined(self.anchors[other], name).lstrip("/"))
 
-    def _twins(self, files: list[File]) -> list[tuple[list[int], list[list[int]]]]:
+    def _twins(self, files: list[File]) -> list[tuple[list[int], Sameness, list[list[int]]]]:
         paths = [joined(self.anchors[anchor], name) for anchor, name, *_ in files]
         equal = groups(digest if is_listed else None for _, _, _, digest, is_listed in files)
-        return [(group, sameness(paths[at] for at in group)) for group in equal if b"once" in text_of(paths[group[0]])]
+        once = [group for group in equal if b"once" in text_of(paths[group[0]])]
+        by: Sameness = "mtime" if self.layout.source else "inode"
+        return [(group, by, sameness((paths[at] for at in group), by)) for group in once]
 
     def lists(self, inputs: list[Event]) -> Lists:
-        self._add_all(self._uses(inputs))
+        uses = self._uses(inputs)
+        self._add_all(uses)
+        self._add_targets(uses)
         self._add_other_libraries()
         own, tools = self.own.as_stored(), self.tools.as_stored()
         if self.roots:
             own["searched"] = [root for root in self.roots if os.path.isdir(self.anchors[root])]
-            own["same_roots"] = same_roots(self.anchors)
+            own["toolkit_roots"] = self.toolkit_roots
+            own["same_roots"] = same_roots(self.anchors, self.toolkit_roots)
             own["twins"] = self._twins(own.get("files", []))
         names = sorted({name for _, _, _, name in self.trace.of_kind(VARIABLE)})
         tools["variables"] = {name: variable_digest(name) for name in names}
@@ -330,13 +359,5 @@ def record(trace: Trace, layout: Layout) -> Recorded | Miss:
     if lists["system"]:
         facts["system"] = memo_name(lists["system"])[:16]
     if recorder.toolkit_roots:
-        facts["toolkit_roots"] = sorted(recorder.toolkit_roots)
-    # gcc looks beside a linked system header's target, which another checkout has elsewhere.
-    links = (
-        [asked for _, _, asked, _ in trace.of_kind(RESOLVED) if os.path.islink(trace.full_path(asked))]
-        if "s0" in layout.anchors
-        else []
-    )
-    if roots := {root + REAL for link in links for root, _ in recorder.places.of(link) if root[0] == "s"}:
-        facts["named"] = {root: label(path_of(root, layout.spellings)) for root in sorted(roots)}
-    return Recorded(facts, pack(lists), {file[0] for file in lists["own"].get("files", ())})
+        facts["toolkit_roots"] = recorder.toolkit_roots
+    return Recorded(facts, pack(lists), lists["own"].get("files", []))

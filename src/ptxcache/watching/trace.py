@@ -14,9 +14,10 @@ from ..base.fingerprints import signature
 READ = "read"  # the detail is the file's `state_of` when it was opened
 WRITTEN = "written"
 ABSENT = "absent"  # it has a detail if it was to be read
-PRESENT = "present"  # it was looked for and found, but perhaps not read
+PRESENT = "present"  # it was looked for and found, but perhaps not read; the detail may be its state
 LISTED = "listed"  # a folder
 RESOLVED = "resolved"  # the detail is its real path
+FOLLOWED = "followed"  # what comes after depends on where this path leads
 LAUNCHED = "launched"  # a program is about to run
 STARTED = "started"  # and has reported that it is watched
 LOADED = "loaded"  # a shared library
@@ -83,7 +84,7 @@ class Trace:
         outputs = {os.path.normpath(path) for path in self.paths(WRITTEN)}
         names = {os.path.basename(path) for path in outputs}
         written_so_far = set()
-        for event in self.of_kind(READ, WRITTEN, ABSENT, PRESENT, LISTED, STARTED, LOADED):
+        for event in self.of_kind(READ, WRITTEN, ABSENT, PRESENT, LISTED, FOLLOWED, STARTED, LOADED):
             kind, _, path, detail = event
             if path.rpartition("/")[2] in names and (full := os.path.normpath(self.full_path(path))) in outputs:
                 if kind == WRITTEN:
@@ -97,7 +98,7 @@ class Trace:
         """A file that is no longer as the compiler found it."""
         for kind, path, state in {(kind, path, state) for kind, _, path, state in inputs or self.inputs()}:
             full = self.full_path(path)
-            if kind == READ and state_of(full, with_checksum=state.count(" ") > 3) != state:
+            if kind in (READ, PRESENT) and state and state_of(full, with_checksum=state.count(" ") > 3) != state:
                 return full
             if kind == ABSENT and os.access(full, os.F_OK):
                 return full

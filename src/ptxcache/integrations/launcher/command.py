@@ -19,12 +19,22 @@ _SAFE_FOR_HOST = re.compile(
     r"|syntax|pch|prepro|directives|compare|record|sanitize-.*list|diagnostics-(format|add|set))[\w=,+-]+"
     r"|-f(file|debug|macro)-prefix-map=.+"
 )
+# Where CMake, Meson, Autoconf and setup scripts put the sources with which they try a compiler.
+_CONFIGURE_CHECK = re.compile(
+    r"/(CMakeFiles/(CMakeScratch|CMakeTmp|[\d.]+/CompilerId\w+|cmTC_\w+\.dir)|meson-private)/"
+    r"|/(conftest|flagcheck|tmp\w{8})\.(cpp|cc|cu)$"
+)
 # A reason that `ptxcache run --stats` leaves out: the command is a probe or a link.
 NOT_A_COMPILE = "not-a-compile"
 
 
 class Unsupported(Exception):
     """The command goes to the real compiler untouched. The one argument is the reason that is counted."""
+
+
+def is_a_configure_check(arguments: list[str]) -> bool:
+    """A build system takes the failure of such a compile for an answer, so a frozen miss must never fail it."""
+    return any(_CONFIGURE_CHECK.search(os.path.abspath(word)) for word in arguments if not word.startswith("-"))
 
 
 def is_safe_for_host(option: str) -> bool:

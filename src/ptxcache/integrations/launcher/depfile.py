@@ -7,6 +7,7 @@ import os
 from ...cache.entries import other_headers, own_files, steps_in
 from ...cache.lookup import Lookup
 from ...request.choice import Choice
+from ...request.search import SYSTEM_DIR
 from ...store.entry import Entry
 from .command import escaped_for_make
 from .job import LauncherJob
@@ -16,7 +17,9 @@ def _headers(job: LauncherJob, entry: Entry, lookup: Lookup) -> list[str]:
     """To ninja, a relative and an absolute path are two files."""
     (step,) = steps_in(entry)
     folders = job.spellings() | {"/": "/"}
-    if job.command.lists_system_headers and (not lookup.frozen or job.command.choice is Choice.CXX):
+    if not job.command.lists_system_headers:
+        folders = {anchor: path for anchor, path in folders.items() if anchor[0] != SYSTEM_DIR}
+    elif not lookup.frozen or job.command.choice is Choice.CXX:
         tool = job.tool(lookup.context)
         folders |= tool.anchors if tool else {}
     listed = [file for file in (*own_files(*step), *other_headers(*step)) if file[4] and file[0] in folders]

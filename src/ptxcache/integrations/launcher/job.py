@@ -18,7 +18,7 @@ from ...cache.validity import check_compile, worst
 from ...request.choice import Choice
 from ...request.compile import Command, CompileRequest
 from ...request.keys import digest
-from ...request.search import Search
+from ...request.search import INCLUDE_DIR, NO_ROOT, PRE_INCLUDE_DIR, SOURCE_DIR, SYSTEM_DIR, Search
 from ...request.source import read_source
 from ...store.entry import Entry
 from ...toolchain.cxx import GXX
@@ -117,11 +117,15 @@ class LauncherJob(Job):
     def spellings(self) -> dict[str, str]:
         """As `CompileRequest.spellings`, for this command."""
         flags = self.command.flags
-        folders = map(os.path.dirname, [self.command.source, *flags.pre_includes])
+        pre_includes = zip(flags.pre_includes, self.request.search.pre_includes, strict=True)
         given = {
-            absolute(path or os.curdir): path for path in reversed([*folders, *flags.include_dirs, *flags.system_dirs])
+            SOURCE_DIR: [os.path.dirname(self.command.source)],
+            PRE_INCLUDE_DIR: [os.path.dirname(path) for path, (root, _) in pre_includes if root != NO_ROOT],
+            INCLUDE_DIR: flags.include_dirs,
+            SYSTEM_DIR: flags.system_dirs,
         }
-        spellings = {anchor: given.get(path, path) for anchor, path in self.request.spellings().items()}
+        spellings = self.request.spellings()
+        spellings |= {f"{kind}{place}": path for kind, paths in given.items() for place, path in enumerate(paths)}
         # Debug information names the working directory as the shell does, and the source by its real path.
         shells = os.environ.get("PWD", "")
         shells = shells if os.path.realpath(shells) == os.getcwd() else ""
@@ -173,23 +177,17 @@ class LauncherJob(Job):
         earlier = LauncherJob(self.command, self.program, request)
         return [earlier] if earlier.key != self.key and self.cannot_run(context) else ()
 
-    def _marks(self) -> list[tuple[str, str]]:
-        """Each path that messages can name, with what stands for it in the entry. The longest first."""
-        roots = [(f"{root}/", f"<root {index}>/") for index, root in enumerate(self.request.search.roots)]
-        source = [(f"{self.command.source}{after}", f"<source>{after}") for after in "(:"]
-        return [*source, *sorted(roots, key=lambda pair: -len(pair[0]))]
+    def with_paths(self, message: str, entry: Entry) -> bytes:
+        """A stored message, with this command's paths."""
+        step = entry.record["parts"][0]
+        if message and "touched" in step:
+            from ...watching.paths import with_todays_paths
 
-    def _without_paths(self, text: bytes) -> str:
-        message = text.decode("utf-8", "replace")
-        for path, mark in self._marks():
-            message = message.replace(path, mark)
-        return message
-
-    def with_paths(self, message: str) -> bytes:
-        """A stored message, with this checkout's paths."""
-        for path, mark in self._marks():
-            message = message.replace(mark, path)
-        return os.fsencode(message)
+            return os.fsencode(with_todays_paths(message, step["touched"], self.spellings()))
+        # Before 0.4.0, marks stood for the paths.
+        for place, root in enumerate(self.request.search.roots):
+            message = message.replace(f"<root {place}>/", f"{root}/")
+        return os.fsencode(message.replace("<source>", self.command.source))
 
     def run(self, context: Context) -> Entry:
         from ...base.scratch import scratch_folder
@@ -213,6 +211,7 @@ class LauncherJob(Job):
         data = read_or_empty(self.command.output)
         if done.returncode or not data:
             raise CompilerFailed(done)
+        stdout, stderr = os.fsdecode(done.stdout), os.fsdecode(done.stderr)
         spellings = self.spellings()
         request, command = self.request, self.command
         anchors = self._anchors() | anchors_of(tool)
@@ -221,18 +220,22 @@ class LauncherJob(Job):
         )
         recorded = record(trace, layout)
         results = None if self.request.hides_debug_information() else [data, *ptx]
-        facts = {} if isinstance(recorded, Miss) else with_paths(recorded, spellings, results, preprocessed, "")
+        facts = (
+            {}
+            if isinstance(recorded, Miss)
+            else with_paths(recorded, spellings, results, preprocessed, stdout + stderr)
+        )
         kind = self.command.kind
         reply: Reply = {
             "outcome": "done",
-            "log": self._without_paths(done.stderr),
+            "log": stderr,
             "names": {},
             "kernels": kernels_of(data, kind),
             "variables": variables_of(data, kind),
             "milliseconds": int((time.monotonic() - started) * 1000),
         }
         step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": facts}
-        step["stdout"] = self._without_paths(done.stdout)
+        step["stdout"] = stdout
         if kind is Kind.OBJECT and self.command.flags.relocatable and _could_be_linked_twice(data):
             step["made_at"] = self._place()
         entry = make_entry(self, kind, reply, [step], data, b"" if isinstance(recorded, Miss) else recorded.lists)

@@ -14,7 +14,7 @@ from ...cache.lookup import Lookup
 from ...cache.public import lookup_for, use_bundle
 from ...errors import CacheMissError, ToolchainError, VerificationError
 from ...toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
-from .command import NOT_A_COMPILE, CompilerCommand, Unsupported
+from .command import NOT_A_COMPILE, CompilerCommand, Unsupported, is_a_configure_check
 from .cxx_command import SOURCE_SUFFIXES, CxxCommand, is_cxx
 from .depfile import dependency_rule
 from .job import CompilerFailed, LauncherJob
@@ -32,6 +32,8 @@ def _say(stdout: bytes, stderr: bytes) -> None:
 
 
 def _command(compiler: str, arguments: list[str]) -> CompilerCommand:
+    if is_a_configure_check(arguments):
+        raise Unsupported(NOT_A_COMPILE)
     if compiler == "cxx":
         return CxxCommand(arguments)
     from .nvcc_command import NvccCommand
@@ -55,7 +57,7 @@ def _cached(job: LauncherJob, lookup: Lookup) -> int:
         write_file(os.path.realpath(command.output), entry.data)
     if hit and command.depfile:
         write_file(os.path.realpath(command.depfile), dependency_rule(job, entry, lookup))
-    _say(job.with_paths(entry.record["parts"][0]["stdout"]), job.with_paths(entry.record["log"]))
+    _say(job.with_paths(entry.record["parts"][0]["stdout"], entry), job.with_paths(entry.record["log"], entry))
     return 0
 
 

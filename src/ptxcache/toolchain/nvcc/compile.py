@@ -37,7 +37,7 @@ def _preprocessor_arguments(request: CompileRequest, tool: Tool, folder: str) ->
     beside_source = "-I" if os.name == "nt" else "-iquote"
     if request.headers:
         words += [beside_source, ".", "-I", "."]
-    for root in search.directories(SOURCE_DIR):
+    for root in () if request.is_on_disk() else search.directories(SOURCE_DIR):
         words += [beside_source, root]
     for kind, root in request.include_path(tool.include_roots[:1]):
         words += ["-I" if kind == INCLUDE_DIR else "-isystem", root]
@@ -69,14 +69,14 @@ def _own_arguments(request: CompileRequest) -> tuple[list[str], dict[str, str]]:
     return arguments, variables
 
 
-def _with_expressions(request: CompileRequest) -> bytes:
+def _expression_lines(request: CompileRequest) -> bytes:
     """Naming a template in host code instantiates it. In a second pass, a device pointer to it shows its symbol."""
     lines = ["", '#line 1 "name expressions"']
     for index, expression in enumerate(request.expressions):
         pointer = f"const void* ptxcache_name_{index} = (const void*)({expression});"
         lines += [f"#ifdef {_NAMES_PASS}", f"static __device__ __attribute__((used)) {pointer}"]
         lines += ["#else", f"static __attribute__((unused)) {pointer}", "#endif"]
-    return request.source + "\n".join([*lines, ""]).encode()
+    return "\n".join([*lines, ""]).encode()
 
 
 def _lowered_names(request: CompileRequest, ptx: str) -> dict[str, str]:
@@ -92,10 +92,14 @@ def _write_source(request: CompileRequest, folder: str) -> str:
     file = re.sub(r"[^\w.]", "_", os.path.basename(request.name), flags=re.ASCII)[-100:].lstrip(".") or "kernel.cu"
     while file in request.headers:
         file = "_" + file
-    source = _with_expressions(request) if request.expressions else request.source
-    if request.shown_path() != file:
-        source = os.fsencode(f"#line 1 {_quoted(request.shown_path())}\n") + source
-    write_scratch(f"{folder}/{file}", source)
+    if request.is_on_disk():
+        # Only the file itself then sees the headers beside it, as under plain nvcc.
+        source = os.fsencode(f'#include "{request.shown_path()}"\n')
+    elif request.shown_path() != file:
+        source = os.fsencode(f"#line 1 {_quoted(request.shown_path())}\n") + request.source
+    else:
+        source = request.source
+    write_scratch(f"{folder}/{file}", source + _expression_lines(request) if request.expressions else source)
     return file
 
 
@@ -118,6 +122,9 @@ def compile_with_nvcc(request: CompileRequest, tool: Tool, trace: Trace) -> Comp
             run_or_fail([*command, f"-D{_NAMES_PASS}", "-ptx", "-o", f"{outputs}/names"], folder, variables)
             result.names = _lowered_names(request, read_output(f"{outputs}/names", log).decode(errors="replace"))
     result.source = source
+    if request.is_on_disk():
+        including_line = re.escape(f"from {source}:1")
+        result.log = re.sub(rf"In file included {including_line}:\n|,\n +{including_line}(?=:)", "", log)
     result.preprocessed = kept_files(outputs, ".ii")
     result.ptx = kept_files(outputs, ".ptx")
     return result

@@ -159,7 +159,10 @@ class Plan:
             if heap_size < output.heap_needed < _LARGEST_HEAP:
                 heap_size = (output.heap_needed // (64 << 20) + 2) * (64 << 20)
                 output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
-        trace.events = {event: None for event in trace.events if event[2] not in (path, os.path.dirname(path))}
+        # NVRTC also looks at the file that the source is named after, which changes with every body.
+        no_inputs = (os.path.dirname(path), os.path.normpath(trace.full_path(opening.shown_path())))
+        events = [event for event in trace.events if event[0] == READ or event[2] not in no_inputs]
+        trace.events = {event: None for event in events if event[2] != path}
         # A warning from the opening would be missing from the logs of later compiles.
         if output.log or trace.gap() or trace.changed_file() or not os.path.exists(path):
             return None
