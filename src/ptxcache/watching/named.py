@@ -51,7 +51,7 @@ def named_by_preprocessor(output: bytes, folders: Iterable[str], spellings: Anch
 def _readable_parts(result: bytes) -> list[bytes] | None:
     """All in a result but the names of its symbols. None if a part is compressed in a way that we cannot read."""
     if not result.startswith(b"\x7fELF"):
-        arrays = re.findall(rb"\.b8 [^=\n]*= \{([\d, ]+)\}", result)  # PTX has its strings as numbers
+        arrays = re.findall(rb"\.b8 [^=\n]*= \{([\d, ]{1,20000})\}", result)  # PTX has its strings as numbers
         return [result, *(bytes(int(number) & 255 for number in array.split(b",")) + b"\0" for array in arrays)]
     try:
         elf = Elf(result)
