@@ -35,7 +35,8 @@ def test_its_nvrtc_mode():
     if not hasattr(pytest.importorskip("tilelang").PassConfigKey, "TL_CUDA_COMPILER"):
         pytest.skip("this release of TileLang has no NVRTC mode")
     code = "gemm(pass_configs={tilelang.PassConfigKey.TL_CUDA_COMPILER: 'nvrtc'})"
-    assert counts(in_two_places("tilelang_gemm", code)) == [(0, 1), (1, 0)]
+    # It asks for line information, which names the working directory.
+    assert counts(in_two_places("tilelang_gemm", code, PTXCACHE_ANY_PATH=1)) == [(0, 1), (1, 0)]
     assert ptxcache.Cache().entries()[0].toolchain.startswith("NVRTC")
 
 

@@ -24,7 +24,7 @@ def test_its_ninja_files_build_through_the_launcher():
     """
     for place in ("one", "two"):
         write(f"{place}/k.cu", "__global__ void k() {}")
-        python(code, cwd=place, CUDA_HOME=tool("nvcc").fields["home"])
+        python(code, cwd=place, CUDA_HOME=tool("nvcc").fields["homes"][1])
         assert os.path.getsize(f"{place}/k.o")
     assert (ptxcache.Cache().stats().misses, ptxcache.Cache().stats().hits) == (1, 1)
 

@@ -41,7 +41,7 @@ def test_the_code_is_what_tvm_makes_alone():
         ptxcache.install("tvm"); ours = text(); ptxcache.uninstall()
         print(len(ours) > 0, ours == text(), len(ptxcache.Cache().entries()))
         """
-    assert python(code, CUDA_PATH=tool("nvcc").fields["home"]).stdout.split() == ["True", "True", "1"]
+    assert python(code, CUDA_PATH=tool("nvcc").fields["homes"][1]).stdout.split() == ["True", "True", "1"]
 
 
 @pytest.mark.in_ci

@@ -19,7 +19,8 @@ def test_an_exported_tirx_kernel():
         library = tvm_ffi.cpp.build("complex", sources=[str(export("src", build()))], build_directory="build")
         print(b"__tvm_ffi_multiply" in open(library, "rb").read())
         """
-    assert in_two_places("tirx_complex", code) == [(0, 2, "True"), (2, 0, "True")]
+    # The exported source has __FILE__ in its messages.
+    assert in_two_places("tirx_complex", code, PTXCACHE_ANY_PATH=1) == [(0, 2, "True"), (2, 0, "True")]
 
 
 def test_a_header_edit_with_its_old_mtime():
