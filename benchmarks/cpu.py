@@ -9,10 +9,10 @@ import workloads
 from common import HERE, run_python
 
 import ptxcache
+from ptxcache.api.cache import lookup_of
 from ptxcache.base.files import read_file, touch
+from ptxcache.base.keys import digest
 from ptxcache.base.threads import usable_cpus
-from ptxcache.cache.public import lookup_of
-from ptxcache.request.keys import digest
 from ptxcache.store.entry import Entry
 
 ARCH = {"PTXCACHE_ARCH": "sm_90"}

@@ -6,9 +6,9 @@ from statistics import median
 from common import HERE, last_line, run_python, seconds
 
 import ptxcache
+from ptxcache.api.cache import lookup_of
 from ptxcache.base.files import read_file
 from ptxcache.binary.elf import Cubin
-from ptxcache.cache.public import lookup_of
 from ptxcache.store.entry import Entry
 
 PROGRAMS = HERE / "programs"

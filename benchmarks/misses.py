@@ -36,10 +36,10 @@ def beside_nvcc(scratch):
 
 _SWEEP = """
 import sys, workloads, ptxcache
-from ptxcache.cache import public
+from ptxcache.api.cache import lookup_of
 if sys.argv[1] == "with no precompiled header":
     cache = ptxcache.Cache()
-    public.lookup_of(cache).context.pch = None
+    lookup_of(cache).context.plain = True
 else:
     cache = None
 (source,) = workloads.cub("SWEPT")

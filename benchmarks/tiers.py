@@ -10,7 +10,7 @@ import workloads
 from common import last_line, run_python, seconds
 
 import ptxcache
-from ptxcache.request.keys import digest
+from ptxcache.base.keys import digest
 from ptxcache.store.bundle import write_bundle
 from ptxcache.store.entry import Entry
 

@@ -20,7 +20,7 @@ def probed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("probed")
     code = """
         for backend in ("nvcc", "nvrtc"):
-            ptxcache.toolchain.discovery.find_tool(backend, ptxcache.cache.public.lookup_of(ptxcache.Cache()).store.memo)
+            ptxcache.toolchain.discovery.find_tool(backend, ptxcache.api.cache.lookup_of(ptxcache.Cache()).store.memo)
         """
     python(code, PTXCACHE_DIR=folder)
     return folder

@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 import ptxcache
+from ptxcache.api.cache import lookup_of
 from ptxcache.cache.history import latest_events
-from ptxcache.cache.public import lookup_of
 from ptxcache.toolchain.discovery import find_tool as tool
 
 REPOSITORY = Path(__file__).parent.parent

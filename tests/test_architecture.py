@@ -1,4 +1,4 @@
-"""The order of the rooms, and what a hit may load. docs/architecture.md describes both."""
+"""The order of the layers, and what a hit may load. docs/architecture.md describes both."""
 
 import ast
 import graphlib
@@ -7,8 +7,8 @@ import sys
 from support import REPOSITORY, python
 
 PACKAGE = REPOSITORY / "src/ptxcache"
-ROOMS = ["cli", "warming", "integrations", "api", "runtime", "cache", "toolchain", "store", "watching", "request"]
-ROOMS += ["binary", "errors", "base"]
+LAYERS = ["cli", "warming", "adapters", "catching", "api", "runtime", "jobs", "toolchain", "watching", "request"]
+LAYERS += ["binary", "cache", "store", "errors", "base"]
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
@@ -20,26 +20,40 @@ def imports_of(name, with_types=True):
             node.body = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from ("/" + alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield "/" + node.module
+            yield from (module_named(alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            parts = name.split(".")[: -node.level] + ([node.module] if node.module else [])
-            for alias in node.names:
-                choices = [[*parts, alias.name], [*parts, alias.name, "__init__"], parts, [*parts, "__init__"]]
-                yield next(".".join(choice) for choice in choices if ".".join(choice) in MODULES)
+            start = ["ptxcache", *name.split(".")[: -node.level]] if node.level else []
+            parts = start + (node.module.split(".") if node.module else [])
+            yield from (module_named(parts, alias.name) for alias in node.names)
 
 
-def test_only_four_modules_lie_outside_the_rooms():
+def module_named(parts, member=""):
+    """One of MODULES, or another package's module with a slash in front."""
+    if parts[0] != "ptxcache":
+        return "/" + ".".join(parts)
+    inside = parts[1:]
+    choices = [[*inside, member], [*inside, member, "__init__"], inside, [*inside, "__init__"]]
+    return next(".".join(choice) for choice in choices if ".".join(choice) in MODULES)
+
+
+def test_only_four_modules_lie_outside_the_layers():
     assert {name for name in MODULES if "." not in name} == {"__init__", "__main__", "pycuda", "errors"}
 
 
 def test_imports_point_down():
     for name in MODULES:
-        room = name.partition(".")[0]
-        for other in imports_of(name) if room in ROOMS else ():
-            if not other.startswith("/"):
-                assert other.partition(".")[0] in ROOMS[ROOMS.index(room) :], f"{name} imports {other}"
+        layer = name.partition(".")[0]
+        for other in imports_of(name) if layer in LAYERS else ():
+            # What lies in `startup/` is no part of the package: it runs at the start of the user's program.
+            if not other.startswith("/") and (name, other) != ("adapters.startup.ptxcache_startup", "__init__"):
+                assert other.partition(".")[0] in LAYERS[LAYERS.index(layer) :], f"{name} imports {other}"
+
+
+def test_the_cache_knows_no_compiler():
+    for name in MODULES:
+        if name.startswith(("cache.", "store.")):
+            layers = {other.partition(".")[0] for other in imports_of(name) if not other.startswith("/")}
+            assert layers <= {"cache", "store", "errors", "base"}, name
 
 
 def test_no_imports_go_in_a_circle():
@@ -64,16 +78,17 @@ def test_a_hit_loads_only_these():
     command = [sys.executable, "-c", "import sys; before = set(sys.modules)\n" + script(code)]
     loaded = set(execute(command).stdout.split())
     assert not loaded & {"subprocess", "ctypes", "logging", "dataclasses", "pathlib", "shutil", "tempfile", "filelock"}
-    ours = {name.removeprefix("ptxcache.") for name in loaded if name.startswith("ptxcache.")} - set(ROOMS)
+    ours = {name.removeprefix("ptxcache.") for name in loaded if name.startswith("ptxcache.")} - set(LAYERS)
     allowed = {
-        "api": "arguments functions link_arguments",
+        "api": "arguments cache functions link_arguments",
         "runtime": "artifact context device module",
-        "cache": "ahead build_job compile_job counters entries job link_job lookup public validity",
+        "cache": "ahead counters finding job lookup policy",
+        "jobs": "build compile entries link planned validity",
         "toolchain": "cxx discovery driver nvcc nvrtc registry tools",
         "store": "disk entry journal side_files",
         "watching": "check",
-        "request": "arch choice compile keys link options search source",
+        "request": "arch choice compile link options search",
         "binary": "kinds ptx",
-        "base": "config files fingerprints forks log miss programs version",
+        "base": "config files fingerprints forks keys log miss programs text version",
     }
-    assert ours == {f"{room}.{name}" for room, names in allowed.items() for name in names.split()}
+    assert ours == {f"{layer}.{name}" for layer, names in allowed.items() for name in names.split()}

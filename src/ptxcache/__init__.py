@@ -6,10 +6,18 @@ module is private.
 
 from typing import TYPE_CHECKING
 
-from .api.functions import build, compile_source, compile_to_ptx, get_function_from_module, link_modules, load_module
+from .api.cache import Cache, use_bundle
+from .api.functions import (
+    build,
+    cached,
+    compile_source,
+    compile_to_ptx,
+    get_function_from_module,
+    link_modules,
+    load_module,
+)
 from .base import forks as _forks  # noqa: F401
 from .base.version import VERSION as _VERSION
-from .cache.public import Cache, use_bundle
 from .errors import (
     CacheMissError,
     CompileError,
@@ -25,8 +33,8 @@ from .runtime.module import Module
 
 if TYPE_CHECKING:
     from . import pycuda as pycuda
-    from .cache.managing import EntryInfo, Stats
-    from .integrations import install, uninstall
+    from .adapters import install, uninstall
+    from .api.managing import EntryInfo, Stats
     from .warming.warm import WarmReport, warm
 
 __version__ = _VERSION
@@ -46,6 +54,7 @@ __all__ = [
     "VerificationError",
     "WarmReport",
     "build",
+    "cached",
     "compile_source",
     "compile_to_ptx",
     "get_function_from_module",
@@ -59,12 +68,12 @@ __all__ = [
 
 # The modules of the names that are imported at first use, since a hit needs none of them.
 _HOMES = {
-    "EntryInfo": "cache.managing",
-    "Stats": "cache.managing",
+    "EntryInfo": "api.managing",
+    "Stats": "api.managing",
     "WarmReport": "warming.warm",
-    "install": "integrations",
+    "install": "adapters",
     "pycuda": "pycuda",
-    "uninstall": "integrations",
+    "uninstall": "adapters",
     "warm": "warming.warm",
 }
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .integrations.pycuda.compiler import compile
-from .integrations.pycuda.modules import DynamicModule, DynamicSourceModule, SourceModule
+from .adapters.pycuda.compiler import compile
+from .adapters.pycuda.modules import DynamicModule, DynamicSourceModule, SourceModule
 
 __all__ = ["DynamicModule", "DynamicSourceModule", "SourceModule", "compile"]
 

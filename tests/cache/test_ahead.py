@@ -114,7 +114,7 @@ print(len(ptxcache.Cache().entries()), ptxcache.Cache().stats().misses)
 """
     assert python(START + code).stdout == "17 13\n"
     write("inc/v.h", '#define VALUE 300\n#include "once.h"'), write("inc/once.h", "")
-    breaking = "import ptxcache.cache.ahead.steps as steps; steps.CompileJob.run = lambda job, context, run=steps.CompileJob.run: run(job, context) if b'+ 0' in job.source else 1 / 0\n"
+    breaking = "import ptxcache.jobs.compile as steps; steps.CompileJob.run = lambda job, context, run=steps.CompileJob.run: run(job, context) if b'+ 0' in job.source else 1 / 0\n"
     done = python(START + breaking + code)
     assert (done.stdout, done.stderr) == ("18 14\n", "")
 

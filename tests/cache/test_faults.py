@@ -139,7 +139,7 @@ for found in known.values(): found.answer["watched"] = []
 discovery._recall_or_probe = lambda backend, inputs, memo: known[backend.name]
 inputs = registry.BACKENDS["nvrtc"].probe_inputs(None, None)
 registry.BACKENDS["nvrtc"].probe_inputs = lambda *_: inputs
-import ptxcache.store.eviction, ptxcache.cache.history
+import pkgutil, ptxcache.store.eviction, ptxcache.cache.history
 os.umask({umask}); os.setegid({uid}); os.seteuid({uid})
 """
     done = python(CHECK + prelude + code + "\nos.seteuid(0)", **variables)
@@ -290,7 +290,7 @@ def test_a_stuck_lock_holder_is_waited_for_then_passed(cache, monkeypatch, warni
     monkeypatch.setattr(locks, "GIVE_UP_AFTER", 0.2)
     with locks.locked(f"{store_of(cache).root}/locks/{key}"):
         assert compiled(kernel(100)) == (100, False)
-    assert warnings_of() == ["ptxcache: waiting for another process that is building kernel.cu (ptx, sm_90)"]
+    assert warnings_of() == ["ptxcache: waiting for another process that is building k in kernel.cu (ptx, sm_90)"]
 
 
 def test_a_fork_with_a_lock_held_and_a_worker_running():

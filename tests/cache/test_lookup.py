@@ -7,19 +7,16 @@ import pytest
 from support import entry_files
 
 import ptxcache
+from ptxcache.api.cache import lookup_of
+from ptxcache.base.keys import key_of
 from ptxcache.base.miss import Miss, Reason
-from ptxcache.binary.kinds import Kind
-from ptxcache.cache.entries import make_entry
-from ptxcache.cache.job import Job
-from ptxcache.cache.public import lookup_of
-from ptxcache.request.keys import key_of
+from ptxcache.jobs.entries import make_entry
+from ptxcache.jobs.planned import ToolJob
 from ptxcache.store.entry import Entry, candidate_name
 
 
-class Toy(Job):
+class Toy(ToolJob):
     """Its result is its text and the version of its tool."""
-
-    is_recordable = False
 
     def __init__(self, text="a", version="1.0", size=0, warning=None):
         self.key = key_of(toy=[text])
@@ -39,14 +36,11 @@ class Toy(Job):
 
     def run(self, context):
         self.runs += 1
-        reply = {"log": self.warning or "", "names": {}, "kernels": {}, "variables": {}, "milliseconds": 1500}
         step = {"tool": "nvcc", "version": self.version, "reads": {}}
         if self.warning:
             step["differences"] = [("meaning", self.warning)]
-        return make_entry(self, Kind.PTX, reply, [step], f"{self.text} {self.version}".encode() + os.urandom(self.size))
-
-    def repeat(self, entry, context):
-        return self.run(context)
+        data = f"{self.text} {self.version}".encode() + os.urandom(self.size)
+        return make_entry(self, "ptx", data, [step], milliseconds=1500, log=self.warning or "")
 
 
 def fetch(job, **cache):
@@ -81,6 +75,25 @@ def test_threads_that_ask_at_once_build_once():
     for thread in threads:
         thread.join()
     assert job.runs == 1
+
+
+def test_a_caller_can_make_the_thing_itself_while_others_wait(cache):
+    ours, theirs = Toy(), Toy()
+    answer = lookup_of(cache).ask(ours)
+    waiting = threading.Thread(target=fetch, args=[theirs])
+    with answer.claim():
+        waiting.start()
+        answer.store(make_entry(ours, "ptx", b"by me", [{"tool": "nvcc", "version": "1.0"}]))
+    waiting.join()
+    assert not answer.finish()[1]
+    assert fetch(Toy()) == ("by me", True) and not ours.runs and not theirs.runs
+
+
+def test_a_caller_that_gives_up_leaves_the_work_to_the_next(cache):
+    answer = lookup_of(cache).ask(Toy())
+    with answer.claim():
+        assert answer.entry is None
+    assert fetch(Toy()) == ("a 1.0", False)
 
 
 def test_every_damaged_byte_is_noticed_and_the_entry_is_replaced(warnings_of):
@@ -136,7 +149,7 @@ def test_a_record_of_another_shape_is_a_miss_and_is_left_alone(cache):
 
 
 def test_clear_removes_all_that_ptxcache_made(cache):
-    from ptxcache.integrations.launcher.cuda_home import launcher_for
+    from ptxcache.catching.cuda_home import launcher_for
 
     fetch(Toy())
     assert launcher_for("/bin/true").startswith(cache.directory)

@@ -71,7 +71,7 @@ def test_plain_beside_cupy(requirements):
     interpreter = with_pip(requirements[0], REPOSITORY, "pytest", *requirements)
     check_adapters(interpreter, "cupy")
     check_main_job(interpreter)
-    run_tests(interpreter, "tests/integrations/test_cupy.py", "-k", "log_are_cupys or changed or callbacks or memory")
+    run_tests(interpreter, "tests/adapters/test_cupy.py", "-k", "log_are_cupys or changed or callbacks or memory")
 
 
 @pytest.mark.parametrize("activated", [True, False])

@@ -13,17 +13,19 @@ from support import LIBRARY, write
 import ptxcache
 from ptxcache.api.arguments import SharedArguments
 from ptxcache.base.config import parse_size
+from ptxcache.base.keys import key_of
 from ptxcache.base.miss import Miss
 from ptxcache.binary import elf as images
 from ptxcache.binary.kinds import Kind, kind_of
 from ptxcache.binary.symbols import _qualified_name, demangle
-from ptxcache.cache.compile_job import CompileJob
-from ptxcache.cache.lookup import Lookup, Mode
+from ptxcache.cache.finding import check
+from ptxcache.cache.lookup import Lookup
+from ptxcache.cache.policy import Policy
 from ptxcache.cli.cleaning import parse_age
-from ptxcache.integrations.launcher.nvcc_command import NvccCommand
+from ptxcache.jobs.command.nvcc import NvccCommand
+from ptxcache.jobs.compile import CompileJob
 from ptxcache.request.arch import parse_arch
 from ptxcache.request.choice import Choice
-from ptxcache.request.keys import key_of
 from ptxcache.request.option_table import SPELLINGS
 from ptxcache.request.options import Flags
 from ptxcache.store.disk import EmptyStore
@@ -158,7 +160,7 @@ def test_false_header_facts_give_a_verdict_and_no_exception(field, value):
         step["touched"][field] = value
     call = SharedArguments(ptxcache.base.config.settings(), include_dirs=["."], arch=90, choice=Choice.NVRTC)
     job = CompileJob(call.request("#include <float.h>" + LIBRARY, "kernel.cu", Kind.CUBIN))
-    verdict = Lookup(EmptyStore(), mode=Mode.FROZEN if "reads" in step else Mode.NORMAL)._check(job, entry)
+    verdict = check(job, entry, Lookup(EmptyStore(), Policy(frozen="reads" in step)).context)
     assert verdict is None or isinstance(verdict, Miss)
 
 

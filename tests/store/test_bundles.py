@@ -20,7 +20,7 @@ from support import (
 )
 
 import ptxcache
-from ptxcache.cache.public import lookup_of
+from ptxcache.api.cache import lookup_of
 from ptxcache.warming.transfer import export_bundle, import_bundles
 
 pytestmark = pytest.mark.any_compiler

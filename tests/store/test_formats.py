@@ -8,8 +8,8 @@ import pytest
 from support import REPOSITORY, cli, store_of
 
 import ptxcache
-from ptxcache.cache.ahead.steps import compile_job_of, link_job_of, old_entry
-from ptxcache.store.orders import keys_in_next_file, stored_orders
+from ptxcache.jobs.orders import StepReader
+from ptxcache.store.orders import keys_in_next_file, newest_entry, stored_orders
 
 
 @pytest.fixture(autouse=True, params=sorted((REPOSITORY / "tests/formats").iterdir()), ids=lambda path: path.name)
@@ -70,7 +70,7 @@ def test_an_order():
         archive.extractall(filter="data")
     store = store_of(ptxcache.Cache("cache"))
     (order,) = stored_orders(store)
-    jobs = [compile_job_of(step, store, {}) for step in order[:-1]]
-    assert [job.key for job in jobs] == [step["key"] for step in order[:-1]]
-    assert link_job_of(order[-1], {}, lambda key: old_entry(store, key)).key == order[-1]["key"]
+    reader = StepReader(store, order[0], order[0])
+    jobs = [reader.job_of(step, lambda key: newest_entry(store, key)) for step in order]
+    assert [job.key for job in jobs] == [step["key"] for step in order]
     assert keys_in_next_file(Path("order.next").read_bytes()) == [step["key"] for step in order[1:]]

@@ -8,7 +8,7 @@ import pytest
 from support import all_files, compiled, entry_files, kernel, store_of, write
 
 import ptxcache
-from ptxcache.cache.public import lookup_of
+from ptxcache.api.cache import lookup_of
 from ptxcache.store.entry import Entry
 from ptxcache.store.journal import totals
 
@@ -19,7 +19,7 @@ def fill(cache, count, start=0):
     """Copies of one real entry under other keys."""
     model = Entry.decode(entry_files(cache.directory)[0].read_bytes())
     for index in range(start, start + count):
-        model.record["key"] = ptxcache.request.keys.digest(b"%d" % index)
+        model.record["key"] = ptxcache.base.keys.digest(b"%d" % index)
         lookup_of(cache).keep(model)
 
 

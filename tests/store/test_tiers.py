@@ -21,7 +21,7 @@ from support import (
 )
 
 import ptxcache
-from ptxcache.cache.public import lookup_of
+from ptxcache.api.cache import lookup_of
 from ptxcache.warming.transfer import push_entries
 
 pytestmark = pytest.mark.any_compiler

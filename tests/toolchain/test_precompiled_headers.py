@@ -77,7 +77,7 @@ def test_random_openings_give_the_plain_compiles_code_and_log(fixed_layout):
         through_pch = python(BUILD_ALL).stdout.splitlines()
     assert len(stored()) >= 5
     # A new process for the judge, in which no opening comes twice.
-    code = "import ptxcache.cache.public as p; p.NO_CACHE.context.pch = None\n" + BUILD_ALL
+    code = "import ptxcache.api.cache as p; p.NO_CACHE.context.plain = True\n" + BUILD_ALL
     plain = python(code, PTXCACHE_DISABLE=1).stdout.splitlines()
     assert [case for case, a, b in zip(cases, through_pch, plain, strict=True) if a != b] == []
 

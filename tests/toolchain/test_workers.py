@@ -100,16 +100,15 @@ def test_a_higher_address_limit_is_no_worse():
     assert max(pages) < 1.1 * pages[0]
 
 
-def test_a_fork_during_the_first_compile_does_not_hang_the_child():
+@pytest.mark.parametrize("module", ["selectors", "logging"])  # `subprocess` imports one, and `filelock` the other
+def test_a_fork_during_the_first_compile_does_not_hang_the_child(module):
     code = """
         import os, signal, sys, threading
-
         inside, forked = threading.Event(), threading.Event()
         def pause_in_an_import(event, arguments):
-            if event == "import" and arguments[0] == "subprocess" and not inside.is_set():
+            if event == "import" and arguments[0] == sys.argv[1] and not inside.is_set():
                 inside.set()
                 forked.wait()
-        sys.modules.pop("subprocess", None)
         sys.addaudithook(pause_in_an_import)
         threading.Thread(target=ptxcache.build, args=[kernel(1)]).start()
         inside.wait()
@@ -120,7 +119,8 @@ def test_a_fork_during_the_first_compile_does_not_hang_the_child():
         forked.set()
         os.wait()
         """
-    assert python(code).stdout == "['k']\n"
+    done = execute([sys.executable, "-c", script(code), module])
+    assert (done.stdout, done.stderr) == ("['k']\n", "")
 
 
 def test_exit_is_silent_with_many_descriptors(backend):

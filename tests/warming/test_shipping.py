@@ -36,7 +36,7 @@ def test_two_libraries_bundles_serve_under_another_compiler_and_the_rest_compile
 
 
 def test_with_no_compiler_and_under_an_adapter():
-    call = "from ptxcache.integrations.host_compile import HostCompile\n"
+    call = "from ptxcache.adapters.host_compile import HostCompile\n"
     call += "print(HostCompile('nvrtc', kernel(1), ['-arch=sm_%s'], 'cubin', 'k.cu').run(%s).hit)"
     python(call % (80, None), PTXCACHE_DIR="ci")
     cli("export", "k.zip", PTXCACHE_DIR="ci")

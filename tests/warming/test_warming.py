@@ -226,20 +226,21 @@ def test_any_executor(make_executor):
 
 
 def test_sources_and_headers_travel_with_the_job():
-    from ptxcache.cache.public import lookup_of
+    from ptxcache.api.cache import lookup_of
+    from ptxcache.cache.finding import admit
     from ptxcache.warming import remote
     from ptxcache.warming.loading import tasks_of
 
     manifest = make_project()
     write("project/include/value.h", '#define H "deep/real.h"\n#include H'), define("project/include/deep/real.h", 100)
     with tasks_of(manifest, "sm_90") as tasks:
-        messages = [remote.encode_task(task) for task in tasks]
+        messages = [remote.encode_plan(task.plan) for task in tasks]
     shutil.move("project", "hidden")
     with ThreadPoolExecutor() as executor:
         results = [remote.result_of(executor.submit(remote.serve, message)) for message in messages]
     lookup = lookup_of(ptxcache.Cache())
     for raw in (raw for result in results for raw in result.entries):
-        lookup.keep(lookup.admit(raw, None))
+        lookup.keep(admit(raw, None, ()))
     assert frozen_run("hidden") == ["True", "sm_90"]
 
 

@@ -9,14 +9,15 @@ from functools import lru_cache
 from ..base import log
 from ..base.config import NO_TOOLKIT, Settings
 from ..base.files import PathLike, absolute, list_folder
+from ..base.keys import DEFAULT_NAME
+from ..base.text import clean, read_source
 from ..binary.kinds import Kind
 from ..request import options
 from ..request.arch import FALLBACK_ARCH, Arch, parse_arch, virtual
 from ..request.choice import Choice, parse_backend
-from ..request.compile import DEFAULT_NAME, CompileRequest, ToolkitDir, memory_headers
+from ..request.compile import CompileRequest, ToolkitDir, memory_headers
 from ..request.options import Options
 from ..request.search import NOWHERE, Search
-from ..request.source import clean, read_source
 from ..runtime.device import detect_arch
 
 Source = str | bytes | os.PathLike[str]

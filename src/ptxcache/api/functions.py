@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..base.config import Settings, settings
-from ..base.files import PathLike
+from ..base.files import PathLike, absolute
+from ..base.keys import DEFAULT_NAME
+from ..base.text import as_bytes
 from ..binary.kinds import Kind
-from ..cache.build_job import BuildJob
-from ..cache.compile_job import CompileJob
-from ..cache.link_job import LinkJob, merged_names
-from ..cache.public import Cache, lookup_for
+from ..jobs.build import BuildJob
+from ..jobs.compile import CompileJob
+from ..jobs.link import LinkJob, merged_names
 from ..request.arch import Arch
 from ..request.choice import Choice
-from ..request.compile import DEFAULT_NAME
 from ..request.link import LinkExtras, LinkRequest, fit_target
 from ..request.options import Options
 from ..runtime.artifact import Artifact, entry_of
 from ..runtime.module import Module, function_of_foreign, open_module
 from ..toolchain.nvcc import named_nvcc
 from .arguments import SharedArguments, Source, choice_of, expressions_of, target
+from .cache import Cache, lookup_for
 from .link_arguments import Linkable, hand_out, link_extras, link_input, read_named_file
 
 _OUTPUTS = (Kind.PTX, Kind.CUBIN, Kind.LTOIR, Kind.FATBIN)
@@ -183,7 +184,26 @@ def build(
     )
     job = plan_build(call, items, name, lto, name_expressions, extras)
     entry, hit = lookup_for(cache, now).fetch(job)
-    return Module(entry, hit or (isinstance(job, BuildJob) and job.steps_hit))
+    return Module(entry, hit or entry.is_made_of_hits)
+
+
+def cached(
+    key: str | bytes, make: Callable[[], bytes], *, name: str | None = None, files: Iterable[PathLike] = ()
+) -> bytes:
+    """The bytes that `make()` gives, made once for this key and these files' contents. `name` is only for people."""
+    from ..jobs.any_bytes import BytesJob
+
+    if not isinstance(key, (str, bytes)):
+        raise TypeError(f"key must be text or bytes, not {type(key).__name__}")
+    if not callable(make):
+        raise TypeError(f"make must be a function that returns bytes, not {type(make).__name__}; try lambda: ...")
+    if name is None:
+        name = getattr(make, "__name__", "").strip("<>") or "cached"
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}")
+    paths = [absolute(path) for path in ([files] if isinstance(files, (str, os.PathLike)) else files)]
+    job = BytesJob(as_bytes(key) if isinstance(key, str) else key, make, name, paths)
+    return lookup_for(None, settings()).fetch(job)[0].data
 
 
 def load_module(path_or_bytes: PathLike | bytes) -> Module:

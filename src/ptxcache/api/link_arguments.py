@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from ..base.files import PathLike, read_file
 from ..binary.kinds import Kind
-from ..cache.link_job import input_of
 from ..errors import LinkError
+from ..jobs.entries import input_of
 from ..request.link import LinkExtras, LinkInput, find_library
 from ..request.options import Flags, Options, split
 from ..runtime.artifact import Artifact, entry_of

@@ -1,1 +1,1 @@
-"""Settings, logging, files and threads. Nothing here knows about CUDA or about the cache."""
+"""Settings, logging, files, text, keys and threads: what every other package uses."""

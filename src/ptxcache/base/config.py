@@ -50,7 +50,7 @@ RUN_BUNDLES = "PTXCACHE_RUN_BUNDLES"
 # Set for a compiler that we start. If it leads to the launcher, that must not wait for the lock that we hold.
 IS_OURS = "PTXCACHE_IN_COMPILE"
 # Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
-NO_TOOLKIT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "integrations", "no_toolkit")
+NO_TOOLKIT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "adapters", "no_toolkit")
 # The folder in a cache for the libraries that `ptxcache run` builds.
 NATIVE = "native"
 # These decide which compilers are found.

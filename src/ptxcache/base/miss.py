@@ -44,13 +44,13 @@ class Reason(StrEnum):
 class Miss:
     """A reason to count, and a text for people.
 
-    A `tolerable` miss is about a candidate that is used after all if no better one is found.
+    With `is_second_choice`, the candidate is used after all if no better one is found.
     """
 
-    __slots__ = ("may_not_matter", "reason", "text", "tolerable")
+    __slots__ = ("is_second_choice", "may_not_matter", "reason", "text")
 
-    def __init__(self, reason: Reason, text: str, tolerable: bool = False) -> None:
+    def __init__(self, reason: Reason, text: str, is_second_choice: bool = False) -> None:
         self.reason = reason
         self.text = text
-        self.tolerable = tolerable
+        self.is_second_choice = is_second_choice
         self.may_not_matter = False  # the candidate is from another folder, and may not name it

@@ -1,1 +1,1 @@
-"""The one route that every compile and link takes, and the jobs that take it."""
+"""The lookup: find an entry, lock its key, store, count, push, look ahead, and explain a miss. It knows no compiler."""

@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import NamedTuple
 
+from ..base.keys import BUILD, DEFAULT_NAME, VERBATIM_MARK, Description
 from ..base.miss import Miss, Reason
-from ..request.compile import DEFAULT_NAME, VERBATIM_MARK
-from ..request.keys import BUILD, Description
-from ..store.record import Record
-from ..toolchain.registry import title_of
-from .shapes import can_be_described
+from ..store.record import Record, tools_of
+from ..store.shapes import can_be_described
 
 _SHOWN_KERNELS = 3
 _SHOWN_CHARACTERS = 100
@@ -37,11 +35,6 @@ def subject(request: Description) -> str:
 
 def title(request: Description) -> str:
     return f"{subject(request)} ({request['output']}, {request['arch']})"
-
-
-def tools_of(record: Record) -> str:
-    """Like `NVRTC 13.0.88, nvJitLink 13.0.88`."""
-    return ", ".join(dict.fromkeys(f"{title_of(step['tool'])} {step['version']}" for step in record["parts"]))
 
 
 def kernels_in(record: Record) -> list[str]:
@@ -98,7 +91,19 @@ def _differences(old: Description, new: Description) -> list[Miss]:
         was, now = set(old.get("expressions", ())), set(new.get("expressions", ()))
         text = f"name expressions {sorted(now - was)[:_SHOWN_KERNELS]} were {sorted(was - now)[:_SHOWN_KERNELS]}"
         found.append(Miss(Reason.EXPRESSION, text))
+    old_more, new_more = old.get("more", {}), new.get("more", {})
+    for name in sorted(old_more.keys() | new_more.keys()):
+        if old_more.get(name) != new_more.get(name) and not found:
+            found.append(Miss(Reason.INPUT, f"{name} changed"))
     return found
+
+
+def failed_verification(key: str, record: Record) -> str:
+    made_by = f" It was built with {tools_of(record)}." if record["parts"] else ""
+    return (
+        f"PTXCACHE_VERIFY: the cached code of {title(record['request'])} differs from a new build.{made_by} "
+        f"Look at it with `ptxcache show {key[:12]}`, and remove it with `ptxcache prune {key[:12]}`."
+    )
 
 
 def _is_another_version(request: Description, other: Record) -> bool:

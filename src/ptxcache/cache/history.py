@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from ..base import log
 from ..base.config import settings
+from ..base.keys import BUILD, Description, key_of
 from ..base.miss import Miss, Reason
-from ..request.keys import BUILD, Description, key_of
 from ..store.disk import Store
 from ..store.entry import BadEntry, Entry, is_hex, key_folder, peek_record
 from ..store.journal import unseal

@@ -185,7 +185,7 @@ def keygen(options: Namespace) -> int:
 
 
 def cuda_home(options: Namespace) -> int:
-    from ..integrations.launcher.cuda_home import make_cuda_home
+    from ..catching.cuda_home import make_cuda_home
 
     home = make_cuda_home(options.directory)
     return _done(options, {"cuda_home": home}, home)

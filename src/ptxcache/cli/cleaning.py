@@ -7,9 +7,9 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict
 
+from ..api.cache import lookup_of
+from ..api.managing import Removed, as_place
 from ..base.config import parse_size
-from ..cache.managing import Removed, as_place
-from ..cache.public import lookup_of
 from ..errors import Error
 from . import output
 from .inspecting import one_key, opened_cache

@@ -12,21 +12,22 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from ..adapters.registry import ADAPTERS
 from ..api.arguments import target
+from ..api.cache import Cache, lookup_of
 from ..api.functions import build
 from ..base.config import settings
 from ..base.scratch import scratch_folder
 from ..base.threads import run_all
-from ..cache.public import Cache, lookup_of
 from ..errors import Error
-from ..integrations.registry import ADAPTERS
 from ..runtime.device import detect_arch
+from ..store.record import title_of
 from ..store.shared.shared_cache import SharedCache
 from ..toolchain.backend import Backend
 from ..toolchain.discovery import find_tool, installation
 from ..toolchain.dispatch import INSTALL_NVCC, INSTALL_NVRTC
 from ..toolchain.driver import driver_release
-from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, NVRTC, title_of
+from ..toolchain.registry import BACKEND_OF_TOOL, BACKENDS, NVRTC
 from . import output
 
 _TRIAL_SOURCES = [
@@ -87,7 +88,7 @@ def _adapter(name: str) -> Finding:
     """In a process and a cache of its own."""
     with scratch_folder() as folder:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PTXCACHE_")}
-        command = [sys.executable, "-m", "ptxcache.integrations.trials", name]
+        command = [sys.executable, "-m", "ptxcache.adapters.trials", name]
         environment["PTXCACHE_DIR"] = folder
         tried = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, check=False)
     last_line = (tried.stdout or tried.stderr).strip().rpartition("\n")[2][:400]

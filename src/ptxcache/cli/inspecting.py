@@ -9,14 +9,14 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
 
+from ..api import managing
+from ..api.cache import Cache, lookup_of
 from ..binary.elf import Cubin
 from ..binary.kinds import Kind
 from ..binary.symbols import short_name
-from ..cache import managing
-from ..cache.entries import other_headers, own_files, steps_in
 from ..cache.history import Event, latest_events
-from ..cache.public import Cache, lookup_of
 from ..errors import Error
+from ..jobs.entries import other_headers, own_files, steps_in
 from ..request.arch import parse_arch
 from ..store.entry import ROOT, Entry
 from ..store.eviction import Stored

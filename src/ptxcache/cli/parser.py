@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import importlib
 
+from ..base.keys import ASSEMBLY, BUILD, LINK
 from ..base.version import VERSION
 from ..binary.kinds import Kind
 from ..request.choice import BACKEND_NAMES
-from ..request.keys import ASSEMBLY, BUILD, LINK
 
 _EPILOG = """\
 environment:

@@ -8,10 +8,10 @@ import shutil
 import signal
 import sys
 
+from ..adapters.registry import ADAPTERS, COMPILERS, check_name, other_adapters
 from ..base.config import CATCH, settings
-from ..integrations.registry import ADAPTERS, COMPILERS, check_name, other_adapters
 
-_STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "integrations", "startup")
+_STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "adapters", "startup")
 _PLACES = ("PTXCACHE_DIR", "PTXCACHE_PUSH", "PTXCACHE_RECORD")
 _OWN_OPTIONS = {"--with": 1, "--record": 1, "--stats": 0, "-h": 0, "--help": 0}  # and how many values each takes
 
@@ -112,7 +112,7 @@ def _environment(given: list[str] | None) -> dict[str, str]:
         adapters = [*ADAPTERS, *other_adapters()]
     environment = dict(os.environ) | _with_full_paths()
     if compilers:
-        from ..integrations.native.catching import catching
+        from ..catching.environment import catching
 
         environment = catching(environment, compilers, named)
     environment |= _adapter_variables(adapters, mentions_others=CATCH not in environment)
@@ -135,7 +135,7 @@ def run(arguments: list[str]) -> int:
     if CATCH in environment and _is_a_compiler(command[0]):
         command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]  # this process has no hook, but the shell has
     if options.record:
-        from ..cache.recorder import start_recording
+        from ..jobs.recording import start_recording
 
         environment["PTXCACHE_RUN_RECORDS"] = "\n".join(settings().recordings)
         environment["PTXCACHE_RECORD"] = os.path.abspath(options.record)

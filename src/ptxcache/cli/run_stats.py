@@ -8,12 +8,12 @@ import signal
 import subprocess
 import sys
 
+from ..api.managing import counts_under
 from ..base.config import settings
 from ..base.files import list_folder, write_scratch
 from ..base.scratch import scratch_folder
 from ..cache.counters import run_journal
-from ..cache.managing import counts_under
-from ..integrations.launcher.command import NOT_A_COMPILE
+from ..jobs.command.line import NOT_A_COMPILE
 from ..store.journal import summed, totals
 from .output import duration
 
@@ -40,7 +40,7 @@ def _summary(counts: dict[str, int]) -> str:
     return ", ".join(parts)
 
 
-class _Witness:
+class _GroupMember:
     """An idle process in our group. A signal that ends it was sent to the whole group, and so to the command too."""
 
     def __init__(self, signals: list[int]) -> None:
@@ -71,7 +71,7 @@ def _run_and_pass_signals_on(command: list[str], environment: dict[str, str]) ->
     awaited = [*signals, signal.SIGCHLD]
     signal.signal(signal.SIGCHLD, lambda *_: None)  # if it were ignored, the command's status would be lost
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    witness = _Witness(signals)
+    witness = _GroupMember(signals)
     ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     child = os.posix_spawn(command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python)
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
@@ -80,7 +80,7 @@ def _run_and_pass_signals_on(command: list[str], environment: dict[str, str]) ->
             continue
         was_for_the_group = witness.has_ended()
         if was_for_the_group:
-            witness = _Witness(signals)
+            witness = _GroupMember(signals)
         if not (was_for_the_group and os.getpgid(child) == os.getpgrp()):
             os.kill(child, number)
     witness.dismiss()

@@ -2,6 +2,7 @@
 
 # No `from __future__ import annotations` here: with it, a NamedTuple adds milliseconds to every import.
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
@@ -10,14 +11,11 @@ from typing import Any, NamedTuple
 
 from ..base.files import stays_inside
 from ..base.fingerprints import read_regular
+from ..base.keys import VERBATIM_MARK, Description, Fields, digest, other_fields, tagged
+from ..base.text import as_bytes, as_text, clean
 from ..binary.kinds import Kind
 from .choice import Choice
-from .keys import Description, digest, tagged
 from .search import INCLUDE_DIR, NO_ROOT, NOWHERE, SOURCE_DIR, SPELLED_DIR, SYSTEM_DIR, WORKING_DIR, Search
-from .source import as_bytes, as_text, clean, kernel_names
-
-DEFAULT_NAME = "kernel.cu"
-
 
 # An include directory of the toolkit's that a framework named: how many roots come before it, its kind and its path.
 # In a recording the path is empty, and stands for the compiler's own directories.
@@ -40,15 +38,18 @@ class Command(NamedTuple):
         return tuple(f"({name})={value}" for name, value in named.items() if value)
 
 
-# In a description's options, the last word of an adapter's compile.
-VERBATIM_MARK = "(verbatim)"
-
-
 @lru_cache(maxsize=256)  # a program's kernels mostly differ in their sources alone
-def _tagged_fields(
-    name: str, arch: str, output: str, relocatable: str, options: tuple[str, ...], expressions: tuple[str, ...]
-) -> bytes:
-    return tagged(compile1=(name, arch, output, relocatable), option=options, expression=expressions)
+def _tagged(*fields: tuple[str, tuple[str, ...]]) -> bytes:
+    return tagged(**dict(fields))
+
+
+def kernel_names(source: bytes) -> list[str]:
+    """The names of the kernels, as far as the text shows them. Only for messages."""
+    marks = ["__global__", *re.findall(r"#\s*define\s+(\w+)\s.*__global__\s*$", as_text(source[:65536]), re.MULTILINE)]
+    qualifiers = r"(?:\s+(?:void\b|static\b|inline\b|__\w+__\s*\((?:[^()]|\([^()]*\))*\)))+"
+    pattern = rf"\b(?:{'|'.join(marks)}){qualifiers}\s+(\w+)\s*\("
+    code = re.sub(rb"(?s)//[^\n]*|/\*.*?(?:\*/|\Z)", b" ", source)
+    return list(dict.fromkeys(name.decode() for name in re.findall(pattern.encode(), code)))
 
 
 def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
@@ -109,7 +110,7 @@ class CompileRequest(NamedTuple):
         return self.replace(is_portable=True, search=self.search.with_spelled_dirs(included_folders(self.source)))
 
     def with_paths_in_key(self) -> "CompileRequest":
-        """Undoes `portable`. Releases before 0.3.0 stored it under this key."""
+        """Undoes `portable`."""
         return self.replace(is_portable=False, search=self.search.with_spelled_dirs([])) if self.is_portable else self
 
     def spelling_its_roots(self) -> "CompileRequest":
@@ -142,17 +143,24 @@ class CompileRequest(NamedTuple):
             return self.options
         return f"({self.choice.backend})", *self.options, *self.command.key_words()
 
-    def key(self) -> str:
-        options = self._keyed_options()
-        fields = _tagged_fields(self.name, self.arch, self.output, str(self.relocatable), options, self.expressions)
+    def keyed_fields(self) -> Fields:
+        """All that decides the result besides the source. The key and the description are both made of this."""
+        fields: Fields = {
+            "compile1": (self.name, self.arch, self.output, str(self.relocatable)),
+            "option": self._keyed_options(),
+            "expression": self.expressions,
+        }
         if self.headers or self.search.pre_includes:
-            headers = [part for name, text in self.headers.items() for part in (name, digest(text))]
-            fields += tagged(header=headers, pre_include=self._pre_includes())
+            fields["header"] = tuple(part for name, text in self.headers.items() for part in (name, digest(text)))
+            fields["pre_include"] = tuple(self._pre_includes())
         if self.choice.verbatim:
-            fields += tagged(verbatim=[self.choice.backend])
+            fields["verbatim"] = (self.choice.backend,)
         if self.callers_options is not None:
-            fields += tagged(callers=["", *self.callers_options])
-        return sha256(sha256(self.keyed_source()).digest() + fields).hexdigest()
+            fields["callers"] = ("", *self.callers_options)
+        return fields
+
+    def key(self) -> str:
+        return sha256(sha256(self.keyed_source()).digest() + _tagged(*self.keyed_fields().items())).hexdigest()
 
     def _pre_includes(self) -> list[str]:
         return [name if root == NO_ROOT else "/" + name for root, name in self.search.pre_includes]
@@ -211,19 +219,23 @@ class CompileRequest(NamedTuple):
         return [(kind, folder) for kind, folder in path if kind in (INCLUDE_DIR, SYSTEM_DIR)]
 
     def describe(self) -> Description:
-        options = [*self._keyed_options(), *(f"-include={name.lstrip('/')}" for name in self._pre_includes())]
-        if self.choice.verbatim:
+        fields = self.keyed_fields()
+        name, arch, output, _ = map(str, fields.pop("compile1"))
+        options = [*fields.pop("option"), *(f"-include={path.lstrip('/')}" for path in fields.pop("pre_include", ()))]
+        if fields.pop("verbatim", None):
             options.append(VERBATIM_MARK)
+        headers = fields.pop("header", ())
         return {
-            "name": self.name,
-            "arch": self.arch,
-            "output": self.output.value,
+            "name": name,
+            "arch": arch,
+            "output": output,
             "kernels": kernel_names(self.source),
             "relocatable": self.relocatable,
             "source": digest(self.keyed_source())[:16],
             "options": options,
-            "headers": {name: digest(text)[:16] for name, text in self.headers.items()},
-            "expressions": list(self.expressions),
+            "headers": {header: text[:16] for header, text in zip(headers[::2], headers[1::2], strict=True)},
+            "expressions": list(fields.pop("expression")),
+            "more": other_fields(fields),
         }
 
     def fields(self) -> RequestFields:
@@ -248,13 +260,3 @@ class CompileRequest(NamedTuple):
             "search": Search(kinds, list(roots), list(pre_includes)),
         }
         return cls(source, choice=Choice.of(fields["backend"], verbatim=fields.get("verbatim", False)), **known)
-
-    def as_first_release_read_it(self) -> "CompileRequest":
-        """The request under whose key 0.1.0 stored this compile. It took any file that is not UTF-8 for Latin-1."""
-
-        def transcoded(data: bytes) -> bytes:
-            is_utf8 = as_bytes(data.decode(errors="ignore")) == data
-            return data if is_utf8 else data.decode("latin-1").encode()
-
-        headers = {name: transcoded(text) for name, text in self.headers.items()}
-        return self.replace(source=transcoded(self.source), headers=headers)

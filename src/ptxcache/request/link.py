@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ..base.keys import ASSEMBLY, LINK, Description, Fields, digest, key_of, other_fields
 from ..binary.kinds import Kind, arch_of, kind_of
 from ..binary.ptx import name_in
 from ..errors import LinkError
 from . import arch as archs
 from .choice import Choice
-from .keys import ASSEMBLY, LINK, Description, digest, key_of
 
 
 class LinkInput:
@@ -103,16 +103,20 @@ class LinkRequest(NamedTuple):
     def replace(self, **changes: Any) -> "LinkRequest":
         return self._replace(**changes)
 
-    def key(self) -> str:
+    def keyed_fields(self) -> Fields:
+        """The key and the description are both made of this."""
         carriers = () if self.choice.verbatim else self.inputs  # a caller's own link gets no option from its inputs
-        return key_of(
-            link1=(self.arch, str(self.relocatable)),
-            input=[item.digest for item in self.inputs],
-            option=self.options,
-            library=self.libraries,
-            input_option=[f"{item.digest} {option}" for item in carriers for option in item.options],
-            verbatim=[self.choice.backend] if self.choice.verbatim else (),
-        )
+        return {
+            "link1": (self.arch, str(self.relocatable)),
+            "input": [item.digest for item in self.inputs],
+            "option": self.options,
+            "library": self.libraries,
+            "input_option": [f"{item.digest} {option}" for item in carriers for option in item.options],
+            "verbatim": [self.choice.backend] if self.choice.verbatim else (),
+        }
+
+    def key(self) -> str:
+        return key_of(**self.keyed_fields())
 
     def labels(self) -> list[str]:
         """The inputs' names, numbered where they would be alike."""
@@ -121,14 +125,17 @@ class LinkRequest(NamedTuple):
         return [name if counts[name] == 1 else f"module {index} ({name})" for index, name in enumerate(names)]
 
     def describe(self) -> Description:
+        fields = self.keyed_fields()
+        arch, _ = fields.pop("link1")
         labelled = zip(self.labels(), self.inputs, strict=True)
         return {
             "name": " + ".join(item.name for item in self.inputs),
-            "arch": self.arch,
+            "arch": arch,
             "output": ASSEMBLY if self.relocatable else LINK,
-            "source": key_of(input=[item.digest for item in self.inputs])[:16],
+            "source": key_of(input=fields.pop("input"))[:16],
             "inputs": [[label, item.kind.value, item.digest[:16]] for label, item in labelled],
-            "options": [*self.options, *(f"-l{name}" for name in self.libraries)],
+            "options": [*fields.pop("option"), *(f"-l{name}" for name in fields.pop("library"))],
+            "more": other_fields(fields),
         }
 
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from ..base.config import Settings
+from ..base.text import as_text, read_source
+from ..binary.kinds import Kind
 from .arch import number, parse_arch, suffix
-from .source import as_text, read_source
 
 Options = str | Iterable[str]
 # An option's short name and its value. An unknown word is its own name, with no value.
@@ -306,3 +307,11 @@ def parse(options: Options, now: Settings, as_nvrtc_reads_them: bool = False) ->
     """
     words = () if options == () else split(options)
     return _remembered_flags(words, now, as_nvrtc_reads_them) or Flags(_with_environment(words, now))
+
+
+def nvrtc_output(options: list[str]) -> str:
+    """What NVRTC makes of these options."""
+    if "-dlto" in options or "--dlink-time-opt" in options:
+        return Kind.LTOIR
+    is_real = any(word.startswith(("-arch=sm_", "--gpu-architecture=sm_", "sm_")) for word in options)
+    return Kind.CUBIN if is_real else Kind.PTX

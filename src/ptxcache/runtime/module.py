@@ -7,10 +7,10 @@ import threading
 from typing import Any
 
 from ..base.files import PathLike, write_file
+from ..base.keys import digest
 from ..binary.kinds import Kind, kind_of
 from ..errors import DeviceError, KernelNotFoundError
 from ..request.arch import runs_on
-from ..request.keys import digest
 from ..store.entry import MAGIC, BadEntry, Entry
 from .context import current_context, keep_until_safe, pycuda_driver
 

@@ -17,15 +17,7 @@ from itertools import groupby
 from typing import IO
 
 from ..base.files import remove, temp_name
-from .entry import (
-    MAX_ENTRY,
-    Entry,
-    candidate_name,
-    is_candidate_name,
-    is_hex,
-    key_folder,
-    record_end,
-)
+from .entry import MAX_ENTRY, Entry, candidate_name, is_candidate_name, is_hex, key_folder, record_end
 from .signing import SigningKey
 
 VERSION = 1

@@ -65,7 +65,16 @@ def _record_text(record: Record) -> bytes:
 
 
 class Entry:
-    __slots__ = ("data", "is_shipped", "lists", "milliseconds", "not_stored", "packed_source", "record")
+    __slots__ = (
+        "data",
+        "is_made_of_hits",
+        "is_shipped",
+        "lists",
+        "milliseconds",
+        "not_stored",
+        "packed_source",
+        "record",
+    )
 
     def __init__(
         self,
@@ -81,6 +90,7 @@ class Entry:
         self.packed_source = packed_source
         self.milliseconds = milliseconds  # that the build took
         self.is_shipped = False  # it comes from a bundle that `use_bundle` has added
+        self.is_made_of_hits = False  # it is new, but only combines results that the cache had
         self.not_stored: Miss | None = None  # for a new result: why it must not, or could not, be stored
 
     def source(self) -> bytes:

@@ -13,13 +13,13 @@ from typing import Any
 
 from ..base.files import read_file, write_file
 from .disk import Store
-from .entry import is_hex, key_folder
+from .entry import Entry, is_hex, key_folder
 from .eviction import after_write
 from .journal import unseal
 from .side_files import BLOCK, ORDERS, order_budget, trim
 
 VERSION = 1
-# A request as JSON. Its `key` is all that this file knows of it; cache/ahead/steps.py knows the rest.
+# A request as JSON. Its `key` is all that this file knows of it; jobs/orders.py knows the rest.
 OrderStep = dict[str, Any]
 SHORT_KEY = 8
 
@@ -78,6 +78,11 @@ def stored_orders(store: Store) -> list[list[OrderStep]]:
     """The latest ones, oldest first."""
     names = dict.fromkeys(line[:32] for line in reversed(store.order_index.lines()))
     return [load_order(store, name) for name in reversed(list(names)[:_ORDERS_PUSHED])]
+
+
+def newest_entry(store: Store, key: str) -> Entry:
+    """Raises IndexError if there is none."""
+    return Entry.decode(read_file(store.path(key, store.names(key)[0])), key)
 
 
 def next_path(key: str) -> str:

@@ -13,8 +13,8 @@ from collections.abc import Iterable
 from hashlib import sha256
 from typing import Any
 
+from ..base.text import as_text, read_source
 from ..errors import Error
-from ..request.source import as_text, read_source
 from .entry import Entry
 
 _PUBLIC = "ptxcache-public-1:"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from ..request.compile import CompileRequest
     from ..request.link import LinkRequest
-    from ..store.pch import PchPlan
     from ..watching.trace import Trace
+    from .pch import PchPlan
     from .tools import ProbeAnswer, ProbeInputs, Tool
 
 
@@ -48,7 +48,6 @@ class Toolchain(Protocol):
     """Tools that can be looked for. A hit calls `probe_inputs`, so the rest is imported only when it is needed."""
 
     name: str  # as in `backend=`
-    titles: dict[str, str]  # the tools' names for people
 
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
         """What `probe` needs; or, if the tools are plainly not installed, why. Starts no process.

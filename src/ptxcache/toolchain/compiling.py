@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from ..base.files import write_scratch
 from ..base.miss import Miss
 from ..base.scratch import remove_tree
+from ..base.text import as_bytes
 from ..binary.kinds import Kind
 from ..binary.ptx import with_comments
 from ..binary.symbols import kernels_of, variables_of
 from ..request.compile import CompileRequest
 from ..request.option_routing import carried_to_link
 from ..request.search import SOURCE_DIR
-from ..request.source import as_bytes
 from ..watching.named import with_paths
 from ..watching.record import Layout, record
 from ..watching.trace import READ, RESOLVED, Trace

@@ -14,9 +14,6 @@ GXX = "g++"
 class CxxToolchain:
     name = "cxx"
 
-    def __init__(self) -> None:
-        self.titles: dict[str, str] = {}
-
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
         # Behind a link to ccache, PATH decides which compiler runs.
         is_masked = program is not None and "cache" in os.path.basename(os.path.realpath(program))

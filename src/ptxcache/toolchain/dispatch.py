@@ -9,14 +9,15 @@ from ..base.fingerprints import Memo
 from ..errors import CompileError, TargetTooNewError, ToolchainError
 from ..request.arch import number
 from ..request.compile import CompileRequest
+from ..store.record import title_of
 from .discovery import installation, with_toolkit
-from .registry import NVRTC, compiler_for, title_of
+from .registry import NVRTC, compiler_for
 from .tools import Tool
 from .wheels import missing_header_hint
 from .workers import pool
 
 if TYPE_CHECKING:
-    from ..store.pch import PchPlan
+    from .pch import PchPlan
     from .workers.messages import CompileMessage, Failure, PreprocessReply, ToolReply
 
 INSTALL_NVCC = 'pip install "cuda-toolkit[nvcc,nvvm,cudart,cccl,crt]"'

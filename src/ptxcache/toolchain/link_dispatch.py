@@ -13,10 +13,11 @@ from ..binary.symbols import demangle
 from ..errors import LinkError, ToolchainError
 from ..request.arch import number, runs_on, suffix
 from ..request.link import LinkRequest
+from ..store.record import title_of
 from ..watching.trace import Event
 from .discovery import find_tool, installation
 from .dispatch import INSTALL_NVCC, INSTALL_NVRTC, checked, unsupported_target
-from .registry import BACKEND_OF_TOOL, linkers_of, title_of
+from .registry import BACKEND_OF_TOOL, linkers_of
 from .tools import Tool
 from .workers import pool
 from .workers.messages import Failure, LinkMessage, ToolReply

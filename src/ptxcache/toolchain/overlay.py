@@ -13,7 +13,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from ..base.files import list_folder, write_scratch
-from ..request.source import is_marked_or_wide, to_utf8
+from ..base.text import is_marked_or_wide, to_utf8
 from ..watching.record import text_of
 
 

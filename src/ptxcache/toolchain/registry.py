@@ -34,7 +34,3 @@ def linkers_of(choice: Choice) -> list[Backend]:
 def choice_of_tool(tool: str) -> Choice:
     """The choice that leads to this compiler or linker alone."""
     return Choice.of(BACKEND_OF_TOOL[tool].name)
-
-
-def title_of(tool: str) -> str:
-    return BACKEND_OF_TOOL[tool].titles.get(tool, tool) if tool in BACKEND_OF_TOOL else tool

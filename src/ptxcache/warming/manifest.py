@@ -16,15 +16,15 @@ from ..api.arguments import SharedArguments, Source, choice_of
 from ..api.functions import plan_build
 from ..api.link_arguments import link_extras
 from ..base.config import settings
+from ..base.keys import DEFAULT_NAME
+from ..base.text import as_text, read_source
 from ..binary.kinds import Kind
-from ..cache.build_job import BuildJob
 from ..errors import Error
+from ..jobs.plan import Call, Plan
 from ..request.arch import parse_arch
 from ..request.choice import parse_backend
-from ..request.compile import DEFAULT_NAME
 from ..request.options import Flags, as_define, split, tokens
-from ..request.source import as_text, read_source
-from .tasks import MAX_BUILDS, Call, Task
+from .tasks import MAX_BUILDS, Task
 
 VERSION = 1
 _CALLS = ("build", "link_modules", "compile_to_ptx")
@@ -182,7 +182,7 @@ class _Group:
                 try:
                     yield from list(self._tasks_of(paths, call, label))
                 except (Error, OSError, ValueError) as error:
-                    yield Task(Call.COMPILE, label, call.arch, error=str(error))
+                    yield Task.failed(label, str(error), call.arch)
 
     def _tasks_of(self, paths: list[str], call: SharedArguments, label: str) -> Iterator[Task]:
         files = [Path(self.base, path) for path in paths]
@@ -190,17 +190,13 @@ class _Group:
         extras = link_extras(self.link_options, self.libraries)
         if "build" in self.calls:
             expressions = {index: self.expressions.get(path, []) for index, path in enumerate(paths)}
-            job = plan_build(call, sources, self.name, self.lto, expressions, extras)
-            if isinstance(job, BuildJob):
-                yield Task(Call.BUILD, label, call.arch, [*job.sources], job.extras, call.choice)
-            else:
-                yield Task(Call.COMPILE, label, call.arch, [job.request])
+            yield Task(label, plan_build(call, sources, self.name, self.lto, expressions, extras).plan())
         if self.calls != ["build"]:
             requests = [call.request(source, self.name, Kind.PTX) for source in sources]
             if "link_modules" in self.calls:
-                yield Task(Call.LINK, label, call.arch, [*requests], extras, call.choice)
+                yield Task(label, Plan(Call.LINK, call.arch, call.choice, requests, extras))
             elif "compile_to_ptx" in self.calls:
-                yield from (Task(Call.COMPILE, label, call.arch, [request]) for request in requests)
+                yield from (Task(label, Plan.of_compile(request)) for request in requests)
 
 
 def _groups(text: str, base: str, archs: list[str]) -> list[_Group]:

@@ -10,16 +10,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
 
+from ..api.cache import NO_CACHE
 from ..base import log, wire
 from ..base.scratch import scratch_folder
 from ..base.version import VERSION
-from ..cache.public import NO_CACHE
-from ..cache.snapshot import Packed, Packer, Unpacker
 from ..errors import CompileError, Error, LinkError
+from ..jobs.packing import Packed, Packer, Unpacker
+from ..jobs.plan import Call, Plan
 from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.link import LinkExtras, LinkInput
-from .tasks import Call, Task
+from .tasks import Task
 
 # Enough to keep a large cluster busy without holding every job's headers in memory.
 _IN_FLIGHT = 2048
@@ -60,7 +61,7 @@ class RemoteResult:
     is_the_sources_fault: bool = False  # so it would fail anywhere
 
 
-def encode_task(task: Task) -> bytes:
+def encode_plan(plan: Plan) -> bytes:
     contents: dict[str, bytes] = {}
 
     def packed(item: CompileRequest | LinkInput) -> _Input:
@@ -71,14 +72,14 @@ def encode_task(task: Task) -> bytes:
 
     message: _TaskMessage = {
         "version": VERSION,
-        "call": task.call,
-        "arch": task.arch,
-        "backend": task.choice.backend,
-        "verbatim": task.choice.verbatim,
-        "inputs": [packed(item) for item in task.inputs],
-        "files": [packed(item) for item in task.extras.files],
-        "options": list(task.extras.options),
-        "libraries": list(task.extras.libraries),
+        "call": plan.call,
+        "arch": plan.arch,
+        "backend": plan.choice.backend,
+        "verbatim": plan.choice.verbatim,
+        "inputs": [packed(item) for item in plan.inputs],
+        "files": [packed(item) for item in plan.extras.files],
+        "options": list(plan.extras.options),
+        "libraries": list(plan.extras.libraries),
         "contents": list(contents),
     }
     return wire.pack(message, list(contents.values()))
@@ -105,7 +106,7 @@ def serve(encoded: bytes) -> bytes:
                 unpacker.unpack(item["request"]) if "request" in item else ready(item) for item in message["inputs"]
             ]
             extras = LinkExtras(tuple(message["options"]), map(ready, message["files"]), tuple(message["libraries"]))
-            entries, _ = Task(Call(message["call"]), "", message["arch"], inputs, extras, choice).run(NO_CACHE)
+            entries, _ = Task("", Plan(Call(message["call"]), message["arch"], choice, inputs, extras)).run(NO_CACHE)
     except (Error, OSError, ValueError) as error:
         return wire.pack(
             _ResultMessage(problem=str(error), is_the_sources_fault=isinstance(error, (CompileError, LinkError)))
@@ -132,7 +133,7 @@ def run_remotely(tasks: list[Task], executor: Executor) -> Iterator[tuple[Task, 
             while waiting and len(running) < _IN_FLIGHT:
                 task = waiting.pop()
                 try:
-                    running[executor.submit(serve, encode_task(task))] = task
+                    running[executor.submit(serve, encode_plan(task.plan))] = task
                 except Exception as error:
                     yield task, RemoteResult([], f"the executor takes no more work ({type(error).__name__})")
             # A cancelled future wakes no waiter, hence the timeout.

@@ -1,4 +1,4 @@
-"""A recording as a list of tasks. cache/recorder.py describes the format."""
+"""A recording as a list of tasks. jobs/recording.py describes the format."""
 
 from __future__ import annotations
 
@@ -11,16 +11,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..base import log
-from ..cache import recorder
-from ..cache.snapshot import Packed, Unpacker
-from ..request.arch import parse_arch
-from ..request.choice import Choice
-from ..request.compile import CompileRequest
-from ..request.keys import digest
-from ..request.link import LinkExtras, LinkInput
-from ..request.source import as_bytes, kernel_names
+from ..base.keys import digest
+from ..base.text import as_bytes
+from ..jobs import recording
+from ..jobs.packing import Packed, Unpacker
+from ..jobs.plan import Call
+from ..request.compile import kernel_names
 from ..store.entry import MAX_ENTRY
-from .tasks import Call, Task
+from .tasks import Task
 from .todays_text import TodaysText
 
 
@@ -40,9 +38,9 @@ def _lines(path: str) -> list[Any]:
             except (ValueError, RecursionError):
                 damaged += 1
                 continue
-            if not isinstance(line, dict) or line.get("ptxcache") not in recorder.READABLE_VERSIONS:
+            if not isinstance(line, dict) or line.get("ptxcache") not in recording.READABLE_VERSIONS:
                 raise ValueError(
-                    f"{path} is not a recording in a format that this release reads: up to {recorder.VERSION}"
+                    f"{path} is not a recording in a format that this release reads: up to {recording.VERSION}"
                 )
             lines.append(line)
     if not any("call" in line for line in lines):
@@ -65,7 +63,7 @@ def _contents(lines: list[Any]) -> dict[str, bytes]:
     return contents
 
 
-def _reads(lines: list[Any]) -> list[recorder.Read]:
+def _reads(lines: list[Any]) -> list[recording.Read]:
     return [
         line for line in lines if [type(line.get(name)) for name in ("read", "installed", "text")] == [str, bool, str]
     ]
@@ -80,12 +78,6 @@ class _Replay:
         # For the digest of each compile's result, the request that made it.
         self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request") for line in compiles}
 
-    def _input(self, name: str, data_digest: str, *, verbatim: bool) -> CompileRequest | LinkInput:
-        if maker := self.makers.get(data_digest):
-            return self.unpacker.unpack(maker)
-        data = self.contents[data_digest]
-        return LinkInput.as_it_is(data, name) if verbatim else LinkInput.of(data, name)
-
     def changed_templates(self, calls: Iterable[Any]) -> list[str]:
         sources: list[bytes] = []
         listings = set()
@@ -97,25 +89,14 @@ class _Replay:
         headers = {self.contents.get(name, b"") for listing in listings for name in json.loads(listing).values()}
         return self.todays.changed_templates(sources, headers)
 
-    def task(self, call: recorder.Call) -> Task:
-        if call["call"] == "compile":
-            request = self.unpacker.unpack(call["request"])
+    def task(self, line: recording.Line) -> Task:
+        plan = recording.plan_in(line, self.unpacker, self.makers)
+        label = " + ".join(item.name for item in plan.inputs)
+        if plan.call is Call.COMPILE:
+            (request,) = plan.sources()
             kernels = "".join(f"{name} in " for name in kernel_names(request.source)[:1])
-            label = f"{kernels}{request.name} ({digest(request.source)[:8]})"
-            return Task(Call.COMPILE, label, parse_arch(request.arch), [request], choice=request.choice)
-        options, libraries = tuple(call["options"]), tuple(call["libraries"])
-        if call["call"] == "link":
-            inputs = [self._input(*pair, verbatim=call.get("verbatim", False)) for pair in call["inputs"]]
-            label = " + ".join(item.name for item in inputs)
-            extras = LinkExtras(options, [], libraries)
-            kind = Call.ASSEMBLE if call.get("relocatable") else Call.LINK
-            choice = Choice.of(call["backend"], verbatim=call.get("verbatim", False))
-            return Task(kind, label, parse_arch(call["arch"]), inputs, extras, choice)
-        sources = [self.unpacker.unpack(packed) for packed in call["sources"]]
-        files = [LinkInput.of(self.contents[data_digest], name) for name, data_digest in call["inputs"]]
-        label = " + ".join(source.name for source in sources)
-        extras = LinkExtras(options, files, libraries)
-        return Task(Call.BUILD, label, parse_arch(sources[0].arch), [*sources], extras, sources[0].choice)
+            label = f"{kernels}{label} ({digest(request.source)[:8]})"
+        return Task(label, plan)
 
 
 def load_recording(path: str, archs: list[str], scratch: str) -> list[Task]:
@@ -124,13 +105,13 @@ def load_recording(path: str, archs: list[str], scratch: str) -> list[Task]:
     replay = _Replay(lines, scratch, [os.getcwd(), os.path.dirname(os.path.abspath(path))])
     calls = {json.dumps(line): line for line in lines if "call" in line}
     why = "it has changed, and the program uses it as a template; record again, into a new file"
-    tasks = [Task(Call.COMPILE, name, "?", error=why) for name in replay.changed_templates(calls.values())]
+    tasks = [Task.failed(name, why) for name in replay.changed_templates(calls.values())]
     for index, call in enumerate(calls.values(), 1):
         try:
             task = replay.task(call)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             why = str(error) if isinstance(error, ValueError) else "it is damaged, or a file that it needs is"
-            tasks.append(Task(Call.COMPILE, f"recorded call {index}", "?", error=f"cannot be replayed: {why}"))
+            tasks.append(Task.failed(f"recorded call {index}", f"cannot be replayed: {why}"))
         else:
             tasks += [task.retargeted(arch) for arch in archs] or [task]
     return tasks

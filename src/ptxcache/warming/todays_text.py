@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 
 from ..base.files import stays_inside
 from ..base.fingerprints import read_regular
-from ..cache.recorder import Read
-from ..request.source import clean
+from ..base.text import clean
+from ..jobs.recording import Read
 
 # Shorter lines, such as a lone brace, say nothing about where a source came from.
 _TELLING_LINE = 16

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from itertools import chain
 
+from ..api.cache import Cache, lookup_for
 from ..base import log
 from ..base.config import settings
 from ..base.files import PathLike, read_file
+from ..base.keys import ANY_TARGET
 from ..base.miss import Miss
+from ..cache.finding import admit
 from ..cache.lookup import Lookup
-from ..cache.public import Cache, lookup_for
 from ..errors import Error
 from ..request.arch import Arch
 from ..store.bundle import MAX_UNPACKED, BadBundle, Bundle, write_bundle
@@ -72,7 +74,7 @@ def _everything(store: Store, archs: list[str]) -> Iterator[Entry]:
             except BadEntry as problem:
                 log.warn(f"left out entry {key[:12]}: {problem}")
                 continue
-            if not archs or entry.record["arch"] in archs:
+            if not archs or entry.record["arch"] in (*archs, ANY_TARGET):
                 yield entry
 
 
@@ -96,7 +98,7 @@ def export_bundle(lookup: Lookup, path: str, sources: list[str], arch: str | Non
 
 def _admitted(lookup: Lookup, bundle: Bundle) -> Iterator[Entry]:
     for key, raw in bundle.entries():
-        entry = lookup.admit(raw, key)
+        entry = admit(raw, key, lookup.trusted_keys)
         if isinstance(entry, Miss):
             raise BadBundle(f"under key {key[:12]}, {entry.text}")
         yield entry

@@ -10,23 +10,24 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
+from ..api.cache import Cache
 from ..base import log
 from ..base.config import settings
 from ..base.files import PathLike
 from ..base.fingerprints import memo_name
 from ..base.miss import Miss
 from ..base.threads import run_all, serial, usable_cpus
+from ..cache.finding import admit
 from ..cache.lookup import Lookup
-from ..cache.public import Cache
 from ..errors import Error, ToolchainError
+from ..jobs.plan import Plan
 from ..request.arch import Arch
 from ..store.entry import Entry, identity_in
 from ..store.orders import save_order
-from ..store.record import Step
+from ..store.record import Step, title_of
 from ..toolchain.discovery import find_tool
-from ..toolchain.registry import title_of
 from .loading import targets, tasks_of
-from .tasks import Call, Found, Task
+from .tasks import Found, Task
 from .transfer import lookup_with_store, push_entries
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class _Outcome(Enum):
 class Warming:
     def __init__(self, lookup: Lookup, progress: Callable[[int, int], None] | None) -> None:
         self.lookup = lookup
-        self.local = lookup.without_tiers()
+        self.local = lookup.under(only_local=True)
         self.progress = progress
         self.report = WarmReport()
         self.needed: dict[str, set[str]] = {}  # for each key that the tasks use, the identities of its entries
@@ -133,7 +134,7 @@ class Warming:
         to_look_at = set(tasks if self.lookup.tiers else pending)
         for task in tasks:
             if task in to_look_at and task not in self._failures:
-                found = task.look_up(self.local.checking(frozen=True))
+                found = task.look_up(self.local.under(frozen=True))
                 self._note_needed(task, found.entries)
                 if found.problem is not None:
                     self._failures[task] = f"built, but not in the cache afterwards: {found.problem}"
@@ -174,12 +175,12 @@ class Warming:
                 continue
             for raw in result.entries:
                 # The workers are the caller's own, as its local compilers are.
-                entry = self.lookup.admit(raw, None, needs_signature=False)
+                entry = admit(raw, None, trusted_keys=())
                 if not isinstance(entry, Miss):
                     self.lookup.keep(entry)
                     for step in entry.record["parts"]:
                         self._compare_tools(step)
-            if task.look_up(self.local.checking(frozen=True)).problem is None:
+            if task.look_up(self.local.under(frozen=True)).problem is None:
                 self._outcomes[task] = _Outcome.BUILT
                 self._end(task)
                 if problem := task.look_up(self.local).problem:
@@ -252,10 +253,10 @@ def warm(
         with tasks_of(manifest, arch) as tasks:
             run(tasks)
     else:
-        from ..integrations import requests_of_module
+        from ..adapters import requests_of_module
 
         requests = enumerate(requests_of_module(manifest, targets(arch)), 1)
-        run([Task(Call.COMPILE, f"{request.name} #{n}", request.arch, [request]) for n, request in requests])
+        run([Task(f"{request.name} #{n}", Plan.of_compile(request)) for n, request in requests])
     if push is not None:
         try:
             warming.report.pushed = push_entries(warming.lookup, push, warming.needed)

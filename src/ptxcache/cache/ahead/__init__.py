@@ -27,7 +27,7 @@ _BYTES_OF_A_STEP = 24 << 10
 _PAUSE_FACTOR = 20
 
 
-class Trail:
+class RequestOrder:
     """What this process has asked of one cache so far."""
 
     def __init__(self, store: Store) -> None:
@@ -50,8 +50,8 @@ class Trail:
         index = self.store.order_index.raw()
         if miss is not None and miss.reason in _CHANGES:
             keys = [job.key]
-        else:  # the GPU may have changed
-            others = [job.for_target(arch.decode()) for arch in set(re.findall(rb" (sm_\d+[af]?)\b", index))]
+        else:  # the target may have changed
+            others = [job.for_target(target.decode()) for target in set(re.findall(rb" ([a-z]+_\w+)", index))]
             keys = [other.key for other in others if other is not None and other.key != job.key]
         return [key for key in keys if f" {key[:8]} ".encode() in index]
 
@@ -68,9 +68,13 @@ class Trail:
 
     def _save(self, from_step: int) -> None:
         if len(self.jobs) > 1:
-            from .steps import save_trail
+            from ...store.orders import save_order
 
-            save_trail(self, from_step)
+            jobs = list(self.jobs.values())
+            targets = sorted({job.target for job in jobs} - {""})
+            steps = [job.order_step(self.made_by) for job in jobs]
+            save_order(self.store, self.name, steps, [*targets, *self.index_words(from_step)])
+            self.saved_steps = len(steps)
 
     def index_words(self, from_step: int) -> list[str]:
         keys = list(self.jobs)[from_step:]
@@ -88,16 +92,16 @@ class Trail:
             self._save(from_step=0)
 
 
-_trails: dict[str, Trail] = {}
+_orders: dict[str, RequestOrder] = {}
 
 
-def trail_of(store: Store) -> Trail:
-    trail = _trails.get(store.directory)
-    return trail or _trails.setdefault(store.directory, Trail(store))
+def order_of(store: Store) -> RequestOrder:
+    requests = _orders.get(store.directory)
+    return requests or _orders.setdefault(store.directory, RequestOrder(store))
 
 
 def keys_asked_for(store: Store) -> list[str]:
-    return list(trail_of(store).jobs)
+    return list(order_of(store).jobs)
 
 
 def _recall_an_interrupt() -> None:
@@ -114,11 +118,11 @@ def _recall_an_interrupt() -> None:
 
 @atexit.register  # before the rest of ptxcache does, so it runs last
 def _finish() -> None:
-    for trail in list(_trails.values()):
-        if os.path.isdir(trail.store.root):  # a cache that was removed meanwhile stays removed
-            trail.finish()
+    for requests in list(_orders.values()):
+        if os.path.isdir(requests.store.root):  # a cache that was removed meanwhile stays removed
+            requests.finish()
     _recall_an_interrupt()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_trails.clear)
+    os.register_at_fork(after_in_child=_orders.clear)

@@ -16,17 +16,15 @@ from typing import TYPE_CHECKING
 
 from ...base import log
 from ...base.config import settings
+from ...base.keys import key_of
 from ...base.threads import MEMORY_PER_WORKER, Background, Batch, check_cancelled, guessing, usable_cpus
-from ...request.keys import key_of
 from ...store.entry import Entry
 from ...store.locks import locked
-from ...store.orders import OrderStep, orders_with
-from ...toolchain.workers import pool
+from ...store.orders import OrderStep, newest_entry, orders_with
 from ..counters import count
 from ..explain import title
-from ..job import Job
-from . import Trail
-from .steps import Moved, compile_job_of, link_job_of, old_entry, what_moved
+from ..job import Job, OrderReader
+from . import RequestOrder
 
 if TYPE_CHECKING:
     from ..lookup import Lookup
@@ -68,13 +66,15 @@ class _Guess:
 class _Guesser:
     """Follows one stored order, from the step that missed."""
 
-    def __init__(self, lookup: Lookup, order: list[OrderStep], start: int, moved: Moved, cpus: list[int]) -> None:
-        self.lookup = lookup.guessing()
+    def __init__(
+        self, lookup: Lookup, order: list[OrderStep], start: int, reader: OrderReader, cpus: list[int]
+    ) -> None:
+        self.lookup = lookup.under(is_a_guess=True)
         self.store = lookup.store
         self.guesses = [_Guess(step) for step in order]
         self.by_old_key = {guess.step["key"]: guess for guess in self.guesses}
         self.places: dict[str, int] = {}  # of the guesses so far, by today's key
-        self.moved = moved
+        self.reader = reader
         self.cpus = cpus
         # Two CPUs often share a core. So until the program is seen to follow, half of them are left alone.
         self.threads = Background(max(1, len(cpus) // 2))
@@ -94,8 +94,9 @@ class _Guesser:
             for index in range(self.next_step, 0 if self.is_stopped else end):
                 guess = self.guesses[index]
                 with contextlib.suppress(Exception):  # its old entry is gone, or the order is not what it seems
-                    if "sources" in guess.step:
-                        guess.job = compile_job_of(guess.step, self.store, self.moved)
+                    if not self.reader.needs_results(guess.step):
+                        guess.job = self.reader.job_of(guess.step, self._result_of)
+                    if guess.job is not None:
                         self.places[guess.job.key] = index
                 tasks.append(partial(self._try, guess))
             self.next_step = max(self.next_step, end)
@@ -150,17 +151,20 @@ class _Guesser:
         guess = self.by_old_key[old_key]
         while not guess.is_over.wait(0.02):
             check_cancelled()
-        return self.lookup.fetch(guess.job or compile_job_of(guess.step, self.store, self.moved))[0]
+        job = guess.job or self.reader.job_of(guess.step, self._result_of)
+        if job is None:
+            raise LookupError(old_key)
+        return self.lookup.fetch(job)[0]
 
     def _build(self, guess: _Guess) -> None:
-        job = link_job_of(guess.step, self.moved, self._result_of) if "inputs" in guess.step else guess.job
+        job = self.reader.job_of(guess.step, self._result_of) if self.reader.needs_results(guess.step) else guess.job
         if job is None:
             return
         with self._a_cpu():
             with self._lock_of(job.key) as is_free:
                 if not is_free:  # another rank is at it
                     return
-            seconds = old_entry(self.store, guess.step["key"]).milliseconds / 1000
+            seconds = newest_entry(self.store, guess.step["key"]).milliseconds / 1000
             guess.give_up_at = time.monotonic() + _PATIENCE * seconds + _SECONDS_MORE
             entry, hit = self.lookup.fetch(job)
         if not hit and entry.not_stored is None:
@@ -174,7 +178,7 @@ class _Guesser:
             self._build(guess)
         guess.is_over.set()
         if all(each.is_over.is_set() for each in self.guesses[: self.next_step]) and self._is_at_an_end():
-            pool.guesses.retire_idle()
+            self.reader.rest()
 
     def _is_at_an_end(self) -> bool:
         return self.is_stopped or self.next_step == len(self.guesses)
@@ -186,30 +190,31 @@ def _find_order(lookup: Lookup, keys: list[str]) -> tuple[list[OrderStep], int] 
     found = []
     for key in keys:
         for order in islice(orders_with(lookup.store, index, key), _ORDERS_TRIED):
-            found += [
-                (order, place) for place, step in enumerate(order[:-1]) if step["key"] == key and "sources" in step
-            ]
+            found += [(order, place) for place, step in enumerate(order[:-1]) if step["key"] == key]
     return max(found, key=lambda pair: len(pair[0]) - pair[1], default=None)
 
 
-_guessers: dict[Trail, _Guesser] = {}
+_guessers: dict[RequestOrder, _Guesser] = {}
 _starting = threading.Lock()
 
 
-def build_ahead(lookup: Lookup, trail: Trail, job: Job, keys: list[str]) -> None:
+def build_ahead(lookup: Lookup, requests: RequestOrder, job: Job, keys: list[str]) -> None:
     """`job` has missed, and is about to be built. Stored orders have it under `keys`."""
     if not _starting.acquire(blocking=False):
         return
     try:
-        current = _guessers.get(trail)
+        current = _guessers.get(requests)
         if current is not None and not current.is_stopped and not (current.strays and current.threads.wait(0)):
             return
         found = _find_order(lookup, keys)
         if found is None or not (cpus := _spare_cpus()):
             return
         order, place = found
-        guesser = _guessers[trail] = _Guesser(lookup, order, place, what_moved(order[place], job), cpus)
-        trail.followers["building"] = guesser.follow
+        reader = job.order_reader(order[place], lookup.store)
+        if reader is None:
+            return
+        guesser = _guessers[requests] = _Guesser(lookup, order, place, reader, cpus)
+        requests.followers["building"] = guesser.follow
         log.trace(f"looking ahead at the {len(order) - place - 1} steps that followed {job.key[:12]}")
         job.prepare(lookup.context)  # the program's own worker starts first
         guesser.advance_from(place)

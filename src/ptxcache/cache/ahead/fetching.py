@@ -20,7 +20,7 @@ from ...store.shared.shared_cache import Fetched, SharedCache, index_path
 from ...store.shared.tier import is_patient
 from ..counters import count
 from ..job import Job
-from . import Trail
+from . import RequestOrder
 
 _THREADS = 24
 _DISTANCE = 48  # keys in front of the program
@@ -131,12 +131,12 @@ class _Fetcher:
         return Fetched(held.files.pop(path)) if path in held.files else None
 
 
-_fetchers: dict[tuple[Trail, SharedCache], _Fetcher] = {}
+_fetchers: dict[tuple[RequestOrder, SharedCache], _Fetcher] = {}
 
 
-def fetch_ahead(trail: Trail, shared: SharedCache, key: str) -> None:
+def fetch_ahead(requests: RequestOrder, shared: SharedCache, key: str) -> None:
     """`key` has been found in `shared`, and is not stored here yet."""
-    fetcher = _fetchers.setdefault((trail, shared), _Fetcher(shared, trail.store))
-    trail.followers[shared] = fetcher.follow
+    fetcher = _fetchers.setdefault((requests, shared), _Fetcher(shared, requests.store))
+    requests.followers[shared] = fetcher.follow
     shared.take_fetched = fetcher.take
     fetcher.after_hit(key)

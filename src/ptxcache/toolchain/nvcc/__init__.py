@@ -67,9 +67,6 @@ class NvccBackend:
     compiler = "nvcc"
     linker = "nvlink"
 
-    def __init__(self) -> None:
-        self.titles: dict[str, str] = {}
-
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
         nvcc = program or find_nvcc()
         if nvcc is None:

@@ -25,9 +25,6 @@ class NvrtcBackend:
     compiler = "nvrtc"
     linker = "nvjitlink"
 
-    def __init__(self) -> None:
-        self.titles = {"nvrtc": "NVRTC", "nvjitlink": "nvJitLink"}
-
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
         library = program if program and os.path.basename(program).startswith(("libnvrtc", "libnvJitLink")) else None
         sites = sites_with("cuda/pathfinder")

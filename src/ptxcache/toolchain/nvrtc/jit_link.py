@@ -7,10 +7,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from ...base.text import as_bytes, as_text
 from ...binary.kinds import Kind
 from ...request.arch import with_target
 from ...request.link import LinkRequest
-from ...request.source import as_bytes, as_text
 from ..backend import Failed
 from ..tools import Tool
 from .printed import captured_output

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from ...base.text import as_text
 from ...binary.kinds import Kind
 from ...request.compile import CompileRequest
-from ...request.source import as_text
 from ..backend import Failed
 from ..tools import Tool
 from .printed import captured_output

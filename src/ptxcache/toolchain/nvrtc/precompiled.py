@@ -17,13 +17,13 @@ import sys
 
 from ...base.files import remove
 from ...base.fingerprints import content_digest, file_digest, memo_name, signature
+from ...base.text import as_bytes
 from ...base.threads import has_address_limit
 from ...request.compile import CompileRequest
-from ...request.source import as_bytes
-from ...store.pch import CachesPchFolder, PchFolder, PchInfo
 from ...watching.libraries import watching_library
 from ...watching.trace import READ, Trace
 from ..backend import Failed, Workspace
+from ..pch import CachesPchFolder, PchFolder, PchInfo
 from ..seed import seed_option
 from ..tools import RECIPE
 from ..workers import layout

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Literal, NotRequired, TypedDict
 
 from ...request.compile import RequestFields
-from ...store.pch import PchPlan
 from ...watching.facts import Facts
 from ...watching.trace import Event
+from ..pch import PchPlan
 from ..tools import ProbeAnswer, ProbeInputs, ToolFields
 
 

@@ -1,0 +1,51 @@
+"""`install("torch")`: extensions build through the launcher, and `torch.cuda._compile_kernel` is cached."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from ..api.cache import SHIPPED
+from ..base import log
+from ..base.config import CATCH, RUN_BUNDLES
+from ..catching.cuda_home import launcher_for
+from ..catching.environment import catching
+from .nvrtc_calls import serve_ctypes
+from .patches import Patches, Theirs, expect_failure, import_framework
+
+_EXTENSIONS = "torch.utils.cpp_extension"
+
+patches = Patches("torch")
+
+
+def _join_cuda_home(theirs: Theirs, *parts: str) -> str:
+    """Every way of building asks this for nvcc. A user's PYTORCH_NVCC still comes first."""
+    path: str = theirs(*parts)
+    is_caught = "nvcc" in os.environ.get(CATCH, "").split()  # then the build's commands can stay as they are
+    return launcher_for(path) if parts == ("bin", "nvcc") and not is_caught else path
+
+
+def _run(theirs: Theirs, command: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """ninja runs with its C++ compiles caught."""
+    if not isinstance(command, str) and os.path.basename(command[0]) == "ninja":
+        keywords["env"] = catching(keywords.get("env") or os.environ, ["cxx"])
+        keywords["env"][RUN_BUNDLES] = "\n".join(bundle.location for bundle in SHIPPED)
+    expect_failure()  # if the program fails, that is its own verdict
+    return theirs(command, *arguments, **keywords)
+
+
+def _hook_extensions() -> None:
+    patches.wrap(sys.modules[_EXTENSIONS], "_join_cuda_home", _join_cuda_home)
+    patches.wrap_as_seen_by(sys.modules[_EXTENSIONS], "subprocess.run", _run)
+
+
+def install() -> bool:
+    if import_framework("torch").version.hip:
+        log.warn("torch is left alone: it is built for ROCm")
+        return False
+    utils = import_framework("torch.cuda._utils")
+    if hasattr(utils, "_nvrtc_compile"):  # from 2.8 on
+        serve_ctypes(patches, utils, "_nvrtc_compile")
+    patches.after_import(_EXTENSIONS, _hook_extensions)
+    return True

@@ -1,0 +1,56 @@
+"""Keys, and the readable description that is stored beside each."""
+
+# No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from typing import NotRequired, TypedDict
+
+# A description's `output` is a compile's `Kind`, or one of these.
+ASSEMBLY = "assembly"  # one PTX input of a link, assembled alone
+LINK = "link"
+BUILD = "build"  # a whole call of `build`
+
+
+ANY_TARGET = "any"  # the `arch` of a result that is for no GPU in particular
+DEFAULT_NAME = "kernel.cu"
+VERBATIM_MARK = "(verbatim)"  # in a description's options, the last word of an adapter's compile
+# What a key is made of: each field's tag and its values.
+Fields = dict[str, Sequence[str]]
+
+
+class Description(TypedDict):
+    """A key's fields in a form that people can read and compare."""
+
+    name: str
+    arch: str
+    output: str
+    source: str  # the start of the digest of the source, or of a link's inputs
+    options: list[str]
+    # For a compile:
+    kernels: NotRequired[list[str]]  # the names that the source's text declares; no part of the key
+    relocatable: NotRequired[bool]
+    headers: NotRequired[dict[str, str]]  # each in-memory header's name and digest
+    expressions: NotRequired[list[str]]
+    # For a link or a build: each input's name, kind and digest.
+    inputs: NotRequired[list[list[str]]]
+    more: NotRequired[dict[str, list[str]]]  # every other field of the key
+
+
+def digest(data: bytes) -> str:
+    return sha256(data).hexdigest()
+
+
+def tagged(**fields: Iterable[str]) -> bytes:
+    """Each value with its field's name and its length in front, so that no two requests run together."""
+    text = "".join([f"{tag}:{len(value)}:{value}" for tag, values in fields.items() for value in values])
+    return text.encode("utf-8", "surrogatepass")
+
+
+def key_of(**fields: Iterable[str]) -> str:
+    """An empty field leaves no trace, so a new field does not change the keys that do not use it."""
+    return sha256(tagged(**fields)).hexdigest()
+
+
+def other_fields(fields: Fields) -> dict[str, list[str]]:
+    """For `Description.more`: the fields that the description has no place of its own for."""
+    return {tag: list(values) for tag, values in fields.items() if values}

@@ -1,0 +1,138 @@
+"""The launcher's two ways in: `ptxcache nvcc ARGS`, and a compiler that `ptxcache run` has caught."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import NoReturn
+
+from ..api.cache import lookup_for, use_bundle
+from ..base import log
+from ..base.config import CATCH_NAMED, IS_OURS, RUN_BUNDLES, settings
+from ..base.files import write_file
+from ..base.programs import which
+from ..cache.counters import count
+from ..cache.lookup import Lookup
+from ..errors import CacheMissError, ToolchainError, VerificationError
+from ..jobs.command.cxx import SOURCE_SUFFIXES, CxxCommand, is_cxx
+from ..jobs.command.job import CommandJob, CompilerFailed
+from ..jobs.command.line import NOT_A_COMPILE, CompilerCommand, Unsupported, is_a_configure_check
+from ..toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
+from .depfile import dependency_rule
+
+_INPUT_SUFFIXES = (".cu", ".cuh", ".c", ".ptx", ".cubin", ".fatbin", ".o", ".obj", ".a", ".so", *SOURCE_SUFFIXES)
+# The compilers that launchers above this one have chosen, one to a line. Such a one has led back to the launcher.
+_TRIED = "PTXCACHE_LAUNCHED"
+
+
+def _say(stdout: bytes, stderr: bytes) -> None:
+    for descriptor, text in ((1, stdout), (2, stderr)):
+        with contextlib.suppress(OSError), open(descriptor, "wb", closefd=False) as stream:
+            stream.write(text)
+
+
+def _command(compiler: str, arguments: list[str]) -> CompilerCommand:
+    if is_a_configure_check(arguments):
+        raise Unsupported(NOT_A_COMPILE)
+    if compiler == "cxx":
+        return CxxCommand(arguments)
+    from ..jobs.command.nvcc import NvccCommand
+
+    return NvccCommand(arguments)
+
+
+def _cached(job: CommandJob, lookup: Lookup) -> int:
+    # What is called nvcc can be answered even where it cannot run. Any other program has to show what it is.
+    is_called_nvcc = os.path.basename(job.program or "nvcc").removesuffix(".exe") == "nvcc"
+    if not is_called_nvcc and job.tool(lookup.context) is None:
+        raise Unsupported("unknown-compiler")
+    try:
+        entry, hit = lookup.fetch(job)
+    except CompilerFailed as failure:
+        _say(failure.done.stdout, failure.done.stderr)
+        status = failure.done.returncode
+        return status if status >= 0 else 128 - status
+    command = job.command
+    if hit:
+        write_file(os.path.realpath(command.output), entry.data)
+    if hit and command.depfile:
+        write_file(os.path.realpath(command.depfile), dependency_rule(job, entry, lookup))
+    _say(job.with_paths(entry.record["parts"][0]["stdout"], entry), job.with_paths(entry.record["log"], entry))
+    return 0
+
+
+def _try_cache(compiler: str, program: str | None, arguments: list[str], *, may_compile: bool) -> int | None:
+    """The exit status, or None if the real compiler must take the command. `may_compile` is about a frozen miss."""
+    lookup = lookup_for(None, settings())
+    if not lookup.store.keeps_entries or IS_OURS in os.environ:
+        return None
+    for place in os.environ.get(RUN_BUNDLES, "").splitlines():
+        use_bundle(place)
+    try:
+        job = CommandJob(_command(compiler, arguments), program)
+        job.always_compares_tools = may_compile
+        return _cached(job, lookup)
+    except Unsupported as why:
+        from ..cache.history import remember_not_cached
+
+        if why.args == (NOT_A_COMPILE,):  # it would only crowd `ptxcache explain`
+            count(lookup.store, f"uncached:{compiler}-{why} 1", settings())
+        else:
+            command = " ".join([os.path.basename(program or compiler), *arguments])
+            remember_not_cached(lookup.store, command, f"{compiler}-{why}", f"passed to the compiler untouched ({why})")
+    except CacheMissError as error:
+        if not may_compile:
+            raise
+        log.warn(f"compiling although the cache is frozen: {error}")
+    except OSError as error:  # the compiler will say it in its own words, if it meets it too
+        log.trace(f"the launcher steps aside: {error}")
+    return None
+
+
+def _names_a_compiler(word: str) -> bool:
+    if word.startswith(("-", "@")) or word.endswith(_INPUT_SUFFIXES):
+        return False
+    return os.path.basename(word).removesuffix(".exe") == "nvcc" or which(word) is not None
+
+
+def _next_nvcc(tried: list[str]) -> str:
+    candidates = (which(os.path.join(folder or os.curdir, "nvcc")) for folder in os.get_exec_path())
+    others = [real_nvcc(path) for path in candidates if path]
+    found = next((path for path in [*others, find_nvcc(on_path=False)] if path and path not in tried), None)
+    if found is None:
+        raise ToolchainError(f"{tried[-1]} only leads back to ptxcache, and there is no other nvcc")
+    return found
+
+
+def launch(arguments: list[str], hand_on: Callable[[str, list[str]], NoReturn]) -> int:
+    """The first argument can be the compiler to use, as CMake gives it to a launcher."""
+    program = find_nvcc()
+    if arguments and _names_a_compiler(arguments[0]):
+        program = named_nvcc(arguments[0])
+        arguments = arguments[1:]
+    tried = os.environ.get(_TRIED, "").splitlines()
+    if program in tried and os.path.basename(program) == "nvcc":
+        program = _next_nvcc(tried)
+    os.environ[_TRIED] = "\n".join([*tried, program or ""])
+    if settings().recordings and not tried:
+        log.warn("`ptxcache nvcc` is not recorded; to warm it, run the build and then `ptxcache export`")
+    status = _try_cache("cxx" if program and is_cxx(program) else "nvcc", program, arguments, may_compile=False)
+    if status is not None:
+        return status
+    if program is None or not os.path.exists(program):
+        raise ToolchainError("this command needs the real nvcc, which is not on PATH or under CUDA_HOME")
+    hand_on(program, [program, *arguments])
+
+
+def launch_caught(compiler: str, program: str, arguments: list[str]) -> int | None:
+    """For a command that the native hook has caught. None if the real compiler must take it."""
+    program = os.path.abspath(program)
+    if real_nvcc(program) != program:  # it leads to the launcher by itself
+        return None
+    may_compile = compiler not in os.environ.get(CATCH_NAMED, "").split()
+    try:
+        return _try_cache(compiler, program, arguments, may_compile=may_compile)
+    except (CacheMissError, VerificationError) as error:
+        log.warn(f"error: {error}")
+        return 1

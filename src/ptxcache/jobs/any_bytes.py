@@ -1,0 +1,62 @@
+"""`ptxcache.cached`: the bytes that any function makes."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from hashlib import file_digest
+
+from ..base.fingerprints import signature
+from ..base.keys import ANY_TARGET, Description, digest, key_of
+from ..base.miss import Miss, Reason
+from ..cache.job import Context, Job
+from ..store.entry import Entry
+from .entries import make_entry
+
+KIND = "bytes"
+
+
+def _digest_of(path: str) -> str:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path} is not a regular file")
+    with open(path, "rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+class BytesJob(Job):
+    def __init__(self, text: bytes, make: Callable[[], bytes], name: str, paths: Sequence[str]) -> None:
+        self.source = text
+        self.make = make
+        self.name = name
+        self.paths = paths
+        self.signatures = list(map(signature, paths))
+        self.digests = list(map(_digest_of, paths))
+        self.key = key_of(bytes1=[digest(text)], file=self.digests)
+
+    def describe(self) -> Description:
+        names = [os.path.basename(path) for path in self.paths]
+        return {
+            "name": self.name,
+            "arch": ANY_TARGET,
+            "output": KIND,
+            "source": digest(self.source)[:16],
+            "options": [],
+            "more": {f"`{name}`": [contents[:16]] for name, contents in zip(names, self.digests, strict=True)},
+        }
+
+    def check(self, entry: Entry, context: Context) -> Miss | None:
+        return None  # all that it depends on is in the key
+
+    def _files_are_unchanged(self) -> bool:
+        return list(map(signature, self.paths)) == self.signatures and list(map(_digest_of, self.paths)) == self.digests
+
+    def run(self, context: Context) -> Entry:
+        started = time.monotonic()
+        data = self.make()
+        if not isinstance(data, (bytes, bytearray, memoryview)):
+            raise TypeError(f"make() must return bytes, not {type(data).__name__}")
+        entry = make_entry(self, KIND, bytes(data), milliseconds=int((time.monotonic() - started) * 1000))
+        if not self._files_are_unchanged():
+            entry.not_stored = Miss(Reason.CHANGED, "one of its files changed while it was made")
+        return entry

@@ -1,0 +1,1 @@
+"""A caller's own nvcc or g++ command as a job."""

@@ -1,0 +1,246 @@
+"""One command as a job. It runs the caller's own command in the caller's directory, so the result is its compiler's."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ...base.files import absolute, read_or_empty
+from ...base.fingerprints import read_regular, signature
+from ...base.keys import digest
+from ...base.miss import Miss, Reason
+from ...base.text import read_source
+from ...binary.kinds import Kind
+from ...cache.job import Context, Job
+from ...request.choice import Choice
+from ...request.compile import Command, CompileRequest
+from ...request.search import INCLUDE_DIR, NO_ROOT, PRE_INCLUDE_DIR, SOURCE_DIR, SYSTEM_DIR, Search
+from ...store.entry import Entry
+from ...toolchain.cxx import GXX
+from ...toolchain.discovery import find_tool
+from ...toolchain.tools import RECIPE, Tool, anchors_of
+from ..entries import entry_of_reply, with_decided_paths
+from ..planned import ToolJob
+from ..validity import check_compile, worst
+from .cxx import CxxCommand
+from .line import CompilerCommand, Unsupported
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
+    from ...base.keys import Description
+    from ...store.record import Step
+    from ...toolchain.workers.messages import Reply
+
+_CPU = r"\(\w+ \S+ (\w+)"  # in `13.0.88 (gcc 12.2.0 x86_64)`
+_SET_PARENT_DEATH_SIGNAL = 1  # in <sys/prctl.h>
+
+
+class CompilerFailed(Exception):
+    def __init__(self, done: CompletedProcess[bytes]) -> None:
+        self.done = done
+
+
+def request_of(command: CompilerCommand) -> CompileRequest:
+    folder, name = os.path.split(absolute(command.source))
+    try:
+        source = read_source(command.source)
+    except (OSError, ValueError):
+        raise Unsupported("unreadable-source") from None
+    # The compiler reads the file itself, so here its encoding matters.
+    saved = read_regular(command.source) or b""
+    # The objects of one device link need different module ids.
+    has_module_id = command.kind is Kind.OBJECT and command.flags.relocatable
+    return CompileRequest(
+        source=source,
+        name=name,
+        arch=command.arch,
+        output=command.kind,
+        choice=command.choice,
+        options=command.portable_options(),
+        search=Search.of(folder, (), command.flags),
+        host_compiler=command.flags.host_compiler,
+        command=Command(
+            saved_source="" if saved == source else digest(saved)[:16],
+            module_path=os.path.relpath(command.output) if has_module_id else "",
+        ),
+    ).portable()
+
+
+def _run_until_we_end(arguments: list[str]) -> CompletedProcess[bytes]:
+    """A build tool that stops the launcher means to stop its compiler."""
+    import ctypes
+    import signal
+    import subprocess
+    import sys
+
+    from ...toolchain.workers.process import worker_environment
+
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    prepare = prctl and (lambda: prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGTERM), 0, 0, 0))
+    return subprocess.run(arguments, capture_output=True, check=False, env=worker_environment(), preexec_fn=prepare)
+
+
+def _could_be_linked_twice(relocatable_object: bytes) -> bool:
+    """Two equal objects clash anyway, unless each of their strong symbols has the module's id in it."""
+    from ...binary.elf import Cubin
+
+    symbols = Cubin(relocatable_object).strong_symbols()
+    ids = [symbol.removeprefix("__fatbinwrap_") for symbol in symbols if symbol.startswith("__fatbinwrap_")]
+    return not ids or all(ids[0] in symbol for symbol in symbols)
+
+
+class CommandJob(ToolJob):
+    def __init__(self, command: CompilerCommand, program: str | None, request: CompileRequest | None = None) -> None:
+        self.source_signature = signature(command.source)
+        self.command = command
+        self.program = program
+        self.request = request or request_of(command)
+        self.source = self.request.source
+        self.key = self.request.key()
+        self.always_compares_tools = False  # for a frozen process that compiles what it misses
+
+    def describe(self) -> Description:
+        return self.request.describe()
+
+    def tool(self, context: Context) -> Tool | None:
+        name = GXX if self.request.choice is Choice.CXX else "nvcc"
+        return find_tool(name, context.memo, self.request.host_compiler, self.program)
+
+    def _anchors(self) -> dict[str, str]:
+        return self.request.search.anchors() | {"w0": os.getcwd()}
+
+    def spellings(self) -> dict[str, str]:
+        """As `CompileRequest.spellings`, for this command."""
+        flags = self.command.flags
+        pre_includes = zip(flags.pre_includes, self.request.search.pre_includes, strict=True)
+        given = {
+            SOURCE_DIR: [os.path.dirname(self.command.source)],
+            PRE_INCLUDE_DIR: [os.path.dirname(path) for path, (root, _) in pre_includes if root != NO_ROOT],
+            INCLUDE_DIR: flags.include_dirs,
+            SYSTEM_DIR: flags.system_dirs,
+        }
+        spellings = self.request.spellings()
+        spellings |= {f"{kind}{place}": path for kind, paths in given.items() for place, path in enumerate(paths)}
+        # Debug information names the working directory as the shell does, and the source by its real path.
+        shells = os.environ.get("PWD", "")
+        shells = shells if os.path.realpath(shells) == os.getcwd() else ""
+        return spellings | {
+            "w0": "",
+            "c0": shells or os.getcwd(),
+            "c1": os.path.dirname(os.path.realpath(self.command.source)),
+        }
+
+    def _place(self) -> str:
+        return digest(os.fsencode(os.path.abspath(self.command.output)))[:16]
+
+    def check(self, entry: Entry, context: Context) -> Miss | None:
+        step = entry.record["parts"][0]
+        if "made_at" in step and step["made_at"] != self._place():
+            return Miss(Reason.OUTPUT, "it was built in another folder, and the two could not be linked together")
+        # A host object has to fit the C++ library that is here, so g++ is compared even when frozen.
+        compares_tools = self.always_compares_tools or self.request.choice is Choice.CXX
+        folders = self._anchors(), self.spellings
+        miss = check_compile(
+            entry, step, entry.lists, self.request, context, self.program, folders, compares_tools=compares_tools
+        )
+        return worst([miss, self._other_cpu(entry, context)])
+
+    def _other_cpu(self, entry: Entry, context: Context) -> Miss | None:
+        """An entry's version has the host compiler's CPU in it. Where tools are not compared, this still is."""
+        if self.command.kind is not Kind.OBJECT or self.request.choice is Choice.CXX:
+            return None
+        tool = self.tool(context) if self.request.host_compiler or not context.frozen else None
+        here = re.findall(_CPU, tool.version) if tool else [os.uname().machine]
+        built_for = re.findall(_CPU, entry.record["parts"][0]["version"])
+        if here and built_for and here[0] != built_for[0]:
+            return Miss(Reason.TOOLCHAIN, f"it is for the CPU {built_for[0]}, and not {here[0]}")
+        return None
+
+    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
+        tool = self.tool(context)
+        if tool is None or not isinstance(self.command, CxxCommand):
+            return None
+        done = _run_until_we_end([tool.path, *self.command.preprocessing_arguments()])
+        return with_decided_paths(entry, None if done.returncode else done.stdout, self.spellings())
+
+    def cannot_run(self, context: Context) -> bool:
+        return (context.frozen and not self.always_compares_tools) or self.tool(context) is None
+
+    def substitutes(self, context: Context) -> Iterable[Job]:
+        from ..older import earlier_command
+
+        earlier = CommandJob(self.command, self.program, earlier_command(self.request, self.command.options))
+        return [earlier] if earlier.key != self.key and self.cannot_run(context) else ()
+
+    def with_paths(self, message: str, entry: Entry) -> bytes:
+        """A stored message, with this command's paths."""
+        step = entry.record["parts"][0]
+        if message and "touched" in step:
+            from ...watching.paths import with_todays_paths
+
+            return os.fsencode(with_todays_paths(message, step["touched"], self.spellings()))
+        if message:
+            from .. import older
+
+            message = older.with_paths(message, self.command.source, self.request.search.roots)
+        return os.fsencode(message)
+
+    def run(self, context: Context) -> Entry:
+        from ...base.scratch import scratch_folder
+        from ...binary.symbols import kernels_of, variables_of
+        from ...watching.named import kept_files, with_paths
+        from ...watching.programs import note_launch, watching_programs
+        from ...watching.record import Layout, record
+        from ...watching.trace import Trace
+
+        tool = self.tool(context)
+        if tool is None:
+            raise Unsupported("no-working-nvcc")
+        started = time.monotonic()
+        with scratch_folder() as scratch:
+            trace = Trace(scratch)
+            trace.directory = os.getcwd()
+            with watching_programs(trace):
+                note_launch(tool.path)
+                done = _run_until_we_end([tool.path, *self.command.arguments])
+            preprocessed, ptx = kept_files(scratch, ".ii"), kept_files(scratch, ".ptx")
+        data = read_or_empty(self.command.output)
+        if done.returncode or not data:
+            raise CompilerFailed(done)
+        stdout, stderr = os.fsdecode(done.stdout), os.fsdecode(done.stderr)
+        spellings = self.spellings()
+        request, command = self.request, self.command
+        anchors = self._anchors() | anchors_of(tool)
+        layout = Layout(
+            anchors, spellings, command.source, request.keyed_text(), command.options_files, request.own_names()
+        )
+        recorded = record(trace, layout)
+        results = None if self.request.hides_debug_information() else [data, *ptx]
+        facts = (
+            {}
+            if isinstance(recorded, Miss)
+            else with_paths(recorded, spellings, results, preprocessed, stdout + stderr)
+        )
+        kind = self.command.kind
+        reply: Reply = {
+            "outcome": "done",
+            "log": stderr,
+            "names": {},
+            "kernels": kernels_of(data, kind),
+            "variables": variables_of(data, kind),
+            "milliseconds": int((time.monotonic() - started) * 1000),
+        }
+        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": facts}
+        step["stdout"] = stdout
+        if kind is Kind.OBJECT and self.command.flags.relocatable and _could_be_linked_twice(data):
+            step["made_at"] = self._place()
+        entry = entry_of_reply(self, kind, reply, [step], data, b"" if isinstance(recorded, Miss) else recorded.lists)
+        if signature(self.command.source) != self.source_signature or read_source(self.command.source) != self.source:
+            entry.not_stored = Miss(Reason.CHANGED, "the source changed during the compile")
+        elif isinstance(recorded, Miss):
+            entry.not_stored = recorded
+        return entry

@@ -1,0 +1,133 @@
+"""Compiling one source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from ..base.config import settings
+from ..base.miss import Miss
+from ..cache.job import Context, Job
+from ..errors import Error
+from ..request.arch import compatible_targets, suffix
+from ..request.compile import CompileRequest
+from ..store.entry import Entry
+from ..toolchain.discovery import find_tool
+from ..toolchain.registry import NVRTC, choice_of_tool, compiler_for
+from .entries import entry_of_reply, log_with_warnings, step_of, why_not_stored, with_decided_paths
+from .planned import PlannedJob
+from .validity import cannot_compile, check_compile
+
+if TYPE_CHECKING:
+    from ..base.keys import Description
+    from ..store.record import Step
+    from ..toolchain.pch import PchPlan
+    from .plan import Plan
+
+
+class CompileJob(PlannedJob):
+    def __init__(self, request: CompileRequest, detected: bool = False, program: str | None = None) -> None:
+        """`detected` says that the target is the GPU's, not the caller's choice. `program` is the compiler's path."""
+        self.request = request
+        self.detected = detected
+        self.program = program
+        self.source = request.source
+        self.target = request.arch
+        self.key = request.key()
+
+    def plan(self) -> Plan:
+        from .plan import Plan
+
+        return Plan.of_compile(self.request, self.program)
+
+    @classmethod
+    def of_plan(cls, plan: Plan) -> CompileJob:
+        return cls(plan.sources()[0], program=plan.program)
+
+    def describe(self) -> Description:
+        return self.request.describe()
+
+    def check(self, entry: Entry, context: Context) -> Miss | None:
+        return check_compile(entry, entry.record["parts"][0], entry.lists, self.request, context, self.program)
+
+    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
+        from ..toolchain.dispatch import run_preprocessor
+
+        if compiler_for(self.request.choice) is not NVRTC:
+            return None
+        return with_decided_paths(
+            entry, run_preprocessor(self.request, context.memo, self.program), self.request.spellings()
+        )
+
+    def reword(self, entry: Entry) -> None:
+        from ..watching.paths import with_todays_paths
+
+        (step,) = entry.record["parts"]
+        if "touched" in step:
+            entry.record["log"] = with_todays_paths(entry.record["log"], step["touched"], self.request.spellings())
+
+    def cannot_run(self, context: Context) -> bool:
+        return cannot_compile(self.request, context, self.program)
+
+    def substitutes(self, context: Context) -> Iterable[Job]:
+        request = self.request
+        # A framework names the target, but takes it from the GPU.
+        is_the_gpus = self.detected or (request.choice.verbatim and not suffix(request.arch))
+        others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if is_the_gpus else []
+        if not self.cannot_run(context):
+            return ()
+        from .older import earlier_requests
+
+        jobs = [CompileJob(other, program=self.program) for other in (*earlier_requests(request), *others)]
+        return [job for job in jobs if job.key != self.key]
+
+    def instead(self, error: Error) -> Job | None:
+        from .newer_gpu import compile_for_newer_gpu
+
+        request = compile_for_newer_gpu(self.request, error) if self.detected else None
+        return request and CompileJob(request, program=self.program)
+
+    def for_target(self, arch: str) -> Job:
+        return CompileJob(self.request.replace(arch=arch), self.detected, self.program)
+
+    def prepare(self, context: Context) -> None:
+        """Have a worker start, and load the compiler."""
+        from ..toolchain.workers import pool
+
+        backend = compiler_for(self.request.choice)
+        if backend is NVRTC:
+            if nvrtc := find_tool(NVRTC.compiler, context.memo, None, self.program):
+                pool.current.start_early(nvrtc)
+        elif not isinstance(backend.probe_inputs(self.request.host_compiler, self.program), str):
+            pool.current.start_early(None)  # there is nothing to load, so it need not wait for nvcc to be probed
+
+    def _precompiled_headers(self, context: Context) -> PchPlan | None:
+        """Where NVRTC may keep them; None if it is to use none."""
+        now = settings()
+        is_caught = self.request.callers_options is not None
+        if context.plain or (self.request.choice.verbatim and (is_caught or not now.pch_for_adapters)):
+            return None
+        is_stored = context.store.keeps_entries and now.store_pch
+        return {"directory": context.store.directory if is_stored else None, "max_size": context.store.max_size}
+
+    def run(self, context: Context) -> Entry:
+        from ..toolchain.dispatch import run_compile
+
+        pch = self._precompiled_headers(context)
+        tool, reply, data, lists = run_compile(self.request, context.memo, pch, self.program)
+        step = step_of(tool, reply)
+        if self.request.roots_behind_toolkit():
+            step["roots_behind_toolkit"] = self.request.roots_behind_toolkit()
+        reply["log"] = log_with_warnings(reply["log"], step)
+        entry = entry_of_reply(self, self.request.output, reply, [step], data, lists)
+        entry.not_stored = why_not_stored(reply)
+        return entry
+
+    def repeat(self, entry: Entry, context: Context) -> Entry:
+        return CompileJob(pinned(self.request, entry.record["parts"][0]), program=self.program).run(context)
+
+
+def pinned(request: CompileRequest, step: Step) -> CompileRequest:
+    """The request, for the backend that made `step`."""
+    made_by = choice_of_tool(step["tool"])
+    return request if compiler_for(request.choice).name == made_by.backend else request.replace(choice=made_by)
