@@ -66,8 +66,8 @@ __all__ = [
     "warm",
 ]
 
-# The modules of the names that are imported at first use, since a hit needs none of them.
-_HOMES = {
+# These public names are imported at first use, because a cache hit needs none of them. The values are their modules.
+_LAZY_NAMES = {
     "EntryInfo": "api.managing",
     "Stats": "api.managing",
     "WarmReport": "warming.warm",
@@ -79,9 +79,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _LAZY_NAMES:
         raise AttributeError(f"module 'ptxcache' has no attribute {name!r}")
     import importlib
 
-    module = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    module = importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}")
     return module if name == "pycuda" else getattr(module, name)

@@ -16,11 +16,11 @@ class _BuildError(Error):
 
 
 class CompileError(_BuildError):
-    """The compiler refused a source. `log` holds all that it said."""
+    """The compiler rejected a source. `log` holds the compiler's full output."""
 
 
 class LinkError(_BuildError):
-    """The inputs cannot be linked. `log` holds all that the linker said."""
+    """The inputs cannot be linked. `log` holds the linker's full output."""
 
 
 class KernelNotFoundError(Error):
@@ -42,7 +42,7 @@ class ToolchainError(Error):
 
 
 class TargetTooNewError(ToolchainError):
-    """The target is newer than the toolkit, whose own newest is `newest`."""
+    """The target is newer than any that the toolkit supports. `newest` is the toolkit's newest target."""
 
     newest = ""
 

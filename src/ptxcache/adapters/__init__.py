@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from .patches import Patches
 
 _installed: dict[str, Any] = {}
-# Those that only another adapter has asked for.
+# The adapters that were installed only because another adapter needs them.
 _borrowed: set[str] = set()
 _lock = threading.RLock()
 
 
 class _BuiltIn:
-    """One of our own adapters, with the `install` and `uninstall` that another package's has."""
+    """Gives a built-in adapter the `install` and `uninstall` methods that a third-party adapter has."""
 
     def __init__(self, module: Any) -> None:
         self.module = module
@@ -57,7 +57,10 @@ def install(framework: str = "pycuda") -> bool:
 
 
 def install_for(patches: Patches, framework: str) -> None:
-    """Install an adapter that another one needs. It goes with that one's `patches`, unless the program wants it too."""
+    """Install an adapter that another adapter needs.
+
+    It is uninstalled when that adapter's `patches` are undone, unless the program has also installed it.
+    """
     with _lock:
         if framework not in _installed and install(framework):
             _borrowed.add(framework)

@@ -1,7 +1,7 @@
 """`install("cupy")`.
 
 CuPy still puts each source and its options together, and still loads the result. We turn its disk
-cache off and stand in at the two places where it calls a compiler.
+cache off, and wrap the two functions in which it calls a compiler.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from ..toolchain.discovery import find_tool
 from ..toolchain.registry import BACKENDS
 from ..toolchain.tools import release_of
 from .host_compile import HostCompile, Release, attempt, may_lack_a_compiler
-from .patches import Patches, Theirs, has_hooks, import_framework
+from .patches import Original, Patches, has_hooks, import_framework
 
 _HOOKS = {
     "_compile_with_cache_cuda": ("source", "options", "cache_in_memory", "jitify"),
@@ -40,7 +40,8 @@ _HOOKS = {
 _ASSEMBLER_ERROR = "ptxas error"
 # CuPy names each source after a random directory and its own key. We give them all one name.
 _NAME = "cupy_kernel.cu"
-# What CuPy gets in place of its compile of an empty program. No key that is made of it matches another process's.
+# CuPy gets this in place of the result of compiling an empty program, which it puts into its cache keys. The random
+# part keeps those keys from matching another process's.
 _NO_PREPROCESSING = f"// ptxcache {os.urandom(8).hex()}"
 _COMPILER_CACHES = ("ccache", "sccache")
 
@@ -54,7 +55,7 @@ class _Loading:
     def __init__(self, *, untouched: bool, in_memory: bool = False) -> None:
         self.untouched = untouched
         self.in_memory = in_memory  # CUPY_CACHE_IN_MEMORY: nothing is written, and NVRTC gets no temporary file's name
-        self.is_seen = False  # whether its compile came to us
+        self.is_seen = False  # whether the compile reached one of our wrappers
         self.linked = False
 
 
@@ -80,7 +81,10 @@ def _hand_back() -> None:
 
 
 def _cached(call: HostCompile, release: Release | None = None) -> Artifact | None:
-    """None if CuPy must compile. After a CompileError its disk cache stays off: it may hold an old success."""
+    """The cached result, or None if CuPy must compile.
+
+    After a CompileError, CuPy's disk cache stays off, because it may hold a stale successful build.
+    """
     loading = _loading.get()
     if loading is not None:
         loading.is_seen = True
@@ -91,7 +95,7 @@ def _cached(call: HostCompile, release: Release | None = None) -> Artifact | Non
 
 
 def _linked(artifact: Artifact, backend: str) -> bytes | None:
-    """None leaves the link, and so the error, to CuPy."""
+    """The artifact linked with cudadevrt, or None to leave the link, and any error, to CuPy."""
     lookup = lookup_for(None, settings())
     linker = None if lookup.frozen else find_tool(BACKENDS[backend].linker, lookup.context.memo)
     compiled_by = release_of(entry_of(artifact).record["parts"][0]["version"])
@@ -104,58 +108,61 @@ def _linked(artifact: Artifact, backend: str) -> bytes | None:
         return None
 
 
-def _load(loading: _Loading, theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
+def _load(loading: _Loading, original: Original, /, *arguments: Any, **keywords: Any) -> Any:
     token = _loading.set(loading)
     try:
-        return theirs(*arguments, **keywords)
+        return original(*arguments, **keywords)
     finally:
         _loading.reset(token)
-        # What is left to CuPy needs the real answer, or its disk cache would never hit.
+        # Compiles that are left to CuPy need the real preprocessor output, or CuPy's disk cache would never hit.
         remembered = getattr(_compiler(), "_empty_file_preprocess_cache", {})
         for options, answer in list(remembered.items()):
             if answer is _NO_PREPROCESSING:
                 remembered.pop(options, None)
 
 
-def _compile_with_cache_cuda(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
-    call = _signature(theirs).bind(*arguments, **keywords)
+def _compile_with_cache_cuda(original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+    call = _signature(original).bind(*arguments, **keywords)
     if call.arguments.get("jitify") or "-DCUPY_USE_JITIFY" in call.arguments["options"]:
         Cache().note_uncached(_NAME, "CuPy compiles it with Jitify")
     else:
         loading = _Loading(untouched=False, in_memory=bool(call.arguments.get("cache_in_memory")))
         call.arguments["cache_in_memory"] = True
         with contextlib.suppress(_LeftToCuPy):
-            module = _load(loading, theirs, *call.args, **call.kwargs)
+            module = _load(loading, original, *call.args, **call.kwargs)
             if not loading.is_seen:
-                patches.step_aside("this release starts its compiler in a place that ptxcache does not know")
+                patches.turn_off("this release starts its compiler in a place that ptxcache does not know")
             return module
-    return _load(_Loading(untouched=True), theirs, *arguments, **keywords)
+    return _load(_Loading(untouched=True), original, *arguments, **keywords)
 
 
-def _preprocess(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
-    """CuPy compiles an empty program for the key of its own cache, which is off."""
-    return theirs(*arguments, **keywords) if _loading.get() is None or _is_untouched() else _NO_PREPROCESSING
+def _preprocess(original: Original, /, *arguments: Any, **keywords: Any) -> Any:
+    """Skip the empty program that CuPy compiles for the key of its disk cache, while that cache is off."""
+    return original(*arguments, **keywords) if _loading.get() is None or _is_untouched() else _NO_PREPROCESSING
 
 
-def _get_nvrtc_version(theirs: Theirs) -> Any:
-    """CuPy asks in order to limit the target. A run that is frozen, or has no NVRTC, gives its CUDA's newest."""
+def _get_nvrtc_version(original: Original) -> Any:
+    """CuPy uses NVRTC's version to cap the target.
+
+    A frozen run, or one with no NVRTC, reports X.9 for CuPy's CUDA X.
+    """
     if _is_untouched() or not may_lack_a_compiler():
-        return theirs()
+        return original()
     if not settings().frozen:
         with contextlib.suppress(Exception):
-            return theirs()
+            return original()
     from cupy.cuda import driver
 
     return driver.get_build_version() // 1000, 9
 
 
-def _is_cudadevrt_needed(theirs: Theirs, options: tuple[str, ...]) -> bool:
+def _is_cudadevrt_needed(original: Original, options: tuple[str, ...]) -> bool:
     loading = _loading.get()
-    return not (loading and loading.linked) and bool(theirs(options))
+    return not (loading and loading.linked) and bool(original(options))
 
 
 def _nvcc_command() -> list[str]:
-    """What CuPy would start, without a cache that stands in front of it."""
+    """The nvcc command that CuPy would run, without any ccache or sccache in front of it."""
     from cupy.cuda import get_nvcc_path
 
     words: list[str] = (get_nvcc_path() or "nvcc").split()
@@ -163,7 +170,7 @@ def _nvcc_command() -> list[str]:
 
 
 def _compile_using_nvcc(
-    theirs: Theirs,
+    original: Original,
     source: str,
     options: tuple[str, ...] = (),
     arch: str | None = None,
@@ -183,22 +190,22 @@ def _compile_using_nvcc(
         if log_stream is not None:
             log_stream.write(artifact.log)
         return code
-    return theirs(source, options, arch, filename, code_type, separate_compilation, log_stream)
+    return original(source, options, arch, filename, code_type, separate_compilation, log_stream)
 
 
-def _init_program(theirs: Theirs, program: Any, /, *arguments: Any, **keywords: Any) -> None:
-    """CuPy's own would load NVRTC, which a frozen machine may lack. It runs if CuPy has to compile after all."""
-    call = _signature(theirs).bind(program, *arguments, **keywords)
+def _init_program(original: Original, program: Any, /, *arguments: Any, **keywords: Any) -> None:
+    """Defer `_NVRTCProgram.__init__` until CuPy has to compile. It loads NVRTC, which a frozen machine may lack."""
+    call = _signature(original).bind(program, *arguments, **keywords)
     call.apply_defaults()
     program.ptr = None
     program.ptxcache_arguments = {name: value for name, value in call.arguments.items() if value is not program}
-    program.ptxcache_init = theirs
+    program.ptxcache_init = original
 
 
-def _compile_as_cupy_does(program: Any, theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
+def _compile_as_cupy_does(program: Any, original: Original, /, *arguments: Any, **keywords: Any) -> Any:
     if init := vars(program).pop("ptxcache_init", None):
         init(program, **program.ptxcache_arguments)
-    return theirs(program, *arguments, **keywords)
+    return original(program, *arguments, **keywords)
 
 
 def _nvrtc_release() -> str:
@@ -218,7 +225,7 @@ def _nvrtc_artifact(given: dict[str, Any], options: list[str]) -> Artifact | Non
     return _cached(call, _nvrtc_release)
 
 
-def _compile_program(theirs: Theirs, program: Any, options: tuple[str, ...] = (), log_stream: Any = None) -> Any:
+def _compile_program(original: Original, program: Any, options: tuple[str, ...] = (), log_stream: Any = None) -> Any:
     given = getattr(program, "ptxcache_arguments", None)
     try:
         artifact = None if given is None or _is_untouched() else _nvrtc_artifact(given, list(options))
@@ -229,7 +236,7 @@ def _compile_program(theirs: Theirs, program: Any, options: tuple[str, ...] = ()
             raise _compiler().CompileException(f"{error.log}\n", given["src"], name, options, "nvrtc") from None
         artifact = None
     if given is None or artifact is None:
-        return theirs(program, options, log_stream)
+        return original(program, options, log_stream)
     if log_stream is not None:
         log_stream.write(artifact.log)
     code = artifact.data
@@ -253,7 +260,7 @@ def install() -> bool:
     patches.wrap_everywhere(compiler, "_is_cudadevrt_needed", _is_cudadevrt_needed)
     patches.wrap_everywhere(compiler, "compile_using_nvcc", _compile_using_nvcc)
     program = compiler._NVRTCProgram  # noqa: SLF001
-    # This one is no stand-in, since it has to work when the adapter is off too.
+    # This patch does not use `wrap`, because it has to run the deferred `__init__` even when the adapter is off.
     patches.set(program, "compile", functools.partialmethod(_compile_as_cupy_does, program.compile))
     patches.wrap(program, "__init__", _init_program)
     patches.wrap(program, "compile", _compile_program)

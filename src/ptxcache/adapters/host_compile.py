@@ -1,7 +1,10 @@
-"""One compile that a framework is about to make, made through the cache instead.
+"""Runs a framework's compile through the cache.
 
-Whatever we cannot do exactly as the framework would is handed back to it. So is a source that does
-not compile, so that the user gets the framework's own exception and text.
+The compile runs in our worker, with the framework's source and options. The options are parsed and rewritten, so the
+compiler's arguments and working directory are not literally the framework's.
+
+A compile that we cannot reproduce is handed back to the framework. So is a source that does not compile, so that the
+user gets the framework's own exception and message.
 """
 
 from __future__ import annotations
@@ -28,24 +31,27 @@ from ..toolchain.nvrtc.loaded import loaded_nvrtc
 from ..toolchain.tools import release_of
 from .patches import expect_failure
 
-# Loads the framework's NVRTC and gives its release, like "13.0".
+# A function that loads the framework's NVRTC and returns its release, like "13.0".
 Release = Callable[[], str]
 
 
 class HostCompile(NamedTuple):
+    """A compile that the host framework is about to run."""
+
     compiler: str  # "nvrtc" or "nvcc"
     source: str
     options: list[str]  # as the framework would give them to that compiler, with the target
     output: str
     name: str
     name_expressions: tuple[str, ...] = ()
-    nvcc: str | None = None  # the one that the framework would start. Where that is missing, ours serves.
+    nvcc: str | None = None  # the nvcc that the framework would run; if it does not exist, ours is used
 
-    # False if the framework names its source after a temporary file, so that NVRTC looks for no header here.
+    # False if the framework names its source after a temporary file, so that NVRTC does not search the working
+    # directory.
     sees_working_dir: bool = True
 
     def job(self, library: str | None = None) -> CompileJob:
-        """`library` is the path of the framework's NVRTC."""
+        """The job for this compile. `library` is the path of the framework's NVRTC."""
         arguments = SharedArguments(settings(), self.options, choice=Choice.of(self.compiler, verbatim=True))
         arguments.sees_working_dir = self.sees_working_dir
         request = arguments.request(self.source, self.name, Kind(self.output), expressions_of(self.name_expressions))
@@ -54,12 +60,12 @@ class HostCompile(NamedTuple):
 
     def run(self, release: Release | None = None, lookup: Lookup | None = None) -> Artifact:
         lookup = lookup or lookup_for(None, settings())
-        # A frozen process takes what it was given, and may have no compiler to ask.
+        # A frozen process accepts entries from any release, and may have no compiler to ask.
         if release is None or self.compiler != "nvrtc" or lookup.frozen:
             return Artifact(*lookup.fetch(self.job()))
         try:
             theirs = release()
-        except Exception:  # it has no NVRTC, but a library may have shipped this kernel
+        except Exception:  # the framework has no NVRTC, but a bundle from `use_bundle` may have this kernel
             if not lookup.shipped:
                 raise
             return Artifact(*lookup.fetch(self.job()))
@@ -67,7 +73,7 @@ class HostCompile(NamedTuple):
         if ours := find_tool("nvrtc", lookup.context.memo, program=library):
             _require_release(ours.version, theirs)
         entry, hit = lookup.fetch(self.job(library))
-        if not entry.is_shipped:  # where ptxcache cannot look for an NVRTC, any release can hit
+        if not entry.is_shipped:  # if ptxcache cannot find an NVRTC, an entry from any release can hit
             _require_release(entry.record["parts"][0]["version"], theirs)
         return Artifact(entry, hit)
 
@@ -106,7 +112,7 @@ def attempt(call: HostCompile, release: Release | None = None, lookup: Lookup | 
     except (ValueError, ToolchainError) as error:
         why = str(error).partition("\n")[0]
         Cache().note_uncached(call.name, why)
-        if isinstance(error, ToolchainError) and not settings().frozen:  # so it will be the same for every kernel
+        if isinstance(error, ToolchainError) and not settings().frozen:  # this will affect every kernel, so warn
             log.warn_once(("uncached", call.compiler), f"the framework's kernels are not cached: {why}")
         return None
 
@@ -123,5 +129,5 @@ def cached(call: HostCompile, release: Release | None = None) -> Artifact | None
 
 
 def may_lack_a_compiler() -> bool:
-    """Whether this process can have its kernels with no compiler at all."""
+    """Whether this process may run without a compiler, because the cache is frozen or `use_bundle` was called."""
     return settings().frozen or bool(SHIPPED)

@@ -10,14 +10,14 @@ from ..binary.kinds import Kind
 from . import install_for
 from .host_compile import cached
 from .nvrtc_calls import serving
-from .patches import Patches, Theirs, import_framework
+from .patches import Original, Patches, import_framework
 
 _BACKENDS = "kernel_tuner.backends"
 patches = Patches("kernel_tuner")
 
 
 def _hook_nvcuda(backend: Any) -> None:
-    # It takes the PTX, even if the user's options name a real GPU.
+    # Kernel Tuner always fetches the PTX, even if the user's options name a real GPU.
     patches.wrap(backend.CudaFunctions, "compile", serving(patches, cached, Kind.PTX))
 
 
@@ -26,12 +26,15 @@ def _hook_cupy(backend: Any) -> None:
         install_for(patches, "cupy")
 
 
-def _compile_with_pycuda(theirs: Theirs, backend: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """Kernel Tuner passes `cache_dir=False`, since PyCUDA's cache would grow without limit. Ours does not."""
+def _compile_with_pycuda(original: Original, backend: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Override Kernel Tuner's `cache_dir=False`.
+
+    It passes that because PyCUDA's cache grows without limit; ours does not.
+    """
     source_module = backend.source_mod
     backend.source_mod = lambda *given, **named: source_module(*given, **named | {"cache_dir": None})
     try:
-        return theirs(backend, *arguments, **keywords)
+        return original(backend, *arguments, **keywords)
     finally:
         backend.source_mod = source_module
 

@@ -22,7 +22,7 @@ from ..request.options import nvrtc_output
 from ..runtime.artifact import Artifact
 from ..toolchain.discovery import find_tool
 from .host_compile import HostCompile, Release, cached, may_lack_a_compiler
-from .patches import Patches, Theirs
+from .patches import Original, Patches
 
 Compile = Callable[[HostCompile, Release], Artifact | None]
 
@@ -34,7 +34,7 @@ _ASSUMED_VERSION = (13, 0)
 
 
 class _HandedBack(BaseException):
-    """Ends the framework's function, whatever errors that catches."""
+    """Aborts the framework's function. It is a BaseException, so that `except Exception` does not catch it."""
 
 
 class _Program:
@@ -56,7 +56,7 @@ class _Program:
         return self.artifact
 
     def answer(self, function: str, *arguments: Any) -> bytes | None:
-        """What a function of `_FUNCTIONS` gives. For a size, that is the bytes that are measured."""
+        """Emulate one of `_FUNCTIONS`, and return its data. For a `...Size` function, the caller takes the length."""
         what = function.removeprefix("nvrtcGet").removesuffix("Size")
         if function == "nvrtcAddNameExpression":
             expressions = (*self.compile.name_expressions, arguments[0].decode())
@@ -86,15 +86,15 @@ class _Call:
 _call: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
-def _serve(call: _Call, theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
+def _serve(call: _Call, original: Original, /, *arguments: Any, **keywords: Any) -> Any:
     token = _call.set(call)
     try:
         with contextlib.suppress(_HandedBack):
-            return theirs(*arguments, **keywords)
+            return original(*arguments, **keywords)
     finally:
         _call.reset(token)
-    call.is_served = True  # it did come to us
-    return theirs(*arguments, **keywords)
+    call.is_served = True  # the call did reach us, although we handed it back
+    return original(*arguments, **keywords)
 
 
 class _Library:
@@ -135,12 +135,12 @@ class _Library:
         return 0
 
 
-def _open_library(theirs: Theirs, name: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _open_library(original: Original, name: Any, /, *arguments: Any, **keywords: Any) -> Any:
     call = _call.get()
     if call is None or "nvrtc" not in os.path.basename(str(name)):
-        return theirs(name, *arguments, **keywords)
+        return original(name, *arguments, **keywords)
     try:
-        return _Library(call, None if settings().frozen else theirs(name, *arguments, **keywords))
+        return _Library(call, None if settings().frozen else original(name, *arguments, **keywords))
     except OSError:
         if not may_lack_a_compiler():
             raise
@@ -150,11 +150,11 @@ def _open_library(theirs: Theirs, name: Any, /, *arguments: Any, **keywords: Any
 def serve_ctypes(patches: Patches, module: Any, function: str) -> None:
     """Cache what a function of `module` compiles. It must open NVRTC with that module's `ctypes.CDLL`."""
 
-    def served(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
+    def served(original: Original, /, *arguments: Any, **keywords: Any) -> Any:
         call = _Call(cached, None)
-        result = _serve(call, theirs, *arguments, **keywords)
+        result = _serve(call, original, *arguments, **keywords)
         if not call.is_served:
-            patches.step_aside("this release calls NVRTC in a way that ptxcache does not know")
+            patches.turn_off("this release calls NVRTC in a way that ptxcache does not know")
         return result
 
     patches.wrap_as_seen_by(module, "ctypes.CDLL", _open_library)
@@ -162,7 +162,7 @@ def serve_ctypes(patches: Patches, module: Any, function: str) -> None:
 
 
 _real: dict[str, Any] = {}  # the bindings' own functions
-_bindings = Patches("cuda.bindings")  # they stay changed for as long as any adapter uses them
+_bindings = Patches("cuda.bindings")  # the bindings stay patched for as long as any adapter uses them
 _users: list[Patches] = []
 
 
@@ -189,7 +189,10 @@ def _version() -> Any:
 
 
 def _compile_for_real(program: Any, count: int, options: list[bytes]) -> Any:
-    """A framework that was shown `NO_TOOLKIT` still needs the toolkit's headers."""
+    """Compile with the real NVRTC.
+
+    If we gave the framework `NO_TOOLKIT`, add the real toolkit's include directories.
+    """
     if any(NO_TOOLKIT.encode() in option for option in options) and (ours := find_tool("nvrtc")):
         options = [*options, *(f"-I{folder}".encode() for folder in ours.include_roots[1:])]
         count = len(options)
@@ -232,12 +235,15 @@ def _leave(patches: Patches) -> None:
 
 
 def serving(patches: Patches, compile_cached: Compile, output: Kind | None = None) -> Callable[..., Any]:
-    """What to wrap a function in that calls `cuda.bindings.nvrtc`. `output` is what it takes, whatever its options."""
+    """An `around` function for `Patches.wrap`, which caches what a function compiles through `cuda.bindings.nvrtc`.
+
+    `output` is the kind of result that the function always fetches, whatever its options say.
+    """
     _users.append(patches)
     patches.on_undo(lambda: _leave(patches))
 
-    def served(theirs: Theirs, /, *arguments: Any, **keywords: Any) -> Any:
+    def served(original: Original, /, *arguments: Any, **keywords: Any) -> Any:
         _change_the_bindings()
-        return _serve(_Call(compile_cached, output), theirs, *arguments, **keywords)
+        return _serve(_Call(compile_cached, output), original, *arguments, **keywords)
 
     return served

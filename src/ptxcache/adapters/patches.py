@@ -1,8 +1,8 @@
-"""Changes to another library that can be taken back, and that never break it.
+"""Monkey patches of another library that can be undone, and that never break the library.
 
-Every stand-in goes through `Patches.stand_in`. If a call fails, and the cause is neither the compiler's
-verdict nor a frozen miss, it is made again with the adapter off. If it then works, the adapter was at
-fault, and stays off.
+Every wrapper comes from `Patches.make_wrapper`. If a wrapped call fails, and the cause is not a compile error, a frozen
+miss or a failed verification, the call is repeated with the adapter off. If it then works, the adapter was at fault,
+and stays off.
 """
 
 from __future__ import annotations
@@ -21,32 +21,32 @@ from ..base import log
 from ..errors import CacheMissError, Error, VerificationError
 from .startup import ptxcache_imports
 
-# A framework's own function. A stand-in gets it as its first argument.
-Theirs = Callable[..., Any]
+# A framework's unpatched function. The function that wraps it gets it as its first argument.
+Original = Callable[..., Any]
 
 _ABSENT = object()
 
 
 class _Call:
-    """The outermost call of a stand-in."""
+    """The state of the outermost wrapped call that is in progress."""
 
     def __init__(self, *, adapters_off: bool) -> None:
         self.adapters_off = adapters_off
-        self.is_meant_to_fail = False
-        self.refusal = ""
+        self.failure_is_expected = False
+        self.compile_error = ""
 
 
 _call: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
-def expect_failure(refusal: str = "") -> None:
-    """The call in progress is right to fail, in whatever way its framework reports that.
+def expect_failure(compile_error: str = "") -> None:
+    """Declare that a failure of the current call is legitimate, and so is no reason to turn the adapter off.
 
-    `refusal` is what our compiler said of a source that the framework will now try by itself.
+    `compile_error` is our compiler's message for a source that the framework will now try to compile itself.
     """
     if call := _call.get():
-        call.is_meant_to_fail = True
-        call.refusal = refusal
+        call.failure_is_expected = True
+        call.compile_error = compile_error
 
 
 def _make(call: _Call, function: Callable[[], Any]) -> Any:
@@ -86,8 +86,8 @@ class Patches:
             self._undo.pop()()
         self._is_on = True
 
-    def step_aside(self, why: str) -> None:
-        """From now on, every stand-in only calls the framework's own function."""
+    def turn_off(self, why: str) -> None:
+        """Warn, and from now on make every wrapper call only the framework's original function."""
         self._is_on = False
         log.warn_once(
             ("aside", self.framework),
@@ -95,44 +95,44 @@ class Patches:
             f"Upgrade ptxcache, or use a release of {self.framework} that docs/frameworks.md lists",
         )
 
-    def _guarded(self, ours: Callable[[], Any], theirs: Callable[[], Any]) -> Any:
+    def _guarded(self, ours: Callable[[], Any], original: Callable[[], Any]) -> Any:
         call = _Call(adapters_off=False)
         try:
             result = _make(call, ours)
         except (CacheMissError, VerificationError):
             raise
         except Exception as error:
-            if call.is_meant_to_fail:
+            if call.failure_is_expected:
                 raise
             why = _summary(error)
         else:
-            if call.refusal:
-                why = f"it compiles a kernel that fails under ptxcache: {call.refusal}"
+            if call.compile_error:
+                why = f"it compiles a kernel that fails under ptxcache: {call.compile_error}"
                 Cache().note_uncached(self.framework, why)
                 log.warn_once(
                     ("refused", self.framework), f"some of {self.framework}'s kernels are not cached, as {why}"
                 )
             return result
-        result = _make(_Call(adapters_off=True), theirs)
-        self.step_aside(f"a call failed with it, and works without it ({why})")
+        result = _make(_Call(adapters_off=True), original)
+        self.turn_off(f"a call failed with it, and works without it ({why})")
         return result
 
-    def stand_in(self, theirs: Theirs, around: Callable[..., Any]) -> Callable[..., Any]:
-        """A function like `theirs` that calls `around`, with `theirs` as its first argument."""
-        is_undone: list[bool] = []  # someone may keep the function after that
+    def make_wrapper(self, original: Original, around: Callable[..., Any]) -> Callable[..., Any]:
+        """A wrapper for `original` that calls `around`, with `original` as its first argument."""
+        is_undone: list[bool] = []  # someone may still hold the wrapper after `undo`
         self.on_undo(lambda: is_undone.append(True))
 
-        @functools.wraps(theirs, updated=())
-        def stand_in(*arguments: Any, **keywords: Any) -> Any:
+        @functools.wraps(original, updated=())
+        def wrapper(*arguments: Any, **keywords: Any) -> Any:
             outer = _call.get()
             if is_undone or not self._is_on or (outer is not None and outer.adapters_off):
-                return theirs(*arguments, **keywords)
+                return original(*arguments, **keywords)
             if outer is not None:
-                return around(theirs, *arguments, **keywords)
-            ours = functools.partial(around, theirs, *arguments, **keywords)
-            return self._guarded(ours, functools.partial(theirs, *arguments, **keywords))
+                return around(original, *arguments, **keywords)
+            ours = functools.partial(around, original, *arguments, **keywords)
+            return self._guarded(ours, functools.partial(original, *arguments, **keywords))
 
-        return stand_in
+        return wrapper
 
     def set(self, owner: object, name: str, value: Any) -> None:
         before = vars(owner).get(name, _ABSENT)
@@ -140,19 +140,19 @@ class Patches:
         self.on_undo(lambda: delattr(owner, name) if before is _ABSENT else setattr(owner, name, before))
 
     def wrap(self, owner: object, name: str, around: Callable[..., Any]) -> None:
-        """Replace a function or a method by its stand-in."""
-        stand_in = self.stand_in(getattr(owner, name), around)
+        """Replace a function or a method by a wrapper that calls `around`."""
+        wrapper = self.make_wrapper(getattr(owner, name), around)
         takes_no_self = isinstance(inspect.getattr_static(owner, name, None), (staticmethod, classmethod))
-        self.set(owner, name, staticmethod(stand_in) if takes_no_self else stand_in)
+        self.set(owner, name, staticmethod(wrapper) if takes_no_self else wrapper)
 
     def wrap_everywhere(self, home: Any, name: str, around: Callable[..., Any]) -> None:
         """As `wrap` for a module's function, also in the package's other modules that have imported it by name."""
-        theirs = getattr(home, name)
-        stand_in = self.stand_in(theirs, around)
+        original = getattr(home, name)
+        wrapper = self.make_wrapper(original, around)
         package = home.__name__.partition(".")[0]
         for module_name, module in list(sys.modules.items()):
-            if module_name.startswith(package) and getattr(module, "__dict__", {}).get(name) is theirs:
-                self.set(module, name, stand_in)
+            if module_name.startswith(package) and getattr(module, "__dict__", {}).get(name) is original:
+                self.set(module, name, wrapper)
 
     def wrap_as_seen_by(self, user: object, function: str, around: Callable[..., Any]) -> None:
         """As `wrap` for a function like `subprocess.Popen`, but only where the module `user` calls it."""
@@ -162,8 +162,11 @@ class Patches:
         self.set(user, module_name, view)
 
     def guard(self, home: Any, name: str) -> None:
-        """Make a function the one that is called again, for stand-ins whose results it goes on to use."""
-        self.wrap_everywhere(home, name, lambda theirs, /, *arguments, **keywords: theirs(*arguments, **keywords))
+        """Wrap a function without changing it, so that the whole function is what is repeated after a failure.
+
+        Use this on a function that calls other wrappers and can then fail on their results.
+        """
+        self.wrap_everywhere(home, name, lambda original, /, *arguments, **keywords: original(*arguments, **keywords))
 
     def apply(self, action: Callable[[], object]) -> bool:
         """Make the changes in `action`. False, with a warning, if the framework is not as it expects."""
@@ -172,11 +175,14 @@ class Patches:
         except Error:
             raise
         except Exception as error:
-            self.step_aside(f"this release is not as ptxcache expects ({_summary(error)})")
+            self.turn_off(f"this release is not as ptxcache expects ({_summary(error)})")
             return False
 
     def after_import(self, module: str, action: Callable[[], object]) -> None:
-        """For a module that takes long to import, and that most programs never do."""
+        """Apply `action` once `module` is imported.
+
+        This is for a module that is slow to import, and that few programs use.
+        """
 
         def apply() -> None:
             self.apply(action)
@@ -192,7 +198,8 @@ def import_framework(module: str) -> Any:
     except ModuleNotFoundError as error:
         if error.name == package:
             raise Error(f"{package} is not installed") from None
-        if error.name and module.startswith(error.name):  # a release that has moved it; `has_hooks` says so
+        # If this release has moved the module, `has_hooks` will report that.
+        if error.name and module.startswith(error.name):
             return importlib.import_module(package)
         raise
 

@@ -1,4 +1,7 @@
-"""The adapters that come with ptxcache. Each is a module with `patches`, and an `install()` that makes them."""
+"""The adapters that come with ptxcache.
+
+Each is a module with a `patches` object, and an `install()` that applies them.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,9 @@ ENTRY_POINTS = "ptxcache.adapters"
 class Row(NamedTuple):
     module: str  # the adapter, below ptxcache.adapters
     framework: str  # `ptxcache run` installs the adapter once the program has imported this module
-    compiles_in: str = ""  # if that is too common an import to tell the user about, the one that shows a compile
+    # If importing `framework` does not imply a compile: the module that does. `ptxcache run` suggests the adapter only
+    # to a program that has imported this module.
+    compiles_in: str = ""
 
 
 ADAPTERS = {

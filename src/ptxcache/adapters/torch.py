@@ -12,27 +12,27 @@ from ..base.config import CATCH, RUN_BUNDLES
 from ..catching.cuda_home import launcher_for
 from ..catching.environment import catching
 from .nvrtc_calls import serve_ctypes
-from .patches import Patches, Theirs, expect_failure, import_framework
+from .patches import Original, Patches, expect_failure, import_framework
 
 _EXTENSIONS = "torch.utils.cpp_extension"
 
 patches = Patches("torch")
 
 
-def _join_cuda_home(theirs: Theirs, *parts: str) -> str:
-    """Every way of building asks this for nvcc. A user's PYTORCH_NVCC still comes first."""
-    path: str = theirs(*parts)
-    is_caught = "nvcc" in os.environ.get(CATCH, "").split()  # then the build's commands can stay as they are
+def _join_cuda_home(original: Original, *parts: str) -> str:
+    """Return our launcher when PyTorch asks for nvcc, as all its build paths do. A user's PYTORCH_NVCC still wins."""
+    path: str = original(*parts)
+    is_caught = "nvcc" in os.environ.get(CATCH, "").split()  # `ptxcache run` intercepts nvcc already
     return launcher_for(path) if parts == ("bin", "nvcc") and not is_caught else path
 
 
-def _run(theirs: Theirs, command: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """ninja runs with its C++ compiles caught."""
+def _run(original: Original, command: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Wraps `subprocess.run`, so that the C++ compiles that ninja starts are intercepted."""
     if not isinstance(command, str) and os.path.basename(command[0]) == "ninja":
         keywords["env"] = catching(keywords.get("env") or os.environ, ["cxx"])
         keywords["env"][RUN_BUNDLES] = "\n".join(bundle.location for bundle in SHIPPED)
-    expect_failure()  # if the program fails, that is its own verdict
-    return theirs(command, *arguments, **keywords)
+    expect_failure()  # a failure of the command is not the adapter's fault
+    return original(command, *arguments, **keywords)
 
 
 def _hook_extensions() -> None:

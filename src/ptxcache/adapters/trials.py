@@ -1,6 +1,6 @@
 """For `ptxcache doctor`: compile one kernel through a framework, as far as that goes with no GPU.
 
-It runs as a program, in an empty cache, and its last line is a status and a text.
+This module runs as a program, with an empty cache. The last line that it prints is `STATUS: DETAIL`.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class _NothingToCompile(Exception):
 
 def _cupy() -> None:
     compiler = import_framework("cupy.cuda.compiler")
-    # These would ask the GPU. LTO-IR is not loaded into one.
+    # Avoid the GPU: replace the function that asks it for the target, and compile to LTO-IR, which is not loaded.
     compiler._get_arch_for_options_for_nvrtc = lambda arch=None: (f"-arch=sm_{arch}", "cubin")  # noqa: SLF001
     if "to_ltoir" in inspect.signature(compiler._compile_with_cache_cuda).parameters:  # noqa: SLF001
         compiler._compile_module_with_cache(_SOURCE, (), arch="80", to_ltoir=True)  # noqa: SLF001
@@ -92,7 +92,7 @@ def try_adapter(name: str) -> str:
             outcome = "ok: a trial kernel was cached"
     except _NothingToCompile as why:
         outcome = f"ok: its hooks are there; {why}"
-    except Exception as error:  # it has failed without the adapter too
+    except Exception as error:  # the compile failed without the adapter too
         outcome = f"absent: the framework cannot compile here ({_in_one_line(error)})"
     if warnings.buffer:
         return f"problem: {warnings.buffer[0].getMessage().removeprefix('ptxcache: ')}"

@@ -31,7 +31,7 @@ def _from_environment(now: Settings) -> tuple[str | None, Choice]:
 
 
 def target(arch: Arch | None, from_options: str | None, now: Settings) -> tuple[str | None, bool]:
-    """The target if anything names one, and whether it was the GPU that did."""
+    """The target, or None if there is none, and whether it comes from detecting the GPU."""
     if arch is not None and arch != "native":
         return parse_arch(arch), False
     if named := from_options or _from_environment(now)[0]:
@@ -72,14 +72,13 @@ def _is_toolkit(directory: str) -> bool:
     if os.path.basename(directory.rstrip("/")) == "cccl":
         directory = os.path.dirname(directory.rstrip("/"))
     libraries = [name for folder in ("lib", "lib64") for name in list_folder(f"{directory}/../{folder}")]
-    has_runtime = any(name.startswith("libcudart") for name in libraries) and os.path.isfile(
-        f"{directory}/cuda_runtime.h"
-    )
+    has_libcudart = any(name.startswith("libcudart") for name in libraries)
+    has_runtime = has_libcudart and os.path.isfile(f"{directory}/cuda_runtime.h")
     return has_runtime or directory.startswith(NO_TOOLKIT)
 
 
 def _split_off_toolkit(search: Search) -> tuple[Search, tuple[ToolkitDir, ...]]:
-    """A framework names the toolkit's directories. They are not the user's, so that a hit needs no toolkit."""
+    """Set apart the toolkit's include directories, which frameworks pass, so that a hit needs no toolkit."""
     kinds = ""
     roots: list[str] = []
     toolkit = []

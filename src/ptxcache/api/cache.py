@@ -122,10 +122,10 @@ class Cache:
         self._lookup = self._make_lookup()
 
     def entries(self) -> list[EntryInfo]:
-        """Every whole entry, the most recently used first."""
+        """Every intact entry, the most recently used first."""
         from . import managing
 
-        return list(managing.entries(managing.as_place(self._lookup.store)))
+        return list(managing.entries(managing.as_tier(self._lookup.store)))
 
     def stats(self) -> Stats:
         from . import managing
@@ -196,5 +196,5 @@ def lookup_for(cache: Cache | bool | None, now: Settings) -> Lookup:
 
 
 def lookup_of(cache: Cache) -> Lookup:
-    """For the rest of ptxcache. It is no method, so that it is no part of the public class."""
+    """The cache's lookup, for internal use. This is a function so that it is not part of the public class."""
     return cache._lookup  # noqa: SLF001

@@ -23,7 +23,7 @@ from ..runtime.module import Module, function_of_foreign, open_module
 from ..toolchain.nvcc import named_nvcc
 from .arguments import SharedArguments, Source, choice_of, expressions_of, target
 from .cache import Cache, lookup_for
-from .link_arguments import Linkable, hand_out, link_extras, link_input, read_named_file
+from .link_arguments import Linkable, link_extras, link_input, read_named_file, remember_ptx
 
 _OUTPUTS = (Kind.PTX, Kind.CUBIN, Kind.LTOIR, Kind.FATBIN)
 
@@ -44,7 +44,7 @@ def compile_to_ptx(
     call = SharedArguments(now, options, include_dirs, headers, arch, choice=choice_of(backend, now))
     request = call.request(source, name, Kind.PTX)
     entry, _ = lookup_for(cache, now).fetch(CompileJob(request, call.detected))
-    return hand_out(entry)
+    return remember_ptx(entry)
 
 
 def compile_source(
@@ -65,7 +65,7 @@ def compile_source(
 ) -> Artifact:
     """Compile CUDA source to `ptx`, `cubin`, `ltoir` or `fatbin`. PTX and LTO-IR are relocatable by default.
 
-    `verbatim` is for adapters: the named `backend` then gets the source and options with nothing added or mended.
+    `verbatim` is for adapters: the named `backend` then gets the source and options with none of our headers or fixes.
     `nvcc` names the nvcc to use in place of the one on PATH.
     """
     if output not in _OUTPUTS:

@@ -23,7 +23,8 @@ _NO_EXTRAS = LinkExtras()
 _recent_ptx: deque[Entry] = deque(maxlen=32)
 
 
-def hand_out(entry: Entry) -> bytes:
+def remember_ptx(entry: Entry) -> bytes:
+    """The entry's PTX. A small entry is also added to `_recent_ptx`."""
     if len(entry.data) < _LARGEST_REMEMBERED:
         _recent_ptx.appendleft(entry)
     return entry.data
@@ -43,7 +44,8 @@ def link_input(item: Linkable, index: int) -> LinkInput:
         return LinkInput.of(item, None, index)
     if isinstance(item, Artifact):
         entry = entry_of(item)
-        if item.kind == Kind.LTOIR and item.data is entry.data:  # only its record has its options and a family target
+        # Only the entry's record has LTO-IR's options and family target.
+        if item.kind == Kind.LTOIR and item.data is entry.data:
             return input_of(entry)
         return LinkInput.of(item.data, entry.record["request"]["name"], index)
     if isinstance(item, str):

@@ -26,7 +26,7 @@ from ..store.side_files import largest_side_size, remove_unused_side_files, side
 class EntryInfo:
     key: str
     name: str
-    kind: str  # ptx, cubin, ltoir, fatbin or object for a compile; assembly, link or build
+    kind: str  # ptx, cubin, ltoir, fatbin or object for a compile; assembly, link or build; bytes for `cached`
     arch: str
     kernels: list[str]
     toolchain: str
@@ -62,8 +62,8 @@ class Verified:
     repaired: int
 
 
-def as_place(store: Store) -> LocalTier:
-    """A cache directory as a place to look into, like a bundle or a directory tier."""
+def as_tier(store: Store) -> LocalTier:
+    """The cache directory as a tier, so that it can be inspected in the same way as a bundle or a shared directory."""
     return DirectoryTier(store.directory)
 
 
@@ -101,7 +101,7 @@ def info(stored: Stored, entry: Entry) -> EntryInfo:
 
 
 def entries(place: LocalTier) -> Iterator[EntryInfo]:
-    """The last used first. Each is read only when it is asked for."""
+    """The tier's entries, the most recently used first. Each is read only when the iterator reaches it."""
     for stored in stored_in(place):
         entry = load(place, stored)
         if entry is not None and can_be_described(entry.record):
@@ -157,13 +157,13 @@ def key_prefix(text: str) -> str:
 def prune(
     store: Store, limit: int, older_than: float | None, arch: str | None, keys: Iterable[str], dry_run: bool
 ) -> Removed:
-    """A `limit` of 0 is none."""
+    """See `Cache.prune`. A `limit` of 0 means no limit."""
     prefixes = tuple(map(key_prefix, [keys] if isinstance(keys, str) else keys))
     target = None if arch is None else parse_arch(arch)
     if older_than is not None and not older_than >= 0:
         raise ValueError(f"older_than must be a number of seconds, not {older_than!r}")
     now = time.time()
-    place = as_place(store)
+    place = as_tier(store)
 
     def chosen(stored: Stored) -> bool:
         if prefixes and not stored.key.startswith(prefixes):

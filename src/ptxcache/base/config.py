@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Mapping
 
-# nvcc and its host compiler read these. They are turned into options, so that the key sees them,
-# and are then hidden from the compiler, so that they do not apply twice.
+# nvcc and its host compiler read these variables. We turn them into options, so that they are part of the key, and then
+# remove them from the compiler's environment, so that they do not apply twice.
 COMPILER_VARIABLES = (
     "NVCC_PREPEND_FLAGS",
     "NVCC_APPEND_FLAGS",
@@ -24,7 +24,8 @@ COMPILER_VARIABLES = (
     "GCC_EXEC_PREFIX",
     "COMPILER_PATH",
 )
-# NVRTC and nvJitLink read most of these as they are loaded, before they can be watched. A test keeps the list whole.
+# NVRTC and nvJitLink read most of these variables while they are being loaded, which is too early for us to watch. A
+# test checks that the list is complete.
 LIBRARY_VARIABLES = (
     "CAN_FINALIZE_DEBUG",
     "DUMP_KNOBS_TO_FILE",
@@ -41,17 +42,19 @@ LIBRARY_VARIABLES = (
     "NV_NVVM_VERSION",
     "USR_INCLUDE",
 )
-# Set by `ptxcache run`: the compilers that its native libraries catch, with spaces between.
+# Set by `ptxcache run`: the compilers that its C hooks intercept, separated by spaces.
 CATCH = "PTXCACHE_RUN_CATCH"
-# Those of them that the user named. For the others, a frozen miss only warns.
+# The compilers in CATCH that the user named explicitly. For the others, a miss in a frozen cache only warns.
 CATCH_NAMED = "PTXCACHE_RUN_NAMED"
-# For the launcher under an adapter: the bundles that the program has added, one to a line.
+# Set by an adapter for the compiler launcher: the bundles that the program added with `use_bundle`, one per line.
 RUN_BUNDLES = "PTXCACHE_RUN_BUNDLES"
-# Set for a compiler that we start. If it leads to the launcher, that must not wait for the lock that we hold.
+# Set in the environment of every compiler that we start. That compiler may be a wrapper that calls our launcher, which
+# must then bypass the cache, or it would wait for the lock that we hold.
 IS_OURS = "PTXCACHE_IN_COMPILE"
-# Frameworks insist on a toolkit's directory. A machine that has only wheels, or only a cache, shows them this.
+# Frameworks insist on a CUDA toolkit directory. On a machine that has only wheels, or only a cache, adapters give them
+# this placeholder.
 NO_TOOLKIT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "adapters", "no_toolkit")
-# The folder in a cache for the libraries that `ptxcache run` builds.
+# The folder in a cache directory for the C libraries that base/native.py builds.
 NATIVE = "native"
 # These decide which compilers are found.
 _SEARCH_VARIABLES = ("PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
@@ -132,10 +135,10 @@ def _watch_reads() -> None:
 
 
 class Settings:
-    """One reading of the variables above.
+    """The values of the variables above at one moment.
 
-    `settings()` returns the same object until one of them changes, so other modules use it as the
-    key under which they remember what they worked out from it.
+    `settings()` returns the same object until one of the variables changes, so other modules use the object as a key
+    for caching what they derive from it.
     """
 
     def __init__(self, values: dict[str, str]) -> None:
@@ -157,7 +160,7 @@ class Settings:
         self.store_pch = _parse_switch(values, "PTXCACHE_STORE_PCH", default=True)
         self.pch_for_adapters = _parse_switch(values, "PTXCACHE_STORE_PCH")
         self.log = _parse_switch(values, "PTXCACHE_LOG")
-        # A `ptxcache run --record` inside another passes on the outer ones' files, one to a line.
+        # When runs of `ptxcache run --record` are nested, PTXCACHE_RUN_RECORDS has the outer runs' files, one per line.
         recordings = [values.get("PTXCACHE_RECORD"), *values.get("PTXCACHE_RUN_RECORDS", "").splitlines()]
         self.recordings = list(dict.fromkeys(os.path.abspath(path) for path in recordings if path))
         if self.recordings:
@@ -165,7 +168,8 @@ class Settings:
         # Set by `ptxcache run --stats`: a journal that every process of the run adds its counts to.
         self.run_counts = values.get("PTXCACHE_RUN_COUNTS")
         self.tool_search = tuple(values.get(name) for name in _SEARCH_VARIABLES)
-        self.nvcc_flags = tuple(values.get(name) for name in COMPILER_VARIABLES[:3])  # they can name its host compiler
+        # The variables that can name nvcc's host compiler.
+        self.nvcc_flags = tuple(values.get(name) for name in COMPILER_VARIABLES[:3])
 
 
 def _raw_environment() -> dict[bytes, bytes] | None:
@@ -198,7 +202,7 @@ def settings() -> Settings:
         return last[1]
     snapshot = None if _raw is None else dict(_raw)
     values = {name: value for name in _VARIABLES if (value := os.environ.get(name))}
-    if os.environ.get("PTXCACHE_TRUSTED_KEYS") == "":  # elsewhere, an empty value is the same as none
+    if os.environ.get("PTXCACHE_TRUSTED_KEYS") == "":  # for every other variable, empty means unset
         values["PTXCACHE_TRUSTED_KEYS"] = ""
     unchanged = last is not None and last[1].values == values
     current = last[1] if last is not None and unchanged else Settings(values)
@@ -207,5 +211,5 @@ def settings() -> Settings:
 
 
 def environment_stamp() -> object:
-    """The same object for as long as `settings()` has seen no variable change, whether ours or not."""
+    """An object whose identity changes whenever `settings()` sees a change in any environment variable."""
     return _last

@@ -7,10 +7,10 @@ import time
 
 PathLike = str | os.PathLike[str]
 
-# O_NONBLOCK: a pipe that someone left in a file's place must not hang us.
+# With O_NONBLOCK, opening does not hang if a named pipe is where we expect a file.
 OPEN_FLAGS = getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 TEMP_PREFIX = ".ptxcache-"
-# `clear` in another process can remove a folder between our making and our using it.
+# `ptxcache clear` in another process can remove a folder after we create it and before we use it, so we retry.
 _ATTEMPTS = 8
 
 
@@ -34,7 +34,7 @@ def read_or_empty(path: str) -> bytes:
 
 
 def absolute(path: PathLike) -> str:
-    """Like abspath, but `..` stays: after a symlink it is not the lexical parent."""
+    """Like os.path.abspath, but keeps `..`, because after a symlink `..` is not the lexical parent."""
     path = os.fspath(path)
     if not isinstance(path, str):
         raise TypeError(f"a path must be a string or a Path, not {path!r}")

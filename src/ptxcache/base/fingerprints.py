@@ -14,17 +14,20 @@ Signature = tuple[int, int, int, int, int]
 
 # Some file systems keep times to two seconds, so a younger file can change and keep its signature.
 SETTLE_NS = 2_000_000_000
-Finding = TypeVar("Finding")
+Value = TypeVar("Value")
 
 
 class Memo(Protocol):
-    """Small findings about this machine that outlive the process. Losing one costs only time."""
+    """A key-value store for small facts about this machine, which can outlive the process.
+
+    Losing a value costs only time.
+    """
 
     def get(self, name: str) -> bytes | None:
         """What was put under `name`, which is a `content_digest`; None if it is not there."""
 
     def put(self, name: str, value: bytes) -> None:
-        """Never fails."""
+        """Store a value. Failures are ignored."""
 
 
 class ProcessMemo:
@@ -41,7 +44,7 @@ class ProcessMemo:
 
 
 def memo_name(*parts: object) -> str:
-    """A name for what is known about `parts`, which are strings, numbers, and lists or dicts of those."""
+    """A memo key that is derived from `parts`: strings, numbers, and lists or dicts of those."""
     return content_digest(ascii(parts).encode())
 
 
@@ -64,7 +67,7 @@ def settled(sign: Signature) -> bool:
 
 
 def read_file_if_regular(path: str) -> bytes | None:
-    """None if it cannot be read, or is a pipe or a device."""
+    """The file's bytes, or None if the file cannot be read or is a pipe or a device."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
@@ -75,25 +78,28 @@ def read_file_if_regular(path: str) -> bytes | None:
 
 
 def read_regular(path: str) -> bytes | None:
-    """The same, with `\\n` line ends if it is text."""
+    """Like `read_file_if_regular`, but converts CRLF line ends to LF in a text file."""
     data = read_file_if_regular(path)
-    return data if data is None or b"\r" not in data or b"\0" in data else data.replace(b"\r\n", b"\n")
+    if data is None or b"\r" not in data:
+        return data
+    is_binary = b"\0" in data
+    return data if is_binary else data.replace(b"\r\n", b"\n")
 
 
 def content_digest(data: bytes) -> str:
     return sha256(data).hexdigest()[:32]
 
 
-class FileFindings(Generic[Finding]):
-    """What `examine` makes of each file's bytes, kept for as long as the file's signature stays the same."""
+class PerFileCache(Generic[Value]):
+    """Caches the result of `examine` on each file's bytes, for as long as the file's stat signature stays the same."""
 
-    def __init__(self, examine: Callable[[bytes], Finding], read: Callable[[str], bytes | None] = read_regular) -> None:
+    def __init__(self, examine: Callable[[bytes], Value], read: Callable[[str], bytes | None] = read_regular) -> None:
         self._examine = examine
         self._read = read
-        self._known: dict[str, tuple[Signature, Finding]] = {}
+        self._known: dict[str, tuple[Signature, Value]] = {}
 
-    def of(self, path: str, sign: Signature) -> Finding | None:
-        """For a file that has signature `sign`; None if it is not a regular file that can be read."""
+    def of(self, path: str, sign: Signature) -> Value | None:
+        """The result for `path`, whose signature is `sign`. None if `path` is not a readable regular file."""
         known = self._known.get(path)
         if known is not None and known[0] == sign:
             return known[1]
@@ -101,13 +107,13 @@ class FileFindings(Generic[Finding]):
         data = self._read(path)
         if data is None:
             return None
-        finding = self._examine(data)
+        value = self._examine(data)
         if was_settled:
-            self._known[path] = sign, finding
-        return finding
+            self._known[path] = sign, value
+        return value
 
 
-_digests = FileFindings(content_digest)
+_digests = PerFileCache(content_digest)
 
 
 def file_digest(path: str, sign: Signature | None = None) -> str | None:
@@ -116,6 +122,6 @@ def file_digest(path: str, sign: Signature | None = None) -> str | None:
 
 
 def variable_digest(name: str) -> str:
-    """Empty if it is not set."""
+    """The digest of an environment variable's value, or "" if the variable is not set."""
     value = os.environ.get(name)
     return "" if value is None else content_digest(os.fsencode(value))[:16]

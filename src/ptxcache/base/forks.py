@@ -1,6 +1,6 @@
 """Makes a fork safe while another thread is importing a part of ptxcache, as a first compile does.
 
-The child has that thread's import locks, but not the thread, so it would wait for them for ever.
+The child inherits that thread's import locks but not the thread, so the child would wait for the locks for ever.
 
 Python has no public way to drop those locks, so this reads its private table of them, and does nothing if that is
 gone. Waiting for the import before the fork does not work: the other thread can start the next one just after the

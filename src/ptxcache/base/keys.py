@@ -13,7 +13,7 @@ BUILD = "build"  # a whole call of `build`
 
 ANY_TARGET = "any"  # the `arch` of a result that is for no GPU in particular
 DEFAULT_NAME = "kernel.cu"
-VERBATIM_MARK = "(verbatim)"  # in a description's options, the last word of an adapter's compile
+VERBATIM_MARK = "(verbatim)"  # ends a description's options if the compile was verbatim (see `Choice`)
 # What a key is made of: each field's tag and its values.
 Fields = dict[str, Sequence[str]]
 
@@ -27,7 +27,7 @@ class Description(TypedDict):
     source: str  # the start of the digest of the source, or of a link's inputs
     options: list[str]
     # For a compile:
-    kernels: NotRequired[list[str]]  # the names that the source's text declares; no part of the key
+    kernels: NotRequired[list[str]]  # the kernel names in the source text; they are not part of the key
     relocatable: NotRequired[bool]
     headers: NotRequired[dict[str, str]]  # each in-memory header's name and digest
     expressions: NotRequired[list[str]]
@@ -41,16 +41,19 @@ def digest(data: bytes) -> str:
 
 
 def tagged(**fields: Iterable[str]) -> bytes:
-    """Each value with its field's name and its length in front, so that no two requests run together."""
+    """Serialise the fields for hashing.
+
+    Each value is prefixed with its field's name and its length, so that different requests never give the same bytes.
+    """
     text = "".join([f"{tag}:{len(value)}:{value}" for tag, values in fields.items() for value in values])
     return text.encode("utf-8", "surrogatepass")
 
 
 def key_of(**fields: Iterable[str]) -> str:
-    """An empty field leaves no trace, so a new field does not change the keys that do not use it."""
+    """Hash the fields into a key. An empty field adds nothing, so a new field changes only the keys that use it."""
     return sha256(tagged(**fields)).hexdigest()
 
 
 def other_fields(fields: Fields) -> dict[str, list[str]]:
-    """For `Description.more`: the fields that the description has no place of its own for."""
+    """The value of `Description.more`: the key fields that have no dedicated field in a description."""
     return {tag: list(values) for tag, values in fields.items() if values}

@@ -1,4 +1,4 @@
-"""`functools.cached_property` without the lock that it has in Python 3.11, which a forked child can inherit held."""
+"""Like `functools.cached_property`, but without its lock in Python 3.11, which a forked child can inherit locked."""
 
 from __future__ import annotations
 

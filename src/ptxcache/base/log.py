@@ -1,4 +1,4 @@
-"""Messages go to the `ptxcache` logger. `logging` itself is imported only when there is one."""
+"""Messages go to the `ptxcache` logger. `logging` is imported only when there is a message, to keep hits fast."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def forget_warnings() -> None:
 
 
 def printable(text: str) -> str:
-    """`text` with its control characters escaped. A name from a bundle must not steer a terminal."""
+    """`text` with its control characters escaped, so that a name from a bundle cannot send commands to a terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -50,7 +50,7 @@ def printable_lines(text: str) -> str:
 
 
 def tracing(now: Settings) -> bool:
-    """Whether anyone would see `trace`."""
+    """Whether a `trace` message would be shown anywhere."""
     return now.log or ("logging" in sys.modules and _logger().isEnabledFor(_DEBUG))
 
 

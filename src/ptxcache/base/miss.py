@@ -6,9 +6,9 @@ from enum import StrEnum
 
 
 class Reason(StrEnum):
-    """The values are what `ptxcache stats` counts under."""
+    """The values are the names under which `ptxcache stats` counts misses."""
 
-    # No candidate has the key. These say what differs from the most similar request.
+    # No entry is stored under the key. These reasons say how the request differs from the most similar stored one.
     NEW = "new"
     EVICTED = "evicted"
     SOURCE = "source"
@@ -18,7 +18,7 @@ class Reason(StrEnum):
     OUTPUT = "output"
     EXPRESSION = "expression"
     INPUT = "input"
-    # A candidate has the key, but will not do.
+    # An entry is stored under the key (a candidate), but cannot be used.
     HEADER = "header"
     PATH = "path"
     TOOLKIT = "toolkit"
@@ -29,7 +29,7 @@ class Reason(StrEnum):
     UNKNOWN_FORMAT = "format"
     DAMAGED = "damaged"
     UNTRUSTED = "untrusted"
-    # The candidates could not be looked at.
+    # The candidates could not be read.
     UNREADABLE = "unreadable"
     UNREACHABLE = "unreachable"
     # A result was returned, but not stored.
@@ -42,15 +42,17 @@ class Reason(StrEnum):
 
 
 class Miss:
-    """A reason to count, and a text for people.
+    """A `Reason` for the statistics, and an explanation for people.
 
     With `is_second_choice`, the candidate is used after all if no better one is found.
     """
 
-    __slots__ = ("is_second_choice", "may_not_matter", "reason", "text")
+    __slots__ = ("is_second_choice", "needs_recheck", "reason", "text")
 
     def __init__(self, reason: Reason, text: str, is_second_choice: bool = False) -> None:
         self.reason = reason
         self.text = text
         self.is_second_choice = is_second_choice
-        self.may_not_matter = False  # the candidate is from another folder, and may not name it
+        # True if the candidate was built in another folder, and only the preprocessor can tell whether that path is in
+        # the result. See `Job.recheck`.
+        self.needs_recheck = False

@@ -18,16 +18,16 @@ LIBRARIES = {
     "nvrtc": ("nvrtc_calls.c", "nvrtc_channel.c", "nvrtc_redirect.c", "nvrtc_hook.h"),
     "watch": ("watch.c", "starting.c", "starting.h"),
 }
-# Without the last, gcc would drop tests for NULL where libc's headers say that a pointer never is.
+# Without the last flag, gcc would drop our NULL checks on pointers that libc's headers declare non-null.
 FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-pthread", "-fno-delete-null-pointer-checks")
 
 
 class CannotBuild(Exception):
-    """The argument says why."""
+    """The library cannot be built. The message says why."""
 
 
 def _is_only_ours(folder: str) -> bool:
-    """Whether no other user but root can change what is in a folder, or put another in its place."""
+    """Whether only this user and root can change the folder's contents, or replace the folder."""
     status = os.lstat(folder)
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
         return False
@@ -43,7 +43,8 @@ def _is_only_ours(folder: str) -> bool:
 def _places(*, in_cache: bool) -> Iterator[str]:
     """The folders from which a library can be loaded safely."""
     parents = [os.environ.get("XDG_RUNTIME_DIR"), "/tmp", "/var/tmp", "/dev/shm"]
-    parents.insert(1 if in_cache else len(parents), os.environ.get("TMPDIR"))  # a compile's own does not last
+    # During a compile, TMPDIR is a folder that is removed afterwards.
+    parents.insert(1 if in_cache else len(parents), os.environ.get("TMPDIR"))
     choices = [(parent, f"ptxcache-{NATIVE}-{os.geteuid()}") for parent in parents]
     choices.insert(0 if in_cache else -1, (settings().directory, NATIVE))
     for parent, name in choices:
@@ -59,7 +60,11 @@ def _places(*, in_cache: bool) -> Iterator[str]:
 
 
 def _built_already(folder: str, prefix: str) -> str | None:
-    """A library's name ends with its digest. One that is damaged would crash every process that loads it."""
+    """The path of an intact library that was built earlier, or None.
+
+    A library's name ends with its digest. We verify that, because a damaged library would crash every process that
+    loads it.
+    """
     for name in list_folder(folder):
         if name.startswith(prefix) and name == f"{prefix}{content_digest(read_or_empty(f'{folder}/{name}'))}.so":
             return f"{folder}/{name}"
@@ -95,13 +100,16 @@ def _build(sources: list[str], folder: str, prefix: str) -> str:
 
 
 def native_library(name: str, *, in_cache: bool = True) -> str:
-    """The path of one of `LIBRARIES`. Without `in_cache`, a temporary directory comes first. Raises CannotBuild."""
+    """The path of one of `LIBRARIES`, which is built if necessary. Raises CannotBuild.
+
+    With `in_cache`, the cache directory is the preferred location. Otherwise a temporary directory is.
+    """
     if sys.platform != "linux":
         raise CannotBuild("that needs Linux")
     files = [f"{SOURCES}/{file}" for file in LIBRARIES[name]]
     digests = [content_digest(read_file(file)) for file in files]
     sources = [file for file in files if file.endswith(".c")]
-    # Machines that share a home can differ.
+    # The name includes the CPU type and the glibc version, because machines that share a home directory can differ.
     prefix = f"{name}-{memo_name(digests, FLAGS, os.uname().machine, libc_release())[:16]}-"
     problem = "there is no folder for its hook that only this user can write, and that allows programs"
     for folder in _places(in_cache=in_cache):
@@ -119,12 +127,12 @@ def add_word(environment: MutableMapping[str, str], name: str, word: str, separa
 
 def preload(environment: MutableMapping[str, str], library: str) -> None:
     add_word(environment, "LD_PRELOAD", library, ":")
-    # A program that was built with AddressSanitizer would refuse to start behind another library.
+    # A program that was built with AddressSanitizer refuses to start if another library is loaded before ASan's.
     add_word(environment, "ASAN_OPTIONS", "verify_asan_link_order=0", ":")
 
 
 def libc_release() -> tuple[int, ...]:
-    """glibc's, like (2, 36). Empty for any other C library."""
+    """The version of glibc, like (2, 36). Empty for any other C library."""
     try:
         return tuple(map(int, (os.confstr("CS_GNU_LIBC_VERSION") or "").split()[1].split(".")[:2]))
     except (ValueError, OSError, IndexError):

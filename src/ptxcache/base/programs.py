@@ -21,7 +21,10 @@ def which(program: str) -> str | None:
 
 @cache
 def enable_site() -> None:
-    """Workers start without `site`, for speed. NVIDIA's packages need it to find their libraries."""
+    """Run `site` if it was skipped.
+
+    Workers skip it to start faster, but NVIDIA's packages need it to find their libraries.
+    """
     if sys.flags.no_site:
         import site
 

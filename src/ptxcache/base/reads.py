@@ -1,4 +1,7 @@
-"""Notes which kernel files a recorded program opens. It stands alone, since `ptxcache run` loads it first."""
+"""Tracks which kernel files a program opens while it is being recorded.
+
+This module imports nothing from ptxcache, because `ptxcache run` loads it before the package.
+"""
 
 import os
 import sys
@@ -6,7 +9,7 @@ import sys
 _SUFFIXES = (".cu", ".cuh", ".cuda", ".cl", ".c", ".cpp", ".h", ".hpp", ".inc")
 _TEMPLATE_SUFFIXES = (".mako", ".jinja", ".jinja2", ".j2", ".tmpl", ".tpl", ".template")
 
-# Absolute paths, in order. The values mean nothing.
+# The absolute paths, in order. The dict serves as an ordered set.
 opened: dict[str, None] = {}
 written: set[str] = set()
 _is_watching = False
@@ -25,11 +28,11 @@ def _note(event: str, arguments: tuple[object, ...]) -> None:
         if _is_kernel_file(path):
             by_ptxcache = sys._getframe(1).f_globals.get("__name__", "").startswith("ptxcache.")  # noqa: SLF001
             is_written = isinstance(arguments[2], int) and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-            if is_written:  # so it is generated, and whatever it is made from counts
+            if is_written:  # the file is generated, so what matters is the files that it is generated from
                 written.add(os.path.abspath(path))
             elif not by_ptxcache:
                 opened[os.path.abspath(path)] = None
-    except Exception:  # it would come out of the program's own `open`
+    except Exception:  # an exception in an audit hook would be raised by the program's own `open`
         pass
 
 

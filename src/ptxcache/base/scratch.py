@@ -1,4 +1,7 @@
-"""Private temporary folders, also where the usual places are read-only. `tempfile` would slow every first miss."""
+"""Private temporary folders, with fallbacks for machines whose usual locations are read-only.
+
+`tempfile` is not used, because importing it would slow down every process's first miss.
+"""
 
 from __future__ import annotations
 

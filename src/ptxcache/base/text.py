@@ -15,17 +15,20 @@ def _refuse_if_huge(size: int, what: str) -> None:
 
 
 def is_marked_or_wide(data: bytes) -> bool:
-    """Whether a compiler needs `to_utf8` to read this file."""
+    """Whether the file has a byte-order mark, or is UTF-16 or UTF-32, and so needs `to_utf8`."""
     return json.detect_encoding(data) != "utf-8"
 
 
 def to_utf8(data: bytes) -> bytes:
-    """Bytes that are not UTF-8, such as those of Latin-1, pass through unchanged."""
+    """Convert UTF-16 and UTF-32 to UTF-8, and drop a byte-order mark.
+
+    Other bytes, such as Latin-1, stay as they are.
+    """
     return as_bytes(data.decode(json.detect_encoding(data), "surrogateescape"))
 
 
 def as_text(data: bytes) -> str:
-    """For JSON and parsers. `as_bytes` gives the same bytes back."""
+    """Decode losslessly, for JSON and parsers. `as_bytes` gives the same bytes back."""
     return data.decode("utf-8", "surrogateescape")
 
 
@@ -34,7 +37,7 @@ def as_bytes(text: str) -> bytes:
 
 
 def clean(text: str | bytes, what: str) -> bytes:
-    """With no byte-order mark and with `\\n` line ends, so that every checkout gives one key."""
+    """The text with no byte-order mark and with LF line ends, so that every checkout gives the same key."""
     _refuse_if_huge(len(text), what)
     if isinstance(text, str) and text.isascii() and "\r" not in text and "\0" not in text:
         return text.encode()

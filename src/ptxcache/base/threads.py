@@ -65,7 +65,10 @@ def has_address_limit() -> bool:
 
 
 class Batch:
-    """Some threads' work, and what to call to stop it."""
+    """Work on one or more threads that is cancelled as a whole.
+
+    `stoppers` are the callbacks that interrupt the work.
+    """
 
     def __init__(self) -> None:
         self.cancelled = False
@@ -78,23 +81,23 @@ class Batch:
 
 
 class _ThreadState(threading.local):
-    batches: tuple[Batch, ...] = ()  # the `run_all` calls that this thread works for, outermost first
+    batches: tuple[Batch, ...] = ()  # the batches that this thread works for, outermost first
     serial = False
-    is_guessing = False
+    is_speculative = False
 
 
 _thread = _ThreadState()
 
 
 def check_cancelled() -> None:
-    """Raise on a helper thread whose caller was interrupted."""
+    """Raise KeyboardInterrupt if a batch that this thread works for has been cancelled."""
     if any(batch.cancelled for batch in _thread.batches):
         raise KeyboardInterrupt
 
 
 @contextmanager
 def on_cancel(stop: Callable[[], None]) -> Iterator[None]:
-    """Have `stop` called if this thread's caller is interrupted meanwhile."""
+    """Call `stop` if one of this thread's batches is cancelled during the block."""
     for batch in _thread.batches:
         batch.stoppers.add(stop)
     try:
@@ -107,7 +110,7 @@ def on_cancel(stop: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def time_limit(seconds: float | None) -> Iterator[None]:
-    """Stop the compilers that this thread is waiting for after so long, and raise TimeoutError."""
+    """After `seconds`, stop the compilers that this thread is waiting for, and raise TimeoutError."""
     if seconds is None:
         yield
         return
@@ -128,17 +131,17 @@ def time_limit(seconds: float | None) -> Iterator[None]:
 
 
 @contextmanager
-def guessing(batch: Batch) -> Iterator[None]:
-    """For work that nobody has asked for yet. Its compilers run at low priority, until `batch` is cancelled."""
-    _thread.batches, _thread.is_guessing = (batch,), True
+def speculating(batch: Batch) -> Iterator[None]:
+    """Mark this thread's work as speculative: its compilers run at low priority, and stop when `batch` is cancelled."""
+    _thread.batches, _thread.is_speculative = (batch,), True
     try:
         yield
     finally:
-        _thread.batches, _thread.is_guessing = (), False
+        _thread.batches, _thread.is_speculative = (), False
 
 
-def is_guessing() -> bool:
-    return _thread.is_guessing
+def is_speculative() -> bool:
+    return _thread.is_speculative
 
 
 @contextmanager
@@ -153,7 +156,10 @@ def serial(*, wanted: bool = True) -> Iterator[None]:
 
 
 class Background:
-    """Runs tasks in order, on threads that end when nothing waits. They never hold up exit, as an executor's do."""
+    """Runs tasks in order, on threads that end when the queue is empty.
+
+    Unlike a ThreadPoolExecutor's threads, these never delay the exit of the process.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -172,7 +178,7 @@ class Background:
             task()
 
     def submit(self, *tasks: Callable[[], object]) -> None:
-        """A task must raise nothing. Raises RuntimeError if not even one thread can be started."""
+        """Queue tasks, which must not raise. Raises RuntimeError if not even one thread can be started."""
         with self._changed:
             self._waiting.extend(tasks)
             for _ in range(min(len(self._waiting), self.size - self._threads)):
@@ -189,25 +195,25 @@ class Background:
             self._waiting.clear()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Until all is done. False if that takes longer than `seconds`."""
+        """Wait until all tasks are done. Returns False if that takes longer than `seconds`."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._threads, seconds)
 
 
 def run_all(work: Callable[[Item], Result], items: Sequence[Item], threads: int | None = None) -> list[Result]:
-    """`work` for each item, in parallel. If some fail, raises the error of the first in the list."""
-    # Once the main thread has ended, some Pythons start no other.
+    """Call `work` on each item, in parallel. If several calls fail, raises the error of the earliest item."""
+    # Some Python versions cannot start a thread once the main thread has ended.
     alone = len(items) < 2 or _thread.serial or not threading.main_thread().is_alive()
     count = 1 if alone else min(len(items), threads or usable_cpus())
     if count < 2:
         return [work(item) for item in items]
     batch = Batch()
-    inherited = (*_thread.batches, batch), _thread.is_guessing
+    inherited = (*_thread.batches, batch), _thread.is_speculative
     results: dict[int, Result] = {}
     errors: dict[int, BaseException] = {}
 
     def work_on(index: int) -> None:
-        _thread.batches, _thread.is_guessing = inherited
+        _thread.batches, _thread.is_speculative = inherited
         try:
             check_cancelled()
             results[index] = work(items[index])

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-# A worker's first answer to a job. Whatever comes before it was printed while Python started.
+# A worker sends this to acknowledge a job. Any bytes before it were printed while Python was starting.
 TAKEN = b"\0ok\0"
 
 

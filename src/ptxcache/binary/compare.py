@@ -1,4 +1,4 @@
-"""The part of a compiler's output that decides what it computes."""
+"""Extracts the part of a compiler's output that decides what it computes, so that builds can be compared."""
 
 from __future__ import annotations
 

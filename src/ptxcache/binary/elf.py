@@ -1,4 +1,4 @@
-"""ELF files: the sections of any, and the target, symbols and resources of a cubin."""
+"""Reads the sections of any ELF file, and the target, symbols and resource usage of a cubin."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class _Symbol(NamedTuple):
 
 
 class Elf:
-    """A 64-bit ELF file. Raises ValueError if it is cut short: the driver would read past its end."""
+    """A 64-bit ELF file. Raises ValueError for a truncated file, because the driver would read past its end."""
 
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self._data = data
@@ -85,7 +85,7 @@ class Elf:
         """For a shared library: each symbol that the loader looks up, and the offset at which it puts the address."""
         symbols = self.section(".dynsym")
         for table in (self.section(".rela.plt"), self.section(".rela.dyn")):
-            # Those that name no symbol come first, and are many.
+            # Relocations without a symbol come first and are numerous, so read backwards and stop at the first one.
             for at in reversed(range(0, len(table), _RELOCATION_SIZE)):
                 offset, _, number = struct.unpack_from("<QII", table, at)
                 if not number:
@@ -107,7 +107,7 @@ class Cubin(Elf):
         plain = f"sm_{self._flags >> 8 & 0xFF}"
         if self._flags & 0x8 or self.section(".nv.compat").startswith(b"\2\x09\1"):
             return plain + "a"
-        # A family target shows only in the command line that the tool noted.
+        # A family target (`f`) shows only in the command line that the tool stored in this note.
         if f" {plain}f ".encode() in self.section(".note.nv.tkinfo"):
             return plain + "f"
         return plain
@@ -131,20 +131,26 @@ class Cubin(Elf):
         return [s for s in self._symbols() if s.defined and s.kind == _FUNCTION and s.other & _IS_KERNEL]
 
     def kernels(self) -> list[str]:
-        """A name comes twice if two linked modules each had a `static` kernel of that name."""
+        """The kernels' symbols.
+
+        A symbol appears twice if two linked modules each had a `static` kernel of that name.
+        """
         return [symbol.name for symbol in self._kernels()]
 
     def variables(self) -> list[str]:
         return [s.name for s in self._symbols() if s.defined and s.kind != _FUNCTION and s.name[:1] not in ".$"]
 
     def strong_symbols(self) -> list[str]:
-        """What no other module may define. Templates and inline functions are weak, so not among them."""
+        """The symbols that no other module may define.
+
+        Templates and inline functions are weak, so they are left out.
+        """
         return [symbol.name for symbol in self._symbols() if symbol.defined and symbol.binding == _GLOBAL]
 
     def has_constant_or_shared_data(self) -> bool:
-        """Whether it has data whose offsets only the final link can know."""
+        """Whether the cubin has constant or shared data, whose offsets only the final link can know."""
         banks = (".nv.constant", ".nv.shared")
-        fixed = (".nv.constant0", ".nv.shared.reserved")  # parameters, and the system's own
+        fixed = (".nv.constant0", ".nv.shared.reserved")  # kernel parameters, and memory that the system reserves
         if any(name.startswith(banks) and not name.startswith(fixed) for name in self._sections):
             return True
         return any(s.other & _IN_CONSTANT_OR_SHARED and not s.name.startswith(_SYSTEM_SYMBOLS) for s in self._symbols())
@@ -165,7 +171,7 @@ class Cubin(Elf):
     def resources(self) -> dict[str, tuple[int | None, int]]:
         """Each kernel's registers per thread and bytes of static shared memory per block."""
         registers = self._registers()
-        # From sm_90 on, a finished image's section starts with a kilobyte that the system keeps.
+        # From sm_90 on, a fully linked cubin's shared-memory section starts with 1 KiB that the system reserves.
         reserved = 1024 if int(self.arch[3:].rstrip("af")) >= 90 and not self.relocatable else 0
         resources = {}
         for kernel in self._kernels():

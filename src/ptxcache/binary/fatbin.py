@@ -17,7 +17,7 @@ _ARCHIVE_HEADER = 60
 
 
 class Member(NamedTuple):
-    kind: Kind | None  # None for any other
+    kind: Kind | None  # None for a kind that we do not know
     arch: str
     relocatable: bool  # also True where the fatbin does not say
     data: bytes  # may be compressed
@@ -75,7 +75,7 @@ def device_code(data: bytes) -> list[list[Member]]:
     if kind == Kind.OBJECT:
         elf = Elf(data)
         members = members_of(elf.section("__nv_relfatbin"))
-        if not members:  # linkers never look at this other section, which nvcc fills when there is no -rdc
+        if not members:  # without -rdc, nvcc puts the code in .nv_fatbin instead, which linkers ignore
             members = [
                 Member(m.kind, m.arch, relocatable=False, data=m.data) for m in members_of(elf.section(".nv_fatbin"))
             ]

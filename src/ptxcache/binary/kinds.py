@@ -14,7 +14,7 @@ class Kind(StrEnum):
     CUBIN = "cubin"
     LTOIR = "ltoir"
     FATBIN = "fatbin"
-    OBJECT = "object"  # the host's
+    OBJECT = "object"  # a host object file
     LIBRARY = "library"  # an archive of objects
 
 
@@ -28,7 +28,7 @@ _MAGIC = {
 
 
 def kind_of(data: bytes) -> Kind | None:
-    """None for anything that is not compiled code."""
+    """The kind of `data`, or None if `data` is not compiled code."""
     if data.startswith(b"\x7fELF"):
         return Kind.CUBIN if int.from_bytes(data[18:20], "little") == _EM_CUDA else Kind.OBJECT
     if data[:4] in _MAGIC:
@@ -37,7 +37,7 @@ def kind_of(data: bytes) -> Kind | None:
 
 
 def arch_of(data: bytes, kind: Kind) -> str | None:
-    """None for the kinds that can hold code for several targets."""
+    """The code's target, or None for the kinds that can hold code for several targets."""
     if kind == Kind.PTX:
         return target_of(data)
     if kind == Kind.CUBIN:
@@ -45,7 +45,8 @@ def arch_of(data: bytes, kind: Kind) -> str | None:
 
         return Cubin(data).arch
     if kind == Kind.LTOIR and data[24:26] == b"\1\0":
-        # The header goes on with (tag, value) pairs of 16 bits: 1 is the target, 32 its `a`. None says `f`.
+        # The header continues with 16-bit (tag, value) pairs. Tag 1 is the target, and tag 32 marks the `a` suffix. No
+        # tag marks the `f` suffix.
         number = int.from_bytes(data[26:28], "little") // 10
         suffix = "a" if data[32:36] == b"\x20\0\1\0" else ""
         return f"sm_{number}{suffix}"

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 # PTX has no name of its own, and a link error has to say which module it means.
 _NAME_COMMENT = b"// ptxcache source: "
-# nvcc gives some options of a compile to ptxas too. For PTX, ptxas runs only at the link.
+# nvcc passes some compile options on to ptxas. For PTX output, ptxas runs only at link time, so this comment carries
+# those options to the link.
 _OPTIONS_COMMENT = b"// ptxcache options: "
 _LONGEST_COMMENTS = 1 << 16
 
@@ -65,6 +66,6 @@ def without_options(data: bytes) -> bytes:
 
 
 def needs_linking(ptx: bytes) -> bool:
-    """Whether it uses a symbol that neither it nor the driver defines."""
+    """Whether the PTX uses a symbol that neither the PTX nor the driver defines."""
     used = re.findall(rb"^\s*\.extern\s+\.(?:func|global|const)\s[^;]*;", ptx, re.MULTILINE)
     return any(not re.search(rb"\b(?:vprintf|malloc|free|__assertfail)\b", declaration) for declaration in used)

@@ -24,7 +24,10 @@ class Declaration(NamedTuple):
 
 
 def _name_and_size(text: bytes) -> tuple[str, int] | None:
-    """None for an array of unknown length, or for a form that only hand-written PTX has."""
+    """A declaration's name and size in bytes.
+
+    None for an array of unknown length, or a form that only hand-written PTX has.
+    """
     match = _TYPED_NAME.fullmatch(text.strip())
     if match is None:
         return None

@@ -1,4 +1,4 @@
-"""C++ names: from the linker's spelling to the programmer's, and back."""
+"""Demangling C++ symbols, and finding a symbol by its C++ name."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from functools import cache
 from .elf import Cubin
 from .kinds import Kind
 
-# What cudadevrt brings along, and CCCL's hundreds of empty tag objects, which every hit would have to parse.
+# Symbols to leave out of an entry: cudadevrt's, and CCCL's hundreds of empty tag objects. Every hit would otherwise
+# have to parse them.
 _NOT_THE_USERS = re.compile(r"__nv_static_\w+_cuda_device_runtime_|__CNPRT_|\w*_INTERNAL_\w+(4cuda|6thrust|3cub)\d")
 
 
@@ -109,7 +110,10 @@ def readable_names(symbols: dict[str, str]) -> list[str]:
 
 
 def matching(name: str, symbols: dict[str, str]) -> list[str]:
-    """The symbols that a C++ name can mean. A closer spelling hides a looser one."""
+    """The symbols that a C++ name can refer to.
+
+    Exact matches win over matches without template arguments, and those win over matches without the namespace.
+    """
     wanted = name.replace(" ", "").removeprefix("::")
     exact, without_arguments, without_namespace = [], [], []
     for symbol, text in symbols.items():

@@ -1,1 +1,4 @@
-"""The lookup: find an entry, lock its key, store, count, push, look ahead, and explain a miss. It knows no compiler."""
+"""The lookup: finds an entry, locks its key, stores, counts, pushes, looks ahead and explains a miss.
+
+This package imports no compiler code. What is specific to a compiler is behind `Job`.
+"""

@@ -15,7 +15,7 @@ def run_journal(path: str) -> Journal:
 
 
 def count(store: Store, line: str, now: Settings) -> None:
-    """`line` is `name number name number ...`."""
+    """Add to the counters. `line` has the form `name number name number ...`."""
     store.counts.append(line)
     # A process can outlive its run, whose folder is then gone.
     if now.run_counts and os.path.exists(now.run_counts):

@@ -1,4 +1,4 @@
-"""Explains a request that has no entry, by what tells it from the most similar one that has."""
+"""Explains why a request has no entry, by comparing it with the most similar request that has one."""
 
 from __future__ import annotations
 
@@ -13,19 +13,19 @@ from ..store.shapes import can_be_described
 
 _SHOWN_KERNELS = 3
 _SHOWN_CHARACTERS = 100
-# How far apart two requests are for each difference. Any other counts 2.
+# How much each kind of difference adds to the distance between two requests. Any other kind adds 2.
 _DISTANCE = {Reason.SOURCE: 3, Reason.OUTPUT: 4}
 
 
 class Neighbour(NamedTuple):
-    """Another entry."""
+    """A stored entry to compare a request with."""
 
     record: Record
-    read_source: Callable[[], bytes]  # gives nothing if the entry is gone
+    read_source: Callable[[], bytes]  # returns b"" if the entry is gone
 
 
 def subject(request: Description) -> str:
-    """A source's name, with its kernels. Under PyCUDA the name is always the same."""
+    """A source's name together with its kernels' names, because under PyCUDA every source has the same name."""
     kernels = request.get("kernels", [])
     if not kernels:
         return request["name"]
@@ -131,7 +131,7 @@ def _first_changed_line(old: bytes, new: bytes) -> str:
 
 
 def explain_absence(request: Description, source: bytes, neighbours: Iterable[Neighbour]) -> Miss:
-    """`neighbours` come newest first."""
+    """Say how `request` differs from the most similar of `neighbours`, which come newest first."""
     best: tuple[int, list[Miss], Neighbour] | None = None
     for neighbour in neighbours:
         if not can_be_described(neighbour.record):
@@ -142,7 +142,7 @@ def explain_absence(request: Description, source: bytes, neighbours: Iterable[Ne
         if not comparable or not (same_source or _is_another_version(request, neighbour.record)):
             continue
         found = _differences(other, request)
-        # With other options too, the two have no more in common than a name.
+        # If the options or the output differ as well as the source, the two requests share no more than a name.
         if not found or (not same_source and any(miss.reason in (Reason.OPTION, Reason.OUTPUT) for miss in found)):
             continue
         distance = sum(_DISTANCE.get(miss.reason, 2) for miss in found)

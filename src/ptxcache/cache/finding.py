@@ -49,7 +49,7 @@ def check(job: Job, entry: Entry, context: Context) -> Miss | None:
     try:
         return job.check(entry, context)
     except Exception:
-        # The record's shape is looked at only now, so that a hit does not pay for it.
+        # The record's structure is validated only after a failure, so that a hit does not pay for that.
         if job.understands(entry):
             raise
         return Miss(Reason.UNKNOWN_FORMAT, "an entry comes from a later release (its record is not understood)")
@@ -60,28 +60,28 @@ def complain(store: Store, problem: str) -> None:
 
 
 class Finder:
-    """One job's search through the candidates for its key. It remembers why they would not do."""
+    """One job's search through the candidates, the entries under its key. It remembers why they were rejected."""
 
-    __slots__ = ("context", "in_tiers", "job", "miss", "second_choice", "undecided")
+    __slots__ = ("context", "in_tiers", "job", "miss", "second_choice", "to_recheck")
 
     def __init__(self, job: Job, context: Context) -> None:
         self.job = job
         self.context = context
-        self.miss: Miss | None = None  # why the newest candidate will not do
-        self.second_choice: Entry | None = None  # the newest that serves if no better one is found
-        self.undecided: Entry | None = None  # the newest whose miss may not matter
-        self.in_tiers: dict[SharedCache, Miss] = {}  # why each one's newest candidate will not do
+        self.miss: Miss | None = None  # why the newest candidate was rejected
+        self.second_choice: Entry | None = None  # the newest candidate to use if no better one is found
+        self.to_recheck: Entry | None = None  # the newest candidate whose miss `needs_recheck`
+        self.in_tiers: dict[SharedCache, Miss] = {}  # for each tier, why its newest candidate was rejected
 
     def _note(self, miss: Miss, entry: Entry | None = None) -> None:
-        if miss.may_not_matter:
-            self.undecided = self.undecided or entry
+        if miss.needs_recheck:
+            self.to_recheck = self.to_recheck or entry
         if miss.is_second_choice:
             self.second_choice = self.second_choice or entry
         else:
             self.miss = self.miss or miss
 
     def in_store(self, *, promotes: bool) -> Entry | None:
-        """With `promotes`, the candidate that serves is the first to be tried next time."""
+        """Search the cache directory. With `promotes`, the candidate that is chosen is tried first next time."""
         store, key = self.context.store, self.job.key
         try:
             names = store.names(key)
@@ -113,7 +113,7 @@ class Finder:
         return self.second_choice
 
     def in_shipped(self, bundle: SharedCache, trusted_keys: Sequence[bytes]) -> Entry | None:
-        """A bundle that a package has shipped serves whatever tools are installed."""
+        """Search a bundle from `use_bundle`. Its entries are accepted whatever compilers are installed."""
         as_frozen = self.context.as_frozen()
         for variant in chain([self.job], self.job.substitutes(as_frozen)):
             finder = Finder(variant, self.context)
@@ -147,6 +147,6 @@ class Finder:
                     log.trace(f"found {job.key[:12]} in {tier.name}")
                     return entry
         except OSError as error:
-            # The tier may well have it, so this comes before whatever is wrong with a local candidate.
+            # The tier may have a usable entry, so this reason replaces any that a local candidate gave.
             self.miss = Miss(Reason.UNREACHABLE, f"shared cache {tier.name} cannot be used ({error})")
         return self.second_choice

@@ -17,7 +17,7 @@ from ..base.keys import BUILD, Description, key_of
 from ..base.miss import Miss, Reason
 from ..store.disk import Store
 from ..store.entry import BadEntry, Entry, is_hex, key_folder, peek_record
-from ..store.journal import unseal
+from ..store.journal import verified_line
 from ..store.shared.directory import DirectoryTier
 from .counters import count
 from .explain import Neighbour, explain_absence, title
@@ -32,7 +32,7 @@ _PER_TAG = 3
 _SEARCHED = 5000
 
 
-class Event(TypedDict):
+class MissEvent(TypedDict):
     """A line of `ptxcache explain`."""
 
     time: float
@@ -41,7 +41,7 @@ class Event(TypedDict):
     kernels: NotRequired[list[str]]
     output: str
     arch: str
-    kind: str  # what it is counted under
+    kind: str  # the reason under which `ptxcache stats` counts the event
     reason: str
 
 
@@ -62,7 +62,7 @@ def remember_entry(store: Store, entry: Entry) -> None:
 
 
 def _remember(store: Store, key: str, request: Description, kind: str, text: str) -> None:
-    event: Event = {
+    event: MissEvent = {
         "time": round(time.time(), 3),
         "key": key,
         "name": request["name"][:200],
@@ -81,7 +81,7 @@ def remember_miss(store: Store, key: str, request: Description, miss: Miss) -> N
 
 
 def remember_not_cached(store: Store, name: str, kind: str, text: str) -> None:
-    """For a compile that was left to someone else."""
+    """Count and log a compile that bypassed the cache, and was left to the framework or the real compiler."""
     count(store, f"uncached:{kind} 1", settings())
     _remember(
         store, "", {"name": name, "output": "", "arch": "", "source": "", "options": []}, kind, f"not stored: {text}"
@@ -90,7 +90,7 @@ def remember_not_cached(store: Store, name: str, kind: str, text: str) -> None:
 
 
 def remember_build(store: Store, entry: Entry) -> None:
-    """Note a new result that was not stored."""
+    """Count and log a new result if it was not stored."""
     key, request = entry.record["key"], entry.record["request"]
     if not store.keeps_entries:
         count(store, "uncached:bypassed 1", settings())
@@ -100,7 +100,7 @@ def remember_build(store: Store, entry: Entry) -> None:
         log.trace(f"not stored: {title(request)}: {entry.not_stored.text}")
 
 
-def latest_events(store: Store) -> list[Event]:
+def latest_events(store: Store) -> list[MissEvent]:
     """Newest first."""
     return [json.loads(line) for line in reversed(store.misses.lines())]
 
@@ -111,7 +111,7 @@ def _keys_tagged(journal: bytes, tag: str) -> Iterator[str]:
     while (at := journal.rfind(f" {tag} ".encode(), 0, end)) >= 0:
         end = journal.rfind(b"\n", 0, at) + 1
         line = journal[end : end + 200].partition(b"\n")[0]
-        key = (unseal(line) or "")[:64]
+        key = (verified_line(line) or "")[:64]
         if is_hex(key, 64):
             yield key
 
@@ -124,7 +124,7 @@ def _source_of(place: LocalTier, path: str) -> bytes:
 
 
 def _neighbours(place: LocalTier, candidates: Iterable[tuple[str, str]] | None = None) -> Iterator[Neighbour]:
-    """The given candidates in a place, or else all that it has."""
+    """The given candidates in a tier, or all of the tier's entries if none are given."""
     try:
         for key, name in islice(place.walk() if candidates is None else candidates, _SEARCHED):
             path = f"{key_folder(key)}/{name}"

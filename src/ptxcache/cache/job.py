@@ -13,7 +13,7 @@ from ..store.entry import Entry
 
 if TYPE_CHECKING:
     from ..base.keys import Description
-    from ..store.orders import OrderStep
+    from ..store.orders import OrderItem
 
 
 class Context:
@@ -23,7 +23,7 @@ class Context:
         self.store = store
         self.memo = store.memo
         self.fetch = fetch  # for a job that is made of other jobs
-        self.frozen = frozen  # nothing may be built, so the installed tools are not compared
+        self.frozen = frozen  # nothing may be built, so entries are not compared with the installed tools
         self.plain = plain  # use nothing that earlier work has left, such as a precompiled header
 
     def as_frozen(self) -> Context:
@@ -31,85 +31,95 @@ class Context:
 
 
 class OrderReader(Protocol):
-    """Turns the steps of a stored order into the jobs that the program would ask for today."""
+    """Turns the items of a stored order into the jobs that the program would ask for now."""
 
-    def needs_results(self, step: OrderStep) -> bool:
-        """Whether the step's job is known only once earlier steps are done."""
+    def needs_results(self, item: OrderItem) -> bool:
+        """Whether the item's job depends on the results of earlier items, as a link does."""
 
-    def job_of(self, step: OrderStep, result_of: Callable[[str], Entry]) -> Job | None:
-        """`result_of` gives today's entry for an earlier step's key. None if the step cannot be repeated."""
+    def job_of(self, item: OrderItem, result_of: Callable[[str], Entry]) -> Job | None:
+        """The item's job, or None if it cannot be repeated.
 
-    def rest(self) -> None:
-        """No more is asked for now, so whatever was started for the jobs can end."""
+        `result_of` maps an earlier item's old key to its current entry.
+        """
+
+    def release_workers(self) -> None:
+        """Called when no more jobs are expected for now, so that idle worker processes can exit."""
 
 
 class Job(ABC):
-    """A new kind needs a `key`, `describe`, `check` and `run`. The other methods have defaults that do nothing."""
+    """One piece of cacheable work. A subclass needs `key`, `describe`, `check` and `run`; the rest is optional."""
 
     key: str
-    source = b""  # its text, to show what differs from an earlier entry's
-    target = ""  # what it is made for, like `sm_90`
+    source = b""  # the source text, to show how it differs from an earlier entry's
+    target = ""  # the GPU target, like `sm_90`
     # A job that only combines the results of others leaves the locking, counting and explaining to them.
     only_combines = False
-    can_be_repeated = False  # whether recordings and orders have it
+    can_be_repeated = False  # whether the job goes into recordings and stored orders
 
     @abstractmethod
     def describe(self) -> Description:
-        """What its key is made of, for people."""
+        """The fields of the job's key, in a form that people can read."""
 
     @abstractmethod
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        """Why this candidate will not do; None if it will. Every hit pays for this, so it starts no process."""
+        """Why this candidate cannot be used, or None if it can. Every hit runs this, so it must start no process."""
 
     @abstractmethod
     def run(self, context: Context) -> Entry:
         """Do the work. If the result must not be stored, its `not_stored` says why."""
 
     def understands(self, entry: Entry) -> bool:
-        """Asked only after `check` has raised. An entry of a later release may be beyond it, and is then a miss."""
+        """Whether the entry has a format that this job knows.
+
+        This is called only after `check` has raised. False turns the exception into a miss, as is right for an entry
+        from a later release.
+        """
         return True
 
     def agrees_with_new_result(self, entry: Entry, context: Context) -> bool:
-        """For PTXCACHE_VERIFY. `context` is that of an empty cache."""
+        """For PTXCACHE_VERIFY: whether doing the work again gives the same result. `context` has an empty cache."""
         return self.run(context).data == entry.data
 
     def prepare(self, context: Context) -> None:  # noqa: B027
         """Called when `run` is likely to follow, to start whatever takes time to start."""
 
     def cannot_run(self, context: Context) -> bool:
-        """Whether a miss is the end: the cache is frozen, or the tools are not here."""
+        """Whether the job cannot be built here, because the cache is frozen or the tools are missing."""
         return context.frozen
 
     def substitutes(self, context: Context) -> Iterable[Job]:
-        """Other jobs whose entries will do, if this one has none."""
+        """Jobs whose entries are acceptable if this job has none, such as the same compile for a compatible GPU."""
         return ()
 
-    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
-        """For a candidate whose miss `may_not_matter`: the entry to store in its place, if it serves after all."""
+    def recheck(self, entry: Entry, context: Context) -> Entry | None:
+        """Run a slower check on a candidate whose miss `needs_recheck`.
+
+        Returns an updated entry to store, if it is usable.
+        """
         return None
 
-    def instead(self, error: Error) -> Job | None:
-        """Another job to fetch, after `run` has raised this."""
+    def fallback_after(self, error: Error) -> Job | None:
+        """The job to fetch instead after `run` has raised `error`, or None to let the error propagate."""
         return None
 
     def for_target(self, target: str) -> Job | None:
-        """The same work for another target, if that can be told."""
+        """The same work for another target, or None if this kind of job cannot be retargeted."""
         return None
 
-    def reword(self, entry: Entry) -> None:  # noqa: B027
-        """For a hit that has a log: put this job's own paths into it."""
+    def rewrite_log_paths(self, entry: Entry) -> None:  # noqa: B027
+        """Replace the paths in a hit's log with this job's own paths."""
 
     def warnings(self, entry: Entry) -> list[str]:
-        """For an entry that has a log: what to tell the user each time that it is used."""
+        """The warnings to show whenever the entry is used. This is called only for an entry that has a log."""
         return []
 
     def record(self, entry: Entry, recording: str) -> None:  # noqa: B027
         """Add this job to the recording at that path."""
 
-    def order_step(self, made_by: Mapping[str, str]) -> OrderStep:
-        """What an order keeps of it. `made_by` has, for the digest of each earlier result, its job's key."""
+    def order_item(self, made_by: Mapping[str, str]) -> OrderItem:
+        """This job as an item of a stored order. `made_by` maps the digest of each earlier result to its job's key."""
         return {"key": self.key}
 
-    def order_reader(self, step: OrderStep, store: Store) -> OrderReader | None:
-        """For the steps that followed `step`, which is this job as an earlier process asked for it."""
+    def order_reader(self, item: OrderItem, store: Store) -> OrderReader | None:
+        """A reader for the items that followed `item`, which is this job as an earlier process requested it."""
         return None

@@ -1,4 +1,4 @@
-"""The one route that all work takes. `fetch` is these steps in a row, and a caller may take them by itself:
+"""The lookup that every job goes through. `fetch` makes the calls below, and a caller may also make them itself:
 
 answer = lookup.ask(job)
 if answer.entry is None:
@@ -41,16 +41,16 @@ class Lookup:
         shipped: Sequence[SharedCache] = (),
         trusted_keys: Sequence[bytes] = (),
     ) -> None:
-        """With `trusted_keys`, only entries that one of them has signed come in from `tiers` and `shipped` bundles."""
+        """With `trusted_keys`, entries from `tiers` and `shipped` bundles must be signed by one of those keys."""
         self.store = store
         self.policy = policy
         self.tiers = tiers
         self.shipped = shipped
         self.trusted_keys = trusted_keys
         self.frozen = policy.frozen
-        self.is_counted = not (policy.only_looks or policy.is_a_guess)
-        # An observer is warming the cache, which is no request of the program's.
-        self.is_the_programs = self.is_counted and policy.observer is None
+        self.is_counted = not (policy.lookup_only or policy.is_speculative)
+        # Only cache warming sets an observer, and its lookups are not the program's own requests.
+        self.is_program_request = self.is_counted and policy.observer is None
         self.context = Context(store, self._fetch_part, frozen=policy.frozen, plain=policy.plain)
 
     def under(self, **changes: object) -> Lookup:
@@ -59,16 +59,16 @@ class Lookup:
 
     def ask(self, job: Job, *, is_a_part: bool = False) -> Answer:
         """Look for the job's entry everywhere. Nothing is built, and no lock is taken."""
-        answer = Answer(self, job, is_noted=self.is_the_programs and job.can_be_repeated and not is_a_part)
+        answer = Answer(self, job, is_recorded=self.is_program_request and job.can_be_repeated and not is_a_part)
         answer.search()
         return answer
 
     def fetch(self, job: Job) -> tuple[Entry, bool]:
-        """The job's result, and whether it came with no work."""
+        """The job's entry, and whether it was a hit."""
         try:
             return self.ask(job).complete()
         except Error as error:
-            other = job.instead(error)
+            other = job.fallback_after(error)
             if other is None:
                 raise
         return self.ask(other).complete()
@@ -78,7 +78,7 @@ class Lookup:
 
     def keep(self, entry: Entry) -> Miss | None:
         """Put an entry into the cache directory, or say why not."""
-        if not self.store.keeps_entries or self.policy.only_looks:
+        if not self.store.keeps_entries or self.policy.lookup_only:
             return None
         from ..store.eviction import after_write
         from .history import remember_entry
@@ -97,30 +97,30 @@ class Lookup:
 
 
 class Answer:
-    """One job on its way through a lookup."""
+    """The state of one job's lookup."""
 
-    def __init__(self, lookup: Lookup, job: Job, *, is_noted: bool) -> None:
-        """With `is_noted`, the job goes into recordings and into the order of this process's requests."""
+    def __init__(self, lookup: Lookup, job: Job, *, is_recorded: bool) -> None:
+        """With `is_recorded`, the job goes into recordings and into the order of this process's requests."""
         self.lookup = lookup
         self.job = job
         self.entry: Entry | None = None
         self.hit = False
         self._settings = settings()
-        self._is_noted = is_noted
+        self._is_recorded = is_recorded
         self._found_for = job  # or one of its substitutes
         self._finder = Finder(job, lookup.context)
         self._order: RequestOrder | None = None
-        if is_noted and self._settings.ahead and lookup.store.keeps_entries:
+        if is_recorded and self._settings.ahead and lookup.store.keeps_entries:
             self._order = order_of(lookup.store)
 
     def _find(self, finder: Finder) -> Entry | None:
         lookup = self.lookup
-        entry = finder.in_store(promotes=not lookup.policy.only_looks)
+        entry = finder.in_store(promotes=not lookup.policy.lookup_only)
         if entry is not None or lookup.policy.only_local:
             return entry
         for bundle in lookup.shipped:
             if entry := finder.in_shipped(bundle, lookup.trusted_keys):
-                return entry  # it is not copied into the cache, where the installed tools would decide
+                return entry  # not copied into the cache, where it would be checked against the installed tools
         for tier in lookup.tiers:
             if entry := finder.in_tier(tier, lookup.trusted_keys):
                 tier.note_saving(entry.milliseconds)
@@ -137,7 +137,7 @@ class Answer:
         if self._order is not None and self._order.followers:
             self._order.announce(job)
         entry = self._find(self._finder)
-        if entry is None and self._finder.undecided and (entry := job.reconsider(self._finder.undecided, context)):
+        if entry is None and self._finder.to_recheck and (entry := job.recheck(self._finder.to_recheck, context)):
             self._keep_and_push(entry)
         for substitute in job.substitutes(context) if entry is None else ():
             if entry := self._find(Finder(substitute, context)):
@@ -149,9 +149,9 @@ class Answer:
     def claim(self) -> Iterator[None]:
         """After a miss: wait for the key's lock, and look once more. Raises CacheMissError if nothing may be built."""
         lookup, job = self.lookup, self.job
-        if lookup.is_the_programs and not lookup.frozen:
+        if lookup.is_program_request and not lookup.frozen:
             self._before_building()
-        if not job.only_combines and (lookup.frozen or lookup.policy.only_looks):
+        if not job.only_combines and (lookup.frozen or lookup.policy.lookup_only):
             raise self._miss_error()
         if job.only_combines or not lookup.store.keeps_entries:
             yield
@@ -173,10 +173,10 @@ class Answer:
         """Make a new entry the answer. If it cannot be stored, its `not_stored` says why."""
         lookup = self.lookup
         self.entry = entry
-        if lookup.policy.only_looks:
+        if lookup.policy.lookup_only:
             return
         if entry.not_stored is None and lookup.store.keeps_entries:
-            # Checking it here and now leaves a memo that spares the next process the hashing.
+            # Checking the new entry now fills the memo, which spares the next process the hashing.
             miss = check(self.job, entry, lookup.context)
             entry.not_stored = self._keep_and_push(entry) if miss is None or miss.is_second_choice else miss
         if lookup.is_counted and not self.job.only_combines:
@@ -185,7 +185,7 @@ class Answer:
             remember_build(lookup.store, entry)
 
     def finish(self) -> tuple[Entry, bool]:
-        """Count the answer, and note it for later processes. Gives the entry, and whether it was a hit."""
+        """Count a hit, show warnings, and add the job to the order and the recordings. Returns the entry and `hit`."""
         lookup, job, entry = self.lookup, self.job, self.entry
         assert entry is not None
         if self.hit and lookup.is_counted:
@@ -193,18 +193,18 @@ class Answer:
         if lookup.policy.observer is not None:
             lookup.policy.observer(job, entry, self.hit)
         elif self.hit and entry.record["log"]:
-            self._found_for.reword(entry)
-        if entry.record["log"] and not lookup.policy.is_a_guess:
+            self._found_for.rewrite_log_paths(entry)
+        if entry.record["log"] and not lookup.policy.is_speculative:
             for warning in job.warnings(entry):
                 log.warn_once(warning, warning)
         if self._order is not None:
             self._order.add(job, entry, is_new_here=not self.hit or bool(self._order.followers))
-        for recording in self._settings.recordings if self._is_noted else ():
+        for recording in self._settings.recordings if self._is_recorded else ():
             job.record(entry, recording)
         return entry, self.hit
 
     def complete(self) -> tuple[Entry, bool]:
-        """The remaining steps, with the job's own `run`."""
+        """After a miss, build the entry with the job's `run` and store it. Then `finish`."""
         if self.entry is None:
             with self.claim():
                 if self.entry is None:
@@ -213,7 +213,7 @@ class Answer:
 
     def _keep_and_push(self, entry: Entry) -> Miss | None:
         miss = self.lookup.keep(entry)
-        if miss is None and self._settings.push and not self.lookup.policy.only_looks:
+        if miss is None and self._settings.push and not self.lookup.policy.lookup_only:
             from .pushing import push_later
 
             push_later(self.lookup.store, entry, self._settings.push)
@@ -235,9 +235,9 @@ class Answer:
         lookup = self.lookup
         for bundle in (*lookup.shipped, *lookup.tiers):
             if bundle.is_bundle:
-                from .passed_over import say_why
+                from .passed_over import warn_if_unusable
 
-                say_why(bundle, self.job, self._finder.in_tiers.get(bundle))
+                warn_if_unusable(bundle, self.job, self._finder.in_tiers.get(bundle))
         if self._order is not None and (keys := self._order.earlier_keys(self.job, self._finder.miss)):
             from .ahead.building import build_ahead
 
@@ -262,10 +262,10 @@ class Answer:
         lookup, job = self.lookup, self.job
         request = job.describe()
         if miss is None:
-            # An error is worth a search through everything. Before a compile, the recent entries will do.
+            # A frozen miss is an error, which justifies searching everything. Otherwise the recent entries are enough.
             tiers = [] if lookup.policy.only_local else [*lookup.shipped, *lookup.tiers]
             miss = history.why_absent(job.key, request, job.source, lookup.store, tiers if lookup.frozen else None)
-        if not lookup.policy.only_looks:
+        if not lookup.policy.lookup_only:
             history.remember_miss(lookup.store, job.key, request, miss)
             log.trace(f"miss {job.key[:12]} {title(request)}: {miss.text}")
         return miss

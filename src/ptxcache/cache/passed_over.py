@@ -1,4 +1,4 @@
-"""Says once why a bundle does not serve a kernel that it has. Its owner expects it to."""
+"""Warns once when a bundle has a kernel but cannot be used for it, because the user expects a hit."""
 
 from __future__ import annotations
 
@@ -49,8 +49,11 @@ def _other_targets(bundle: SharedCache, job: Job) -> list[str]:
     return []
 
 
-def say_why(bundle: SharedCache, job: Job, miss: Miss | None) -> None:
-    """`miss` is what was wrong with the bundle's candidate, if it has one for this very key."""
+def warn_if_unusable(bundle: SharedCache, job: Job, miss: Miss | None) -> None:
+    """Warn if `bundle` has the job's kernel in an unusable form.
+
+    `miss` says why the bundle's candidate was rejected, and is None if the bundle has no candidate for this key.
+    """
     if miss is not None and miss.reason in _WORDS:
         why, cure = _WORDS[miss.reason]
         why += f" ({miss.text})"

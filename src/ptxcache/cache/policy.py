@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 
 
 class Policy:
-    """These are the defaults, for a program's own request. `Lookup.under` changes some."""
+    """The class attributes are the defaults, which suit a program's own request. `Lookup.under` overrides them."""
 
     frozen = False  # a miss is an error, and the installed tools are not compared
-    only_looks = False  # a miss is an error, and nothing is stored or counted
-    is_a_guess = False  # the program has not asked yet, so nothing is counted or said
+    lookup_only = False  # a miss is an error, and nothing is stored or counted
+    is_speculative = False  # the program has not asked for the job yet, so nothing is counted or reported
     only_local = False  # no tier or bundle is asked
     plain = False  # see `Context`
-    # Told of every job that is fetched, with its result and whether that was a hit.
+    # Called for every job that is fetched, with its entry and whether that was a hit.
     observer: Callable[[Job, Entry, bool], None] | None = None
 
     def __init__(self, **changes: object) -> None:

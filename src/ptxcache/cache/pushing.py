@@ -21,9 +21,10 @@ from .ahead import keys_asked_for
 
 SECONDS_AT_EXIT = 3.0
 _THREADS = 8
-# After a failure, no process that uses this cache pushes for so long. A build starts one for each file.
-_REST = 300.0
-# The program's order is sent once nothing new has come for so long.
+# After a failure, no process that uses this cache pushes for this many seconds. The pause is shared because a build
+# starts one process for each file.
+_BACKOFF_SECONDS = 300.0
+# The program's request order is sent once no new entry has been added for this many seconds.
 _QUIET = 2.0
 _POLL = 0.02
 
@@ -33,37 +34,43 @@ class _Pusher:
         self.store = store
         self.shared = SharedCache(location)
         self.senders = Background(_THREADS)
-        self.rest_note = memo_name("push rests until", location)
+        self.backoff_memo_name = memo_name("push rests until", location)
         self.lock = threading.Lock()
-        self.last_added: float | None = None  # None while there is no `_see_it_through` thread
+        self.last_added: float | None = None  # None while there is no `_wait_until_sent` thread
         self.orders_sent: dict[str, bytes] = {}
 
     def _give_up(self, problem: object) -> None:
         self.senders.drop_waiting()
-        self.store.memo.put(self.rest_note, str(time.time() + _REST).encode())
-        cure = f"New entries are not sent for {_REST / 60:.0f} minutes; `ptxcache push` sends what is missing"
+        self.store.memo.put(self.backoff_memo_name, str(time.time() + _BACKOFF_SECONDS).encode())
+        cure = (
+            f"New entries are not sent for {_BACKOFF_SECONDS / 60:.0f} minutes; `ptxcache push` sends what is missing"
+        )
         log.warn_once(("push", self.shared.name), f"PTXCACHE_PUSH to {self.shared.name}: {problem}. {cure}")
 
-    def _is_resting(self) -> bool:
-        return time.time() < float(self.store.memo.get(self.rest_note) or 0) <= time.time() + _REST
+    def _is_backing_off(self) -> bool:
+        return time.time() < float(self.store.memo.get(self.backoff_memo_name) or 0) <= time.time() + _BACKOFF_SECONDS
 
     def _try(self, send: Callable[[Push], object]) -> None:
         try:
             push = Push(self.store, self.shared, signing_key_from_environment())
-            if not self._is_resting():
+            if not self._is_backing_off():
                 send(push)
         except OSError as error:
             self._give_up(error.strerror or error)
-        except Exception as error:  # such as a key that is none, which is this process's trouble alone
+        except Exception as error:  # for example an invalid signing key, which affects only this process
             log.warn_once(("push", self.shared.name), f"PTXCACHE_PUSH sends nothing: {error}")
 
     def _send_order(self, push: Push) -> None:
         push.send_order(keys_asked_for(self.store), self.orders_sent)
 
-    def _see_it_through(self) -> None:
-        """This thread is no daemon, so the process waits for it, also one that multiprocessing has started."""
+    def _wait_until_sent(self) -> None:
+        """Wait until the queued entries are sent, and then send the request order.
+
+        This runs on a non-daemon thread, so the process waits for it at exit, even a process that multiprocessing
+        started.
+        """
         deadline = float("inf")
-        order_sent_after = None  # the `last_added` of that moment
+        order_sent_after = None  # the value of `last_added` when the order was last sent
         while time.monotonic() < deadline:
             is_idle = self.senders.wait(_POLL)
             is_ending = not threading.main_thread().is_alive()
@@ -84,14 +91,14 @@ class _Pusher:
 
     def add(self, entry: Entry) -> None:
         key = entry.record["key"]
-        if self._is_resting():
+        if self._is_backing_off():
             log.trace(f"not pushed: {key[:12]}: {self.shared.name} failed a short while ago")
             return
         names = [name for name in self.store.names(key) if identity_in(name) == entry.identity()]
         with self.lock:
             self.senders.submit(partial(self._try, lambda push: push.send(key, names)))
             if self.last_added is None:
-                threading.Thread(target=self._see_it_through, name="ptxcache-push", daemon=False).start()
+                threading.Thread(target=self._wait_until_sent, name="ptxcache-push", daemon=False).start()
             self.last_added = time.monotonic()
 
 
@@ -99,7 +106,7 @@ _pushers: dict[tuple[int, str, str], _Pusher] = {}
 
 
 def push_later(store: Store, entry: Entry, location: str) -> None:
-    """For an entry that `store` has just been given."""
+    """Queue an entry that was just put into `store`, to be sent to the tier at `location`."""
     subject = os.getpid(), store.directory, location
     with contextlib.suppress(OSError, RuntimeError):
         _pushers.setdefault(subject, _Pusher(store, location)).add(entry)

@@ -1,4 +1,4 @@
-"""The `ptxcache` command: parsing and printing only."""
+"""The `ptxcache` command."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ..api.cache import lookup_of
-from ..api.managing import Removed, as_place
+from ..api.managing import Removed, as_tier
 from ..base.config import parse_size
 from ..errors import Error
 from . import output
@@ -53,7 +53,7 @@ def prune(options: Namespace) -> int:
     if options.max_size is not None and parse_size(options.max_size, "--max-size") == 0:
         raise ValueError("--max-size 0 would mean no limit; to remove everything, run `ptxcache clear`")
     for key in options.keys:
-        one_key(as_place(lookup_of(cache).store), key)
+        one_key(as_tier(lookup_of(cache).store), key)
     age = options.older_than and parse_age(options.older_than)
     removed = cache.prune(
         max_size=options.max_size,

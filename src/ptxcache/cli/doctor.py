@@ -1,4 +1,4 @@
-"""`doctor`: what is installed, what is wrong, and the cure."""
+"""`doctor`: what is installed, what is wrong, and how to fix it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Finding(NamedTuple):
 
 
 def _cure_for_nvrtc() -> str:
-    """It must not bring a second CUDA into an environment that has part of CUDA 12."""
+    """The pip command that installs NVRTC or nvJitLink, without adding a second CUDA to an environment with CUDA 12."""
     nvrtc = find_tool(NVRTC.compiler)
     if nvrtc is None or nvrtc.release[0] != 12:
         return INSTALL_NVRTC
@@ -85,7 +85,7 @@ def _trial_build(backend: Backend) -> Finding:
 
 
 def _adapter(name: str) -> Finding:
-    """In a process and a cache of its own."""
+    """Try an adapter, in a separate process with an empty cache."""
     with scratch_folder() as folder:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PTXCACHE_")}
         command = [sys.executable, "-m", "ptxcache.adapters.trials", name]
@@ -151,7 +151,7 @@ def _gpu() -> Iterator[Finding]:
 
 
 def _refuse_unmarked_bundle(tier: SharedCache) -> None:
-    """As a tier, the URL of a bundle would only ever miss."""
+    """Raise if the tier's URL is a bundle that does not end in .zip. Used as a tier, that URL would always miss."""
     if tier.is_remote and os.path.splitext(tier.name.partition("://")[2].partition("/")[2])[1]:
         with contextlib.suppress(OSError):
             SharedCache(tier.location, is_shipped=True).names("0" * 64)

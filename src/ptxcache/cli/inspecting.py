@@ -14,7 +14,7 @@ from ..api.cache import Cache, lookup_of
 from ..binary.elf import Cubin
 from ..binary.kinds import Kind
 from ..binary.symbols import short_name
-from ..cache.history import Event, latest_events
+from ..cache.history import MissEvent, latest_events
 from ..errors import Error
 from ..jobs.entries import other_headers, own_files, steps_in
 from ..request.arch import parse_arch
@@ -26,7 +26,10 @@ from . import output
 
 
 def opened_cache() -> Cache:
-    """The default cache. A program shrugs off a path that cannot be one; an operator should hear of it."""
+    """The default cache.
+
+    Raises if its directory is unusable: the library carries on then, but an operator should be told.
+    """
     cache = Cache()
     if cache.directory is None:
         raise Error("there is no home directory, and so no cache; set PTXCACHE_DIR")
@@ -41,7 +44,7 @@ def _opened_place(place: str | None) -> tuple[LocalTier, str]:
     """The default cache, or what --from names; and what to call it."""
     if place is None:
         cache = opened_cache()
-        return managing.as_place(lookup_of(cache).store), f"The cache ({cache.directory})"
+        return managing.as_tier(lookup_of(cache).store), f"The cache ({cache.directory})"
     shared = open_shared(os.path.expanduser(place))
     try:
         if shared.local is None:
@@ -202,7 +205,7 @@ def stats(options: Namespace) -> int:
     return 0
 
 
-def _event_row(event: Event) -> tuple[str, ...]:
+def _event_row(event: MissEvent) -> tuple[str, ...]:
     name = output.shortened(event["name"], 36)
     kernels = output.shortened(", ".join(event.get("kernels", ())), 36)
     return output.ago(event["time"]), event["key"][:12], name, kernels, event["output"], event["arch"], event["reason"]

@@ -1,4 +1,4 @@
-"""`ptxcache run`: run a command with adapters armed, and compilers caught, in every process that it starts."""
+"""`ptxcache run`: run a command with adapters installed, and compilers intercepted, in every process that it starts."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def make_run_parser() -> argparse.ArgumentParser:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Our options, and the command. Any other option is Python's, such as -m."""
+    """Split the arguments into our options and the command. An unknown option, such as -m, is taken to be Python's."""
     at = 0
     while at < len(arguments) and arguments[at].partition("=")[0] in _OWN_OPTIONS:
         at += 1 + _OWN_OPTIONS.get(arguments[at], 0)
@@ -88,7 +88,7 @@ def _adapter_variables(names: list[str], *, mentions_others: bool) -> dict[str, 
 
 
 def _with_full_paths() -> dict[str, str]:
-    """Our variables that name places. The command's processes may work in any directory."""
+    """Our variables that hold paths, made absolute, because the command's processes may run in any directory."""
 
     def full(place: str) -> str:
         return place if "://" in place else os.path.abspath(os.path.expanduser(place))
@@ -133,7 +133,8 @@ def run(arguments: list[str]) -> int:
     environment = _environment(options.adapters)
     command = _program(command)
     if CATCH in environment and _is_a_compiler(command[0]):
-        command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]  # this process has no hook, but the shell has
+        # The exec hook is not loaded in this process, but will be in the shell.
+        command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
     if options.record:
         from ..jobs.recording import start_recording
 
@@ -148,6 +149,6 @@ def run(arguments: list[str]) -> int:
         import subprocess
 
         return subprocess.call(command, env=environment)
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and the command would inherit that
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these signals, and the command would inherit that
         signal.signal(ignored, signal.SIG_DFL)
     os.execve(command[0], command, environment)

@@ -19,13 +19,13 @@ from .output import duration
 
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
 # systemd and schedulers signal a job's processes one after another.
-_SECONDS_FOR_THE_REST = 0.1
+_SECONDS_TO_WAIT_FOR_SIGNAL = 0.1
 
 
 def _summary(counts: dict[str, int]) -> str:
     hits = counts.get("hits", 0)
     misses = sum(counts_under(counts, "miss:").values())
-    # A build's probes and links are no compiles.
+    # Leave out a build's compiler checks and links, which are not compiles.
     uncached = {why: n for why, n in counts_under(counts, "uncached:").items() if not why.endswith(NOT_A_COMPILE)}
     if not (hits or misses or uncached):
         return "no compile was intercepted"
@@ -40,8 +40,11 @@ def _summary(counts: dict[str, int]) -> str:
     return ", ".join(parts)
 
 
-class _GroupMember:
-    """An idle process in our group. A signal that ends it was sent to the whole group, and so to the command too."""
+class _GroupSignalDetector:
+    """Detects signals that are sent to our whole process group, and so reach the command without our help.
+
+    It runs an idle `cat` in the group, which such a signal kills.
+    """
 
     def __init__(self, signals: list[int]) -> None:
         def prepare() -> None:
@@ -53,15 +56,15 @@ class _GroupMember:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
         self._process: subprocess.Popen[bytes] | None = None
-        with contextlib.suppress(OSError):  # with no witness, every signal is passed on
+        with contextlib.suppress(OSError):  # without `cat`, every signal is passed on
             self._process = subprocess.Popen(["cat"], stdin=subprocess.PIPE, preexec_fn=prepare)
 
-    def has_ended(self) -> bool:
+    def was_signalled(self) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return self._process is not None and self._process.wait(_SECONDS_FOR_THE_REST) < 0
+            return self._process is not None and self._process.wait(_SECONDS_TO_WAIT_FOR_SIGNAL) < 0
         return False
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         if self._process is not None:
             self._process.communicate()
 
@@ -71,19 +74,19 @@ def _run_and_pass_signals_on(command: list[str], environment: dict[str, str]) ->
     awaited = [*signals, signal.SIGCHLD]
     signal.signal(signal.SIGCHLD, lambda *_: None)  # if it were ignored, the command's status would be lost
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    witness = _GroupMember(signals)
+    detector = _GroupSignalDetector(signals)
     ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     child = os.posix_spawn(command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python)
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
         number = signal.sigwait(awaited)
         if number == signal.SIGCHLD:
             continue
-        was_for_the_group = witness.has_ended()
+        was_for_the_group = detector.was_signalled()
         if was_for_the_group:
-            witness = _GroupMember(signals)
+            detector = _GroupSignalDetector(signals)
         if not (was_for_the_group and os.getpgid(child) == os.getpgrp()):
             os.kill(child, number)
-    witness.dismiss()
+    detector.close()
     return os.waitstatus_to_exitcode(ended[1])
 
 

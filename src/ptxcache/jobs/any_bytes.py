@@ -46,7 +46,7 @@ class BytesJob(Job):
         }
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
-        return None  # all that it depends on is in the key
+        return None  # everything that the result depends on is in the key
 
     def _files_are_unchanged(self) -> bool:
         return list(map(signature, self.paths)) == self.signatures and list(map(_digest_of, self.paths)) == self.digests

@@ -16,11 +16,11 @@ from ..request.compile import CompileRequest
 from ..request.link import LinkExtras, LinkRequest
 from ..store.entry import Entry
 from ..toolchain.registry import choice_of_tool
-from .compile import CompileJob, pinned
+from .compile import CompileJob, with_backend_of
 from .entries import entry_of_reply, input_of, joined_steps, steps_in
 from .link import LinkJob, merged_names
 from .planned import PlannedJob
-from .validity import cannot_compile, check_compile, check_links, worst
+from .validity import cannot_compile, check_compile, check_links, most_serious
 
 if TYPE_CHECKING:
     from ..base.keys import Description
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class BuildJob(PlannedJob):
-    """Its entry holds the image and what each step depended on, so a warm build reads one file."""
+    """A build's entry holds the image and each step's dependencies, so that a warm build reads one file."""
 
     only_combines = True
 
@@ -81,17 +81,18 @@ class BuildJob(PlannedJob):
         misses = []
         previous = None
         for (step, lists), source in zip(compiles, self.sources, strict=True):
-            if step != previous or source.search.roots or source.is_portable:  # or else the verdict is the same
+            # Skip a check that would only repeat the previous one.
+            if step != previous or source.search.roots or source.is_portable:
                 misses.append(check_compile(entry, step, lists, source, context))
             previous = step
-        return worst([*misses, check_links(links, self.linker, context)])
+        return most_serious([*misses, check_links(links, self.linker, context)])
 
-    def reword(self, entry: Entry) -> None:
-        from ..watching.paths import with_todays_paths
+    def rewrite_log_paths(self, entry: Entry) -> None:
+        from ..watching.paths import with_current_paths
 
         for step, source in zip(entry.record["parts"], self.sources, strict=False):
             if "touched" in step:
-                entry.record["log"] = with_todays_paths(entry.record["log"], step["touched"], source.spellings())
+                entry.record["log"] = with_current_paths(entry.record["log"], step["touched"], source.spellings())
 
     def cannot_run(self, context: Context) -> bool:
         return cannot_compile(self.sources[0], context)
@@ -129,7 +130,7 @@ class BuildJob(PlannedJob):
         }
         steps, lists = joined_steps([step for entry in everything for step in steps_in(entry)])
         for step, source in zip(steps, self.sources, strict=False):
-            if "in_log" in step.get("touched", {}):  # a step that was a hit has today's paths in its messages
+            if "in_log" in step.get("touched", {}):  # a hit's log was rewritten with the current paths
                 in_log = {folder: os.path.join(source.spellings()[folder], "") for folder in step["touched"]["in_log"]}
                 step["touched"] = {**step["touched"], "in_log": in_log}
         whole = entry_of_reply(self, Kind.CUBIN, reply, steps, linked.data, lists)
@@ -143,5 +144,5 @@ class BuildJob(PlannedJob):
     def repeat(self, entry: Entry, context: Context) -> Entry:
         steps = entry.record["parts"]
         link = steps[len(self.sources)]
-        sources = [pinned(source, step) for source, step in zip(self.sources, steps, strict=False)]
+        sources = [with_backend_of(source, step) for source, step in zip(self.sources, steps, strict=False)]
         return BuildJob(sources, self.extras, linker=choice_of_tool(link["tool"])).run(context)

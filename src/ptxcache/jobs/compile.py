@@ -14,20 +14,23 @@ from ..request.compile import CompileRequest
 from ..store.entry import Entry
 from ..toolchain.discovery import find_tool
 from ..toolchain.registry import NVRTC, choice_of_tool, compiler_for
-from .entries import entry_of_reply, log_with_warnings, step_of, why_not_stored, with_decided_paths
+from .entries import entry_for_any_folder, entry_of_reply, log_with_warnings, step_of, why_not_stored
 from .planned import PlannedJob
 from .validity import cannot_compile, check_compile
 
 if TYPE_CHECKING:
     from ..base.keys import Description
     from ..store.record import Step
-    from ..toolchain.pch import PchPlan
+    from ..toolchain.pch import PchSettings
     from .plan import Plan
 
 
 class CompileJob(PlannedJob):
     def __init__(self, request: CompileRequest, detected: bool = False, program: str | None = None) -> None:
-        """`detected` says that the target is the GPU's, not the caller's choice. `program` is the compiler's path."""
+        """`detected` is True if the target came from the GPU, and not from the caller.
+
+        `program` is the compiler's path.
+        """
         self.request = request
         self.detected = detected
         self.program = program
@@ -50,28 +53,28 @@ class CompileJob(PlannedJob):
     def check(self, entry: Entry, context: Context) -> Miss | None:
         return check_compile(entry, entry.record["parts"][0], entry.lists, self.request, context, self.program)
 
-    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
+    def recheck(self, entry: Entry, context: Context) -> Entry | None:
         from ..toolchain.dispatch import run_preprocessor
 
         if compiler_for(self.request.choice) is not NVRTC:
             return None
-        return with_decided_paths(
+        return entry_for_any_folder(
             entry, run_preprocessor(self.request, context.memo, self.program), self.request.spellings()
         )
 
-    def reword(self, entry: Entry) -> None:
-        from ..watching.paths import with_todays_paths
+    def rewrite_log_paths(self, entry: Entry) -> None:
+        from ..watching.paths import with_current_paths
 
         (step,) = entry.record["parts"]
         if "touched" in step:
-            entry.record["log"] = with_todays_paths(entry.record["log"], step["touched"], self.request.spellings())
+            entry.record["log"] = with_current_paths(entry.record["log"], step["touched"], self.request.spellings())
 
     def cannot_run(self, context: Context) -> bool:
         return cannot_compile(self.request, context, self.program)
 
     def substitutes(self, context: Context) -> Iterable[Job]:
         request = self.request
-        # A framework names the target, but takes it from the GPU.
+        # A framework passes the target explicitly, but gets it from the GPU, so a compatible target is acceptable.
         is_the_gpus = self.detected or (request.choice.verbatim and not suffix(request.arch))
         others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if is_the_gpus else []
         if not self.cannot_run(context):
@@ -81,7 +84,7 @@ class CompileJob(PlannedJob):
         jobs = [CompileJob(other, program=self.program) for other in (*earlier_requests(request), *others)]
         return [job for job in jobs if job.key != self.key]
 
-    def instead(self, error: Error) -> Job | None:
+    def fallback_after(self, error: Error) -> Job | None:
         from .newer_gpu import compile_for_newer_gpu
 
         request = compile_for_newer_gpu(self.request, error) if self.detected else None
@@ -99,10 +102,10 @@ class CompileJob(PlannedJob):
             if nvrtc := find_tool(NVRTC.compiler, context.memo, None, self.program):
                 pool.current.start_early(nvrtc)
         elif not isinstance(backend.probe_inputs(self.request.host_compiler, self.program), str):
-            pool.current.start_early(None)  # there is nothing to load, so it need not wait for nvcc to be probed
+            pool.current.start_early(None)  # an nvcc worker loads no library, so it can start before nvcc is probed
 
-    def _precompiled_headers(self, context: Context) -> PchPlan | None:
-        """Where NVRTC may keep them; None if it is to use none."""
+    def _precompiled_headers(self, context: Context) -> PchSettings | None:
+        """Where NVRTC may keep precompiled headers, or None if it must not use any."""
         now = settings()
         is_caught = self.request.callers_options is not None
         if context.plain or (self.request.choice.verbatim and (is_caught or not now.pch_for_adapters)):
@@ -124,10 +127,10 @@ class CompileJob(PlannedJob):
         return entry
 
     def repeat(self, entry: Entry, context: Context) -> Entry:
-        return CompileJob(pinned(self.request, entry.record["parts"][0]), program=self.program).run(context)
+        return CompileJob(with_backend_of(self.request, entry.record["parts"][0]), program=self.program).run(context)
 
 
-def pinned(request: CompileRequest, step: Step) -> CompileRequest:
-    """The request, for the backend that made `step`."""
+def with_backend_of(request: CompileRequest, step: Step) -> CompileRequest:
+    """The request, changed if necessary to use the backend that ran `step`."""
     made_by = choice_of_tool(step["tool"])
     return request if compiler_for(request.choice).name == made_by.backend else request.replace(choice=made_by)

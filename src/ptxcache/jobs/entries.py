@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 def warnings_in(step: Step) -> list[str]:
     """Why a step may have given other code than nvcc would."""
-    reported = [text for severity, text in step.get("differences", ()) if severity != "preference"]  # 0.2.0 wrote those
+    # Only 0.2.0 wrote the severity `preference`.
+    reported = [text for severity, text in step.get("differences", ()) if severity != "preference"]
     return [f"the result may differ from nvcc's: {text}" for text in reported]
 
 
@@ -43,12 +44,12 @@ def why_not_stored(reply: ToolReply) -> Miss | None:
 
 
 def steps_in(entry: Entry) -> list[tuple[Step, bytes]]:
-    """Each step, with its lists."""
+    """Each step of the entry, with its packed dependency lists."""
     return [(step, entry.lists[step.get("start") : step.get("end")]) for step in entry.record["parts"]]
 
 
 def own_files(step: Step, lists: bytes) -> list[File]:
-    """Those of the user's files that a step found."""
+    """The user's files that a step depends on."""
     from ..watching.facts import unpack
     from . import older
 
@@ -68,7 +69,10 @@ def other_headers(step: Step, lists: bytes) -> list[File]:
 
 
 def joined_steps(steps: list[tuple[Step, bytes]]) -> tuple[list[Step], bytes]:
-    """For an entry with several steps. Lists that several share are there once."""
+    """Combine steps for one entry: the steps with their byte ranges, and the lists section.
+
+    Equal lists are stored once.
+    """
     section = b""
     placed: list[Step] = []
     for step, lists in steps:
@@ -79,12 +83,15 @@ def joined_steps(steps: list[tuple[Step, bytes]]) -> tuple[list[Step], bytes]:
     return placed, section
 
 
-def with_decided_paths(entry: Entry, preprocessed: bytes | None, spellings: dict[str, str]) -> Entry | None:
-    """A compile's entry, free of its folders, if the preprocessor's output names none."""
-    from ..watching.named import decided
+def entry_for_any_folder(entry: Entry, preprocessed: bytes | None, spellings: dict[str, str]) -> Entry | None:
+    """A copy of a compile's entry that any folder can use.
+
+    None if the preprocessed source is missing or names a folder.
+    """
+    from ..watching.named import without_maybe_named
 
     (step,) = entry.record["parts"]
-    facts = preprocessed and decided(step["touched"], preprocessed, spellings)
+    facts = preprocessed and without_maybe_named(step["touched"], preprocessed, spellings)
     if not facts:
         return None
     record: Record = {**entry.record, "parts": [{**step, "touched": facts}]}
@@ -104,7 +111,7 @@ def make_entry(
     kernels: dict[str, str] | None = None,
     variables: dict[str, str] | None = None,
 ) -> Entry:
-    """store/record.py says what the fields are."""
+    """A new entry for the job's result. store/record.py describes the fields."""
     request = job.describe()
     record: Record = {
         "key": job.key,

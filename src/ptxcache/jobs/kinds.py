@@ -20,6 +20,6 @@ _KINDS = {
 
 
 def job_of(plan: Plan) -> PlannedJob:
-    """A link's inputs must be compiled already."""
+    """The job that carries out `plan`. A link's inputs must be compiled already."""
     kind: type[PlannedJob] = pkgutil.resolve_name(f"{__package__}.{_KINDS[plan.call]}")
     return kind.of_plan(plan)

@@ -36,7 +36,10 @@ def merged_names(entries: Iterable[Entry]) -> dict[str, str]:
 
 
 def _library(name: str, tool: Tool, trace: Trace) -> LinkInput:
-    """One of the toolkit's. The linker gets a copy, so it is here that its file is seen."""
+    """Read one of the toolkit's libraries.
+
+    The linker gets only a copy, so the dependency on the file is traced here.
+    """
     from ..watching.trace import READ, state_of
 
     path = find_library(name, tool.library_dirs)
@@ -49,7 +52,7 @@ def _library(name: str, tool: Tool, trace: Trace) -> LinkInput:
 
 class LinkJob(PlannedJob):
     def __init__(self, request: LinkRequest, detected: bool = False, program: str | None = None) -> None:
-        """`program` is the path of the nvJitLink that a caller's own link uses."""
+        """`program` is the path of the caller's nvJitLink library, for an intercepted link."""
         self.request = request
         self.program = program
         self.detected = detected
@@ -89,13 +92,13 @@ class LinkJob(PlannedJob):
         others += earlier_links(request)
         return [LinkJob(other) for other in others] if others and self.cannot_run(context) else ()
 
-    def instead(self, error: Error) -> Job | None:
+    def fallback_after(self, error: Error) -> Job | None:
         from .newer_gpu import is_ptx_for_newer_gpu
 
         return _PtxAsModule(self.request) if self.detected and is_ptx_for_newer_gpu(self.request, error) else None
 
     def _assembled(self, tool: Tool, context: Context) -> dict[int, Entry]:
-        """The PTX inputs as relocatable cubins, by their places.
+        """Assemble the PTX inputs into relocatable cubins. Returns their entries, by input index.
 
         Nearly all of a link's time goes into assembling PTX. This does it in parallel, and once for each module.
         """
@@ -138,7 +141,7 @@ class LinkJob(PlannedJob):
         step = step_of(tool, reply)
         if "logs" in reply:
             step["logs"] = reply["logs"]
-        # Most inputs were assembled by the same program, and touched nothing else.
+        # Most assembly steps have the same dependency lists, so keep one step for each distinct value.
         assemblies = {entry.lists: steps_in(entry)[0] for entry in assembled.values()}
         steps, lists = joined_steps([(step, lists), *assemblies.values()])
         linked = entry_of_reply(self, Kind.CUBIN, reply, steps, image, lists)
@@ -154,7 +157,7 @@ class LinkJob(PlannedJob):
 
 
 class _PtxAsModule(LinkJob):
-    """A link of one PTX module that needs nothing else is that PTX."""
+    """For a GPU that is newer than the toolkit: a "link" of one self-contained PTX module, which returns that PTX."""
 
     only_combines = True
     can_be_repeated = False  # the compile of its input is in the recording

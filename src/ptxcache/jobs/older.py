@@ -24,7 +24,7 @@ from ..watching.facts import File, Files
 # `kinds` has a letter for each root, and the other fields refer to a root by its number:
 #   files    (root, name, digest) of each of the user's headers
 #   exists   (root, name, whether it was there) for other places that the search depended on
-#   outside  names that were in none of the user's roots, apart from the (root, name) pairs in `excused`
+#   outside  names that were in none of the user's roots, apart from the (root, name) pairs in `exempt`
 #   vendor   the roots that were the toolkit's own
 #   toolkit  three digests, of which the second is that of the toolkit's and the system's headers
 OlderFacts = dict[str, Any]
@@ -66,9 +66,9 @@ def _users_files(facts: OlderFacts, packed: bytes, search: Search) -> Files:
     absent = [(anchors[root], name) for root, name, there in facts.get("exists", ()) if not there]
     read, asked_about = _toolkit_names(facts, packed)
     outside = [*facts.get("outside", ()), *asked_about, *(name for names in read for name in names)]
-    excused = {(anchors[root], name) for root, name in facts.get("excused", ())}
+    exempt = {(anchors[root], name) for root, name in facts.get("excused", ())}
     searched = [anchor for anchor in search.anchors() if anchor[0] not in NOT_SEARCHED]
-    absent += [(anchor, name) for anchor in searched for name in outside if (anchor, name) not in excused]
+    absent += [(anchor, name) for anchor in searched for name in outside if (anchor, name) not in exempt]
     roots = {anchor for anchor, _ in absent} - vendor
     return {
         "files": [file for file in files if file[0] not in vendor],
@@ -95,11 +95,14 @@ def is_understood(step: Any, packed: bytes) -> bool:
 
 
 def check_compile(entry: Entry, step: Step, packed: bytes, request: CompileRequest, tool: Tool | None) -> Miss | None:
-    """For a machine that cannot build. `tool` is its compiler, if that is to be compared."""
+    """Check an entry from before 0.4.0, on a machine that cannot build.
+
+    `tool` is the compiler to compare with, if any.
+    """
     facts, choice = step["reads"], request.choice
     if "warning #20044" in entry.record["log"]:  # NVRTC gave a `static const` member no value
         return Miss(Reason.RECIPE, "an earlier release of ptxcache built it, with a constant that reads 0")
-    # NVRTC could compile for `auto`, so only a backend that is named has to match.
+    # Earlier releases let NVRTC compile for `auto`, so only an explicitly named backend has to match.
     if choice.is_named and (made_by := BACKEND_OF_TOOL[step["tool"]].name) != choice.backend:
         return Miss(Reason.BACKEND, f"backend {choice.backend} was {made_by}")
     for severity, text in () if choice.is_named else step.get("differences", ()):
@@ -113,7 +116,7 @@ def check_compile(entry: Entry, step: Step, packed: bytes, request: CompileReque
 
 
 def with_paths(message: str, source: str, roots: list[str]) -> str:
-    """In a command's messages, marks stood for the paths."""
+    """Fill in the placeholders that earlier releases stored for the paths in a command's messages."""
     for place, root in enumerate(roots):
         message = message.replace(f"<root {place}>/", f"{root}/")
     return message.replace("<source>", source)

@@ -14,18 +14,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..base.files import stays_inside, write_scratch
-from ..base.fingerprints import FileFindings, read_file_if_regular, signature
+from ..base.fingerprints import PerFileCache, read_file_if_regular, signature
 from ..base.keys import digest
 from ..base.text import as_bytes, clean, is_marked_or_wide, read_source, to_utf8
 from ..request.compile import CompileRequest, RequestFields
 from ..request.search import NO_ROOT, SOURCE_DIR, WORKING_DIR, Search
 from ..watching.facts import File
 
-# A request's fields, with its roots relative to a made-up top folder, and these:
-#   source   the source's digest
-#   files    each header's path below the top folder, and its digest. From format 2 on, the digest of that as JSON.
-#   project  where each root is below the working directory, if it is
-#   origin   the same for requests whose roots were the same directories; absent in format 1
+# A request's fields, with its roots relative to a common top folder, and with these added:
+#   source   the digest of the source
+#   files    maps each header's path below the top folder to its digest; from format 2 on, the digest of that map's JSON
+#   project  each root's path relative to the working directory, or None for a root outside it
+#   origin   an id that is equal for requests whose roots were the same directories; absent in format 1
 Packed = RequestFields
 
 
@@ -36,7 +36,7 @@ def _below(path: str, folder: str) -> str | None:
 class _Header(NamedTuple):
     data: bytes
     digest: str
-    names: set[str]  # of the files that it mentions
+    names: set[str]  # the file names that the header mentions
 
 
 def _names_in(text: bytes) -> set[str]:
@@ -49,14 +49,14 @@ def _names_in(text: bytes) -> set[str]:
     return {os.path.basename(name) if name.startswith("/") else name for name in names}
 
 
-_headers = FileFindings(lambda data: _Header(data, digest(data), _names_in(data)), read_file_if_regular)
+_headers = PerFileCache(lambda data: _Header(data, digest(data), _names_in(data)), read_file_if_regular)
 
 
 class _Tree:
-    """The files to send along for one search path: those that were read, and those that are mentioned.
+    """The headers to pack for one search path: those that were read, and those that are only mentioned.
 
-    A compile for another target may read the latter. If one is left out, that compile fails, or its entry does not
-    serve a machine that has the file.
+    A compile for another target may read a header that is only mentioned. If that header were left out, the compile
+    would fail, or its entry would be a miss on a machine that has the header.
     """
 
     def __init__(self, search: Search) -> None:
@@ -87,7 +87,7 @@ class _Tree:
         return new
 
     def describe(self, request: CompileRequest, read: list[str], contents: dict[str, bytes]) -> Packed:
-        """The fields that stand for the tree. Files that are new in it are added to `contents`."""
+        """The `Packed` fields that describe the tree. Files that are new to the tree are added to `contents`."""
         roots, search = self.roots, self.search
         defines = [as_bytes(f"define {option}") for option in request.options]
         names = _names_in(b"\n".join([request.source, *request.headers.values(), *defines]))
@@ -118,7 +118,7 @@ def _header_at(path: str) -> _Header | None:
 
 
 class Packer:
-    """Packs requests for one reader, who keeps the contents that came with earlier ones."""
+    """Packs requests for one receiver, which keeps the file contents that came with earlier requests."""
 
     def __init__(self) -> None:
         self._trees: dict[object, _Tree] = {}
@@ -149,7 +149,11 @@ def _checked(path: str) -> str:
 
 
 class Unpacker:
-    """Makes requests again. A root is the one in the first of `projects` that has its files, or goes to `scratch`."""
+    """Rebuilds packed requests.
+
+    Each root is taken from the first of `projects` that has all of the root's files. If none has, the files are written
+    to `scratch`.
+    """
 
     def __init__(
         self,
@@ -158,7 +162,7 @@ class Unpacker:
         projects: Iterable[str] = (),
         updated: Callable[[bytes], bytes] = bytes,
     ) -> None:
-        """`updated` gives today's text of a source or of an in-memory header."""
+        """`updated` maps the recorded text of a source or an in-memory header to its current text."""
         self.updated = updated
         self.contents = contents
         self.scratch = scratch
@@ -211,4 +215,4 @@ class Unpacker:
         fields["headers"] = {name: self.updated(as_bytes(text)) for name, text in packed["headers"].items()}
         fields["host_compiler"] = None
         fields["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in packed.get("toolkit_dirs", ())]
-        return CompileRequest.from_fields(fields, source).spelling_its_roots()
+        return CompileRequest.from_fields(fields, source).with_includes_following_roots()

@@ -46,7 +46,7 @@ class Plan:
         return [*(item for item in self.inputs if isinstance(item, LinkInput)), *self.extras.files]
 
     def with_inputs(self, change: Callable[[CompileRequest], CompileRequest | LinkInput]) -> Plan:
-        """With each source changed, or replaced by its result."""
+        """A copy of the plan in which `change` has replaced each source, by another request or by its result."""
         inputs = [change(item) if isinstance(item, CompileRequest) else item for item in self.inputs]
         return Plan(self.call, self.arch, self.choice, inputs, self.extras, self.program)
 

@@ -13,12 +13,12 @@ from .entries import warnings_in
 if TYPE_CHECKING:
     from ..cache.job import OrderReader
     from ..store.disk import Store
-    from ..store.orders import OrderStep
+    from ..store.orders import OrderItem
     from .plan import Plan
 
 
 class ToolJob(Job):
-    """Its entry has a step for each run of a compiler or linker."""
+    """A job that runs compilers or linkers. Its entry has a step for each run."""
 
     def understands(self, entry: Entry) -> bool:
         from .shapes import is_understood
@@ -39,7 +39,7 @@ class ToolJob(Job):
 
 
 class PlannedJob(ToolJob):
-    """It says what it is as a `Plan`, and so can be recorded, built ahead and sent to another machine."""
+    """A job that can be written as a `Plan`, and so can be recorded, built ahead and sent to another machine."""
 
     can_be_repeated = True
 
@@ -55,12 +55,12 @@ class PlannedJob(ToolJob):
 
         record(recording, (self.plan(), entry))
 
-    def order_step(self, made_by: Mapping[str, str]) -> OrderStep:
-        from .orders import step_of
+    def order_item(self, made_by: Mapping[str, str]) -> OrderItem:
+        from .orders import item_of
 
-        return step_of(self.key, self.plan(), made_by)
+        return item_of(self.key, self.plan(), made_by)
 
-    def order_reader(self, step: OrderStep, store: Store) -> OrderReader | None:
+    def order_reader(self, item: OrderItem, store: Store) -> OrderReader | None:
         from .orders import StepReader
 
-        return StepReader(store, step, self.order_step({})) if "sources" in step else None
+        return StepReader(store, item, self.order_item({})) if "sources" in item else None

@@ -48,8 +48,8 @@ class LinkCall(TypedDict):
     libraries: list[str]
     arch: str
     backend: str
-    relocatable: NotRequired[bool]  # its one input is only assembled
-    verbatim: NotRequired[bool]  # it was caught at nvJitLink's own interface
+    relocatable: NotRequired[bool]  # the link's one input is only assembled
+    verbatim: NotRequired[bool]  # the link was intercepted at nvJitLink's C API
 
 
 class BuildCall(TypedDict):
@@ -61,9 +61,9 @@ class BuildCall(TypedDict):
 
 
 class Read(TypedDict):
-    read: str  # its path below the working directory or, if it is `installed`, below site-packages
+    read: str  # the file's path, relative to the working directory or, if `installed`, to site-packages
     installed: bool
-    text: str  # the digest of what it held
+    text: str  # the digest of the file's contents
 
 
 Line = CompileCall | LinkCall | BuildCall
@@ -81,11 +81,11 @@ def start_recording(path: str) -> bool:
 
 
 def _as_read(path: str, contents: dict[str, bytes]) -> Read | None:
-    """None for a file that is neither the project's nor a package's kernel."""
+    """The recording's line for a file that the program read. None unless it is the project's, or a package's kernel."""
     in_package = re.fullmatch(r".*/(?:site|dist)-packages/(.+)", path)
     here = os.path.join(os.path.realpath(os.curdir), "")
     real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    # A framework may read its own headers, to hash them. The compiler's list has those.
+    # A framework may read its own headers to hash them. Skip those: the compiler's dependency list covers them.
     is_wanted = "/include/" not in in_package[1] if in_package else real.startswith(here)
     data = read_regular(path) if is_wanted else None
     if data is None:
@@ -107,7 +107,7 @@ class _Recording:
         self.lock = threading.Lock()
         self.calls: set[tuple[str, str] | None] = set()  # (key, identity)
         self.files: set[str] = set()
-        self.outputs: set[str] = set()  # of the compiles that this process has recorded
+        self.outputs: set[str] = set()  # the digests of the results of the compiles that this process has recorded
         self.read_up_to = 0
         self.packer = Packer()
         self.opened: set[str] = set()  # the kernel files that have been looked at
@@ -183,12 +183,12 @@ def record(path: str, fetched: tuple[Plan, Entry] | None) -> None:
             _recordings.pop(subject, None)
         _recordings.setdefault(subject, _Recording(path)).add(fetched)
     except (OSError, ValueError) as error:
-        _recordings.pop(subject, None)  # what it takes to be in the file may not be
+        _recordings.pop(subject, None)  # our record of what the file holds may now be wrong
         log.warn_once(("record", path), f"cannot record to {path}: {error}")
 
 
 def plan_in(line: Line, unpacker: Unpacker, makers: Mapping[str, Packed]) -> Plan:
-    """`makers` has, for the digest of each recorded compile's result, its request."""
+    """The plan for a recorded call. `makers` maps the digest of each recorded compile's result to its request."""
     if line["call"] == "compile":
         request = unpacker.unpack(line["request"])
         return Plan(Call.COMPILE, parse_arch(request.arch), request.choice, [request])

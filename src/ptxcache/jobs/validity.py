@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..store.record import Step
     from ..watching.facts import Anchors, Facts
 
-# A request's roots, and how to get its `spellings`.
+# A request's roots by anchor, and a function that returns the request's `spellings`.
 Folders = tuple["Anchors", Callable[[], "Anchors"]]
 
 
@@ -34,10 +34,13 @@ def cannot_link(choice: Choice, context: Context) -> bool:
     return context.frozen or not installed_linkers(choice, context.memo)
 
 
-def worst(misses: list[Miss | None]) -> Miss | None:
-    """The first miss that rules the candidate out; failing that, the first that may be overlooked."""
+def most_serious(misses: list[Miss | None]) -> Miss | None:
+    """The first miss that rules the candidate out.
+
+    Failing that, the first that `needs_recheck`, then a second choice.
+    """
     found = [miss for miss in misses if miss is not None]
-    return min(found, key=lambda miss: (miss.is_second_choice, miss.may_not_matter)) if found else None
+    return min(found, key=lambda miss: (miss.is_second_choice, miss.needs_recheck)) if found else None
 
 
 def _other_recipe(step: Step, *, cannot_build: bool) -> Miss:
@@ -52,7 +55,7 @@ def _other_version(step: Step, tool: Tool) -> Miss:
 
 
 def _too_new_for_driver(step: Step) -> str | None:
-    """A driver loads cubins from any CUDA of its own major release, or of an older one."""
+    """Why the driver cannot load the step's result, or None. A driver loads cubins up to its own major CUDA release."""
     driver = driver_release()
     if driver is not None and release_of(step["version"])[0] > driver[0]:
         from ..store.record import title_of
@@ -62,7 +65,10 @@ def _too_new_for_driver(step: Step) -> str | None:
 
 
 def _unusable_here(step: Step, request: CompileRequest, context: Context) -> Miss | None:
-    """For a step whose compiler is not compared: whether the driver can load it."""
+    """A miss if the driver cannot load the result.
+
+    This is for a step that is not compared with an installed compiler.
+    """
     text = None if request.output in (Kind.OBJECT, Kind.FATBIN) else _too_new_for_driver(step)
     return Miss(Reason.DRIVER, text, is_second_choice=True) if text else None
 
@@ -75,7 +81,8 @@ def _check_tools(
     toolchain = TOOLCHAIN_OF_TOOL[step["tool"]]
     host_compiler = request and request.host_compiler
     its_roots = {root: roots[root] for root in facts.get("toolkit_roots", ()) if root in roots}
-    # The installation that this process last saw will do, as long as nothing that the step touched has changed.
+    # Try the installation that this process last saw first. It is good enough if none of the step's dependencies
+    # changed.
     for fresh in (False, True):
         found = installation(toolchain, context.memo, host_compiler, program, fresh=fresh)
         tool = found.tools.get(step["tool"])
@@ -108,7 +115,10 @@ def check_compile(
     *,
     compares_tools: bool = False,
 ) -> Miss | None:
-    """With `compares_tools`, that is done even when frozen."""
+    """Why a stored compile cannot be used here, or None if it can.
+
+    A frozen cache does not compare the entry with the installed tools, unless `compares_tools` is set.
+    """
     if "touched" not in step:
         from . import older
 
@@ -124,9 +134,8 @@ def check_compile(
     if compares_tools or not context.frozen:
         tool, miss = _check_tools(step, lists, roots, context, request, program)
     if miss is None and ("own" in facts or roots):
-        miss = check_list(
-            "own" if tool else "own without times", facts.get("own") or facts["tools"], lists, roots, context.memo
-        )
+        list_digest = facts.get("own") or facts["tools"]
+        miss = check_list("own" if tool else "own without times", list_digest, lists, roots, context.memo)
     if miss is None and tool is None and "system" in facts:
         miss = check_list("system", facts["system"], lists, {}, context.memo)
     if miss is not None:
@@ -161,5 +170,5 @@ def _check_link(step: Step, lists: bytes, choice: Choice, context: Context, prog
 def check_links(
     steps: list[tuple[Step, bytes]], choice: Choice, context: Context, program: str | None = None
 ) -> Miss | None:
-    """For a link, and the inputs that it assembled."""
-    return worst([_check_link(step, lists, choice, context, program) for step, lists in steps])
+    """Why a stored link cannot be used here, or None if it can. `steps` are the link and the assembly of its inputs."""
+    return most_serious([_check_link(step, lists, choice, context, program) for step, lists in steps])

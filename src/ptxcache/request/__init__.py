@@ -1,1 +1,1 @@
-"""Plain descriptions of work, and their keys. Nothing in a key says where things live."""
+"""Plain descriptions of work, and their keys. A key leaves out the directories that sources and headers are in."""

@@ -44,7 +44,7 @@ def virtual(arch: str) -> str:
 
 
 def with_target(option: str, arch: str) -> str:
-    """A caller's own option, like `-arch=compute_{}`, with the target filled in."""
+    """Fill the target into a caller's option like `-arch=compute_{}`. Any other option is returned unchanged."""
     is_a_target = option.endswith("_{}") and option.lstrip("-").startswith(("arch", "gpu-architecture"))
     return option.removesuffix("{}") + arch[3:] if is_a_target else option
 

@@ -6,16 +6,19 @@ from enum import Enum
 
 
 class Choice(Enum):
-    """A value is the pair of `backend` and `verbatim`, as calls take them and recordings store them."""
+    """Each value is a (`backend`, `verbatim`) pair, as the API takes them and recordings store them.
 
-    # nvcc. nvJitLink may link where nvlink is absent.
+    A verbatim compile gets the caller's source and options without any header, macro or fix of ours.
+    """
+
+    # nvcc compiles. nvlink links, or nvJitLink if nvlink is not installed.
     AUTO = ("auto", False)
-    # As PyCUDA would: the same, with nothing added.
+    # Like AUTO, but without our random seed option, because PyCUDA passes none.
     PYCUDA = ("nvcc-first", False)
-    # That compiler alone, with ptxcache's seed and, for NVRTC, its headers and checks.
+    # Only the named compiler, with our random seed option and, for NVRTC, our headers and checks.
     NVCC = ("nvcc", False)
     NVRTC = ("nvrtc", False)
-    # That compiler alone, run as an adapter's framework would run it, with nothing added.
+    # Only the named compiler, verbatim. Adapters use these for their host framework's compiles.
     HOSTS_NVCC = ("nvcc", True)
     HOSTS_NVRTC = ("nvrtc", True)
     # A build's own g++ command, which only the launcher runs.
@@ -28,7 +31,7 @@ class Choice(Enum):
 
     @classmethod
     def of(cls, backend: str, *, verbatim: bool = False) -> Choice:
-        """For a name from a record, a recording or a worker. Raises ValueError."""
+        """Look up a backend name that comes from an entry, a recording or a worker. Raises ValueError."""
         for choice in cls:
             if choice.value == (backend, verbatim):
                 return choice

@@ -17,23 +17,23 @@ from ..binary.kinds import Kind
 from .choice import Choice
 from .search import INCLUDE_DIR, NO_ROOT, NOWHERE, SOURCE_DIR, SPELLED_DIR, SYSTEM_DIR, WORKING_DIR, Search
 
-# An include directory of the toolkit's that a framework named: how many roots come before it, its kind and its path.
-# In a recording the path is empty, and stands for the compiler's own directories.
+# A CUDA toolkit include directory that a framework passed: its position among the roots (see `Search`), its kind and
+# its path. In a recording the path is empty, which stands for the compiler's own directories.
 ToolkitDir = tuple[int, str, str]
 
 
-# A request as JSON, for workers and recordings. The source travels beside it.
+# A request as JSON, for workers and recordings. The source is sent separately.
 RequestFields = dict[str, Any]
 
 
 class Command(NamedTuple):
-    """What else decides the result when the launcher runs a caller's own command."""
+    """The additional key fields of a caller's own compiler command, which the launcher runs."""
 
-    saved_source: str = ""  # the digest of the file, if it has a byte-order mark or other line ends than `source`
-    module_path: str = ""  # a relocatable object's module id comes from where it is made
+    saved_source: str = ""  # the digest of the file on disk, if its byte-order mark or line ends differ from `source`
+    module_path: str = ""  # the output path of a relocatable object, which decides the object's module id
 
     def key_words(self) -> tuple[str, ...]:
-        """How a key spells these, after the options."""
+        """These fields as words, which follow the options in the key."""
         named = {"bytes": self.saved_source, "object": self.module_path}
         return tuple(f"({name})={value}" for name, value in named.items() if value)
 
@@ -44,7 +44,7 @@ def _tagged(*fields: tuple[str, tuple[str, ...]]) -> bytes:
 
 
 def kernel_names(source: bytes) -> list[str]:
-    """The names of the kernels, as far as the text shows them. Only for messages."""
+    """The kernel names that a simple scan of the text finds. They are used only in messages."""
     marks = ["__global__", *re.findall(r"#\s*define\s+(\w+)\s.*__global__\s*$", as_text(source[:65536]), re.MULTILINE)]
     qualifiers = r"(?:\s+(?:void\b|static\b|inline\b|__\w+__\s*\((?:[^()]|\([^()]*\))*\)))+"
     pattern = rf"\b(?:{'|'.join(marks)}){qualifiers}\s+(\w+)\s*\("
@@ -66,7 +66,7 @@ def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
 
 
 def _frozen(value: Any) -> Any:
-    """JSON's lists as tuples."""
+    """`value` with its lists turned into tuples, recursively."""
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
 
@@ -74,7 +74,7 @@ _NOT_IN_JSON = ("source", "choice", "command", "as_called")
 
 
 class CompileRequest(NamedTuple):
-    """Make one with keywords."""
+    """Everything that is asked of one compile. Construct it with keyword arguments."""
 
     source: bytes
     name: str
@@ -87,14 +87,16 @@ class CompileRequest(NamedTuple):
     search: Search = NOWHERE
     expressions: tuple[str, ...] = ()
     host_compiler: str | None = None
-    # These belong to this machine, like the compiler, so they are no roots, and a hit does not need them.
+    # Like the compiler, these directories belong to the machine. So they are not roots, and a hit does not need them.
     toolkit_dirs: tuple[ToolkitDir, ...] = ()
     command: Command | None = None  # only for the launcher
-    # For a compile that was caught at NVRTC's own interface: its options, with no paths and with `{}` for the target.
+    # Only for a compile that was intercepted at NVRTC's C API: the caller's options, without paths and with `{}` in
+    # place of the target.
     callers_options: tuple[str, ...] | None = None
-    # And, on the machine where that happened, the caller's working directory and then its very options.
+    # For the same compiles, and only on the machine that intercepted them: the caller's working directory, followed by
+    # the caller's unchanged options.
     as_called: tuple[str, ...] = ()
-    is_portable: bool = False  # the key leaves out the directories that the source spells
+    is_portable: bool = False  # the key leaves out the directories in the source's `#include` and `#line` paths
 
     def replace(self, **changes: Any) -> "CompileRequest":
         return self._replace(**changes)
@@ -113,8 +115,8 @@ class CompileRequest(NamedTuple):
         """Undoes `portable`."""
         return self.replace(is_portable=False, search=self.search.with_spelled_dirs([])) if self.is_portable else self
 
-    def spelling_its_roots(self) -> "CompileRequest":
-        """For a request whose roots have moved: the full paths that its source includes move with them."""
+    def with_includes_following_roots(self) -> "CompileRequest":
+        """After the roots have moved: the request with the absolute `#include` paths in its source updated to match."""
         from .spelled_paths import included_folders, with_included_folders
 
         roots = self.search.directories(SPELLED_DIR)
@@ -127,14 +129,15 @@ class CompileRequest(NamedTuple):
             return self.source
         from .spelled_paths import without_folders
 
-        return b"\0" + without_folders(self.source)  # no source has a NUL
+        # No source has a NUL, so this cannot equal another request's source.
+        return b"\0" + without_folders(self.source)
 
     def keyed_text(self) -> bytes:
         """All the user's text that is in the key."""
         return b"\n".join([self.keyed_source(), *map(as_bytes, self.options), *self.headers.values()])
 
     def hides_debug_information(self) -> bool:
-        """LTO-IR is compressed in a way of its own, so there is no telling which paths it has."""
+        """Whether the result has debug information in LTO-IR, whose private compression hides the paths in it."""
         has_ltoir = self.output == Kind.LTOIR or any("lto" in option for option in self.options if option[:2] != "-D")
         return has_ltoir and not {"-G", "-lineinfo"}.isdisjoint(self.options)
 
@@ -144,7 +147,10 @@ class CompileRequest(NamedTuple):
         return f"({self.choice.backend})", *self.options, *self.command.key_words()
 
     def keyed_fields(self) -> Fields:
-        """All that decides the result besides the source. The key and the description are both made of this."""
+        """Everything besides the source that decides the result.
+
+        Both the key and the description are made from this.
+        """
         fields: Fields = {
             "compile1": (self.name, self.arch, self.output, str(self.relocatable)),
             "option": self._keyed_options(),
@@ -172,20 +178,23 @@ class CompileRequest(NamedTuple):
         return os.path.join(*self.search.directories(SOURCE_DIR), os.path.basename(self.name))
 
     def is_on_disk(self) -> bool:
-        """Whether a compiler can include the source where it lies."""
+        """Whether the source equals a file on disk that the compiler can `#include` by its path."""
         path = self.shown_path()
         if SOURCE_DIR not in self.search.kinds or self.headers or set(path) & set('"\\\n'):
             return False
         return (read_regular(path) or b"").removeprefix(b"\xef\xbb\xbf") == self.source
 
     def own_names(self) -> list[str]:
-        """What the source and its in-memory headers are called, by us and by `#line` directives."""
+        """The file names of the source and its in-memory headers, including the names that `#line` directives give."""
         from .spelled_paths import line_paths
 
         return [self.shown_path(), *self.headers, *line_paths(self.source)]
 
     def spellings(self) -> dict[str, str]:
-        """The folders that a result could name, as the compiler is given them. `l0` is that of the first `#line`."""
+        """The folders whose paths could end up in the result, spelled as the compiler gets them.
+
+        The keys are anchors (see watching/facts.py). `l0` is the folder in the first `#line` directive.
+        """
         spellings = self.search.anchors()
         if WORKING_DIR in self.search.kinds:
             spellings["w0"] = os.path.dirname(self.shown_path())
@@ -251,7 +260,10 @@ class CompileRequest(NamedTuple):
 
     @classmethod
     def from_fields(cls, fields: RequestFields, source: bytes) -> "CompileRequest":
-        """Fields that are no request's are ignored, and those that an earlier release lacked get their defaults."""
+        """The inverse of `fields`.
+
+        Unknown fields are ignored, and fields that an earlier release lacked get defaults.
+        """
         known = {name: _frozen(fields[name]) for name in cls._fields if name in fields and name not in _NOT_IN_JSON}
         kinds, roots, pre_includes = known["search"]
         known |= {

@@ -38,7 +38,11 @@ class LinkInput:
 
     @classmethod
     def as_it_is(cls, data: bytes, name: str) -> "LinkInput":
-        """For a caller's own link. PTX ends in one NUL, as NVRTC's does, so that its digest shows its compile."""
+        """An input of an intercepted nvJitLink call, without the checks that `of` makes.
+
+        PTX is made to end in exactly one NUL, as NVRTC's output does, so that its digest matches that of the compile
+        that made it.
+        """
         kind = kind_of(data)
         if kind is None:
             raise ValueError(f"{name} is no compiled code that ptxcache knows")
@@ -46,7 +50,7 @@ class LinkInput:
 
     @classmethod
     def of(cls, data: bytes, name: str | None, index: int = 0) -> "LinkInput":
-        """Find out what `data` is. `index` is its place in the caller's list, for messages."""
+        """Detect the kind of `data`, and check that it can be linked. `index` is its position in the caller's list."""
         data = data.removeprefix(b"\xef\xbb\xbf")
         kind = kind_of(data)
         if kind == Kind.PTX:
@@ -95,7 +99,7 @@ class LinkRequest(NamedTuple):
 
     inputs: list[LinkInput]
     options: tuple[str, ...]
-    libraries: tuple[str, ...]  # the toolkit's, by name: a machine with no toolkit cannot know their contents
+    libraries: tuple[str, ...]  # toolkit libraries go by name, because a machine with no toolkit cannot hash them
     arch: str
     choice: Choice = Choice.AUTO
     relocatable: bool = False
@@ -104,8 +108,8 @@ class LinkRequest(NamedTuple):
         return self._replace(**changes)
 
     def keyed_fields(self) -> Fields:
-        """The key and the description are both made of this."""
-        carriers = () if self.choice.verbatim else self.inputs  # a caller's own link gets no option from its inputs
+        """Everything that decides the result. Both the key and the description are made from this."""
+        carriers = () if self.choice.verbatim else self.inputs  # a verbatim link inherits no options
         return {
             "link1": (self.arch, str(self.relocatable)),
             "input": [item.digest for item in self.inputs],
@@ -145,7 +149,10 @@ def find_library(name: str, directories: Iterable[str]) -> str | None:
 
 
 def fit_target(arch: str | None, inputs: list[LinkInput], chosen: bool) -> str:
-    """The link's target. One that the caller has not `chosen` takes on its inputs' suffix."""
+    """The link's target, checked against the inputs' targets.
+
+    Unless the caller has `chosen` the target, it takes on the `a` or `f` suffix of the inputs.
+    """
     known = [item.arch for item in inputs if item.arch]
     arch = arch or max(known, key=archs.number, default=archs.FALLBACK_ARCH)
     for item_arch in dict.fromkeys(known):

@@ -1,4 +1,4 @@
-"""Which of a compile's options each later step needs. The option table says what each one is."""
+"""Decides which options go to ptxas, to link-time optimisation and to the linker. See option_table.py."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ class Parsed(NamedTuple):
 
 
 def effective(options: Iterable[str]) -> list[Parsed]:
-    """The options that count, by nvcc's rules of precedence. An unknown word is taken for a switch."""
+    """The options that take effect, by nvcc's rules of precedence.
+
+    An unknown word is treated as an option with no value.
+    """
     found: dict[object, Parsed] = {}
     for place, word in enumerate(options):
         option, value = parse_word(word)
@@ -27,12 +30,16 @@ def effective(options: Iterable[str]) -> list[Parsed]:
         found[place if option.repeats else option.name] = Parsed(word, option, value or "")
     if "-maxrregcount" in found and not found["-maxrregcount"].value.strip("0"):
         del found["-maxrregcount"]  # 0 is no limit
-    # An explicit arithmetic option beats -use_fast_math in either order. To NVRTC the later one wins.
+    # For nvcc, an explicit arithmetic option overrides -use_fast_math in either order. For NVRTC the later option wins,
+    # so -use_fast_math is moved to the front.
     return sorted(_one_register_limit(list(found.values())), key=lambda parsed: parsed.word != "-use_fast_math")
 
 
 def _one_register_limit(options: list[Parsed]) -> list[Parsed]:
-    """nvcc's own limit beats one behind -Xptxas, and of those the last wins. nvJitLink refuses more than one."""
+    """Keep only the register limit that nvcc would apply, because nvJitLink rejects more than one.
+
+    nvcc's own -maxrregcount overrides any that is passed with -Xptxas. Among the latter, the last wins.
+    """
     others = []
     own = behind_xptxas = None
     rest = iter(options)
@@ -41,7 +48,7 @@ def _one_register_limit(options: list[Parsed]) -> list[Parsed]:
         if parsed.option.name == "-maxrregcount":
             own = parsed
         elif parsed.option.name == "-Xptxas" and name == "maxrregcount":
-            value = value or next(rest, parsed).value  # it can be the next word
+            value = value or next(rest, parsed).value  # the value can be the next word
             behind_xptxas = Parsed(f"-Xptxas=-maxrregcount={value}", parsed.option, f"-maxrregcount={value}")
         else:
             others.append(parsed)
@@ -90,37 +97,37 @@ def reconciled(option_sets: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(merged)
 
 
-class LinkSteps(NamedTuple):
+class OptionsByTool(NamedTuple):
     ptxas: list[str]
     lto: list[str]  # for link-time optimisation
     linker: list[str]  # the rest
 
 
-def split_link_options(options: Iterable[str]) -> LinkSteps:
+def split_link_options(options: Iterable[str]) -> OptionsByTool:
     parsed = effective(options)
     names = {option.name for _, option, _ in parsed}
     values = arithmetic(word for word, _, _ in parsed)
-    steps = LinkSteps([], [], [])
+    by_tool = OptionsByTool([], [], [])
     # nvcc puts -Xptxas first, so that its own options win.
     for word, option, value in sorted(parsed, key=lambda item: item.option.name != "-Xptxas"):
         if option.name == "-G" and "-dopt" in names:
-            steps.ptxas.append("-lineinfo")
+            by_tool.ptxas.append("-lineinfo")
         elif option.name == "-lineinfo" and "-G" in names:
             continue
         elif option.name == "-fmad":
-            steps.ptxas.append(f"--fmad={values['-fmad']}")
+            by_tool.ptxas.append(f"--fmad={values['-fmad']}")
         elif option.ptxas:
-            steps.ptxas.extend(template.format(value) for template in option.ptxas)
+            by_tool.ptxas.extend(template.format(value) for template in option.ptxas)
         elif option.name in ("-g", "-O"):  # given to a link, these are about device code
-            steps.ptxas.append(word)
+            by_tool.ptxas.append(word)
         elif option.name == "-Werror":
-            steps.ptxas.append("--warning-as-error")
+            by_tool.ptxas.append("--warning-as-error")
         elif not option.lto and word != "-use_fast_math" and option.name != "-dopt":
-            steps.linker.append(word)
+            by_tool.linker.append(word)
     for name, value in values.items():
         option = parse_word(name)[0] or Option(name)
-        steps.lto.append(f"{option.lto}={int(value == 'true')}")
-    return steps
+        by_tool.lto.append(f"{option.lto}={int(value == 'true')}")
+    return by_tool
 
 
 def for_assembly(options: Iterable[str]) -> tuple[str, ...]:

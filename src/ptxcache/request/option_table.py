@@ -9,15 +9,17 @@ from typing import NamedTuple
 class Use(Enum):
     """What the library does with an option."""
 
-    KEEP = auto()  # it goes into the key, and on to the tools
-    IGNORE = auto()  # it cannot change what ptxcache returns
-    REFUSE = auto()  # it names an output, which ptxcache chooses
+    KEEP = auto()  # the option goes into the key, and is passed to the tools
+    IGNORE = auto()  # the option cannot change what ptxcache returns
+    REFUSE = auto()  # the option chooses an output, which is ptxcache's job
 
 
 class Nvrtc(Enum):
-    SAME = auto()  # NVRTC takes it as it is
-    NOTHING = auto()  # it is about host code or nvcc's driver, so NVRTC can do without
-    CANNOT = auto()  # only nvcc can honour it
+    """What happens to an option when NVRTC compiles."""
+
+    SAME = auto()  # NVRTC takes the option unchanged
+    NOTHING = auto()  # the option concerns host code or nvcc's driver, so it is dropped
+    CANNOT = auto()  # only nvcc can honour the option
 
 
 class Option(NamedTuple):
@@ -28,7 +30,7 @@ class Option(NamedTuple):
     use: Use = Use.KEEP
     nvrtc: Nvrtc | tuple[str, ...] = Nvrtc.SAME  # a tuple is what NVRTC gets in its place
     ptxas: tuple[str, ...] = ()  # what nvcc gives ptxas for it; {} is the value
-    lto: str = ""  # its name at link-time optimisation, which takes 0 or 1
+    lto: str = ""  # the option's name in link-time optimisation, where it takes 0 or 1
     launcher: bool = True  # False if nvcc then reads or writes files that the launcher does not know of
 
 
@@ -116,9 +118,10 @@ OPTIONS = (
     Option("-Xfatbin", takes_value=True, repeats=True, nvrtc=_CANNOT),
     Option("-Xcicc", takes_value=True, repeats=True, nvrtc=_CANNOT, launcher=False),
     Option("-Xnvvm", takes_value=True, repeats=True, launcher=False),
-    # Not an option of any tool: NAME=VALUE of a variable that only nvcc reads, and that it is run with.
+    # Not a real option: this carries NAME=VALUE of an environment variable that nvcc is to be run with.
     Option("-environment", takes_value=True, repeats=True, nvrtc=_NOTHING),
-    # Nor is this: the value of INCLUDES. It is like -Xcompiler, but its directories come after those of -I.
+    # Not a real option either: this carries the INCLUDES variable. It works like -Xcompiler, except that its
+    # directories come after those of -I.
     Option("-includes-variable", takes_value=True, repeats=True, nvrtc=_NOTHING),
     # Host code, and nvcc's driver.
     Option("-O", ("optimize",), takes_value=True, nvrtc=_NOTHING),
@@ -178,7 +181,7 @@ _GLUED = ("-isystem", "-D", "-U", "-I", "-L", "-O", "-l")
 
 
 def parse_word(word: str) -> tuple[Option | None, str | None]:
-    """The option that one word is, and its value if the word has one."""
+    """The option that `word` spells, and the option's value if `word` includes one."""
     if word in SPELLINGS:
         return SPELLINGS[word], None
     for separator in "= ":

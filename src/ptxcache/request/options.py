@@ -1,4 +1,4 @@
-"""Compiler options in any of nvcc's or NVRTC's spellings, reduced to one, with the paths lifted out."""
+"""Parses compiler options in any of nvcc's or NVRTC's spellings into one canonical form, with the paths set apart."""
 
 from __future__ import annotations
 
@@ -42,7 +42,10 @@ def split(options: Options, what: str = "options") -> tuple[str, ...]:
 
 
 def tokens(words: Iterable[str], base: str = "", files: list[str] | None = None, depth: int = 0) -> Iterator[Token]:
-    """The options in `words`, with options files read in. Those lie below `base`, and are added to `files`."""
+    """The options in `words`, with options files expanded.
+
+    The paths of options files are relative to `base`, and are appended to `files`.
+    """
     rest = iter(words)
     for word in rest:
         from .option_table import parse_word  # here, so that a call with no options never loads the table
@@ -70,9 +73,10 @@ def words_of(found: Iterable[Token]) -> list[str]:
 
 
 def _words_in_file(text: str) -> list[str]:
-    """nvcc splits an options file at spaces outside double quotes, and then takes quotes out once more.
+    """Split an options file as nvcc does.
 
-    Single quotes mean nothing to it.
+    nvcc splits at spaces outside double quotes, and then removes a second level of quotes. Single quotes are ordinary
+    characters.
     """
     words = re.findall(r'(?s)(?:[^\s"\\]|\\.|"(?:[^"\\]|\\.)*+"?)++', text)
     unescaped = [re.sub(r'(?s)\\(.)|"', r"\1", word) for word in words]
@@ -100,7 +104,7 @@ def spell(name: str, value: str | None) -> str:
 def _macros(value: str) -> list[str]:
     """The macros in the value of a -D, as nvcc reads it.
 
-    A comma outside quotes separates two, and a backslash makes the next character plain. Where nvcc
+    A comma outside quotes separates two macros, and a backslash escapes the next character. Where nvcc
     would refuse the parts, as in `T=pair<int,int>`, the comma stays.
     """
     parts = re.findall(r'(?s)(?:[^,"\\]|\\.?|"(?:[^"\\]|\\.)*+"?)++', value)
@@ -148,7 +152,7 @@ class Flags:
         self._literal_macros = literal_macros
         self._kept: list[str] = []
         self._own_macros: dict[str, str] = {}  # for each name, the last of nvcc's own -D and -U options so far
-        # nvcc puts what is behind -Xcompiler ahead of its own options, so these paths come first.
+        # nvcc puts the options of -Xcompiler ahead of its own, so these paths come first.
         self._host_paths: dict[str, list[str]] = {"-I": [], "-isystem": [], "-include": []}
         for name, value in tokens(words):
             self._take(name, value)
@@ -215,7 +219,10 @@ class Flags:
             self._kept.append(name + macro)
 
     def _take_host_options(self, value: str, paths_come_first: bool) -> None:
-        """Macros and include directories work behind -Xcompiler too. For one macro, nvcc's own option wins."""
+        """Take the value of -Xcompiler, which can hold macros and include directories too.
+
+        If nvcc's own -D or -U names the same macro, nvcc's option wins.
+        """
         spaced = re.sub(r"(?<!\\),", " ", value).replace("\\,", ",")
         rest = iter(split(spaced, "option -Xcompiler"))
         for word in rest:
@@ -260,7 +267,7 @@ class Flags:
 def environment_words(now: Settings, empty_entry: str = "") -> tuple[list[str], list[str]]:
     """The options that the environment puts before and after a command line's own.
 
-    gcc takes an empty entry in a search path for the working directory; `empty_entry` is what we take it for.
+    To gcc, an empty entry in a search path means the working directory. We use `empty_entry` for it, or skip it.
     """
     values = now.values
     before = ["-ccbin", values["NVCC_CCBIN"]] if "NVCC_CCBIN" in values else []
@@ -291,7 +298,7 @@ def _with_environment(words: tuple[str, ...], now: Settings) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _remembered_flags(words: tuple[str, ...], now: Settings, only_words: bool) -> Flags | None:
-    """None if the options name a file, which has to be read anew each time."""
+    """The parsed flags, or None if they name an options file, which has to be read again each time."""
     if only_words:
         return Flags(words, literal_macros=True)
     everything = _with_environment(words, now)
@@ -310,7 +317,7 @@ def parse(options: Options, now: Settings, as_nvrtc_reads_them: bool = False) ->
 
 
 def nvrtc_output(options: list[str]) -> str:
-    """What NVRTC makes of these options."""
+    """The kind of output that NVRTC produces with these options."""
     if "-dlto" in options or "--dlink-time-opt" in options:
         return Kind.LTOIR
     is_real = any(word.startswith(("-arch=sm_", "--gpu-architecture=sm_", "sm_")) for word in options)

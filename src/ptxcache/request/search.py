@@ -14,11 +14,11 @@ PRE_INCLUDE_DIR = "p"  # the directory of a file given to -include; not searched
 INCLUDE_DIR = "I"
 SYSTEM_DIR = "s"
 SPELLED_DIR = "a"  # the directory of a header that the source includes by its full path; not searched
-# Where a framework's NVRTC would look first for the source's quoted includes. It is always the last root.
+# The directory in which a framework's NVRTC looks first for the source's quoted includes. It is always the last root.
 WORKING_DIR = "w"
-# Not every #include looks in these.
+# The kinds of root that are not on the general include path.
 NOT_SEARCHED = PRE_INCLUDE_DIR + SPELLED_DIR + WORKING_DIR
-# In the place of a root's number: the name is absolute or, for a pre-include, is searched for.
+# Used in place of a root's index when a name is absolute or, for a pre-include, is looked up on the include path.
 NO_ROOT = -1
 
 
@@ -54,7 +54,7 @@ class Search:
         return [root for kind, root in zip(self.kinds, self.roots, strict=True) if kind in kinds]
 
     def anchors(self) -> dict[str, str]:
-        """The roots under the names that entries have for them: `I1` is the second include directory."""
+        """The roots by their anchors, the names that entries use for them. `I1` is the second include directory."""
         numbered = enumerate(zip(self.kinds, self.roots, strict=True))
         return {f"{kind}{self.kinds.count(kind, 0, place)}": root for place, (kind, root) in numbered}
 
@@ -68,7 +68,7 @@ class Search:
         return Search(self.kinds + WORKING_DIR, [*self.roots, folder], self.pre_includes)
 
     def with_spelled_dirs(self, folders: list[str]) -> Search:
-        """These take the place of any that it has."""
+        """A copy whose SPELLED_DIR roots are replaced by `folders`."""
         others = [pair for pair in zip(self.kinds, self.roots, strict=True) if pair[0] != SPELLED_DIR]
         place = len(others) - self.kinds.count(WORKING_DIR)
         others[place:place] = [(SPELLED_DIR, folder) for folder in folders]

@@ -6,14 +6,17 @@ import os
 import re
 from collections.abc import Sequence
 
-# The directive, and then the directory. A line that continues another is no directive.
+# Group 1 is the start of the directive, and group 2 is the directory. A continuation line is not a directive.
 _LINE = re.compile(rb'(?m)^(?<!\\\n)([ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+")(/[^"\n]*)(?=/[^"/\n]+")')
 _INCLUDE = re.compile(rb'(?m)^(?<!\\\n)([ \t]*#[ \t]*include[ \t]*["<])(/[^">\n]*)(?=/[^">/\n]+[">])')
 _RAW_STRING = re.compile(rb'R"[^(\s"]{0,16}\(')
 
 
 def has_spelled_paths(source: bytes) -> bool:
-    """Not with a raw string, in which such a line would be data."""
+    """Whether the source has an absolute path in a directive.
+
+    False with a raw string, where such a line could be data.
+    """
     return bool(_LINE.search(source) or _INCLUDE.search(source)) and not _RAW_STRING.search(source)
 
 

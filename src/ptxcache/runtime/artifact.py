@@ -26,5 +26,5 @@ class Artifact:
 
 
 def entry_of(artifact: Artifact) -> Entry:
-    """For the rest of ptxcache. It is no method, so that it is no part of the public class."""
+    """The artifact's entry, for internal use. This is a function so that it is not part of the public class."""
     return artifact._entry  # noqa: SLF001

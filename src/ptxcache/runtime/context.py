@@ -59,7 +59,7 @@ class _Pushed:
 
 
 def _push_primary(driver: Any) -> Any:
-    """The primary context is the one that PyTorch and CuPy use, so their memory is valid in it."""
+    """Make the device's primary context current. PyTorch and CuPy use that context, so their memory is valid in it."""
     try:
         driver.init()
         ordinal = current_device() or 0
@@ -77,10 +77,10 @@ def _push_primary(driver: Any) -> Any:
 
 
 def keep_until_safe(context: Any, module: Any) -> None:
-    """Hold a module loaded in our primary context until it can be unloaded quietly.
+    """Keep a module of our primary context alive until it can be unloaded without a warning.
 
-    PyCUDA warns when one is freed on a thread that neither made its context nor has it current. So
-    unused ones are freed here, where it is current, and the rest are left to the process's exit.
+    PyCUDA warns when a module is freed on a thread that neither made its context nor has that context current. So
+    unused modules are freed here, where the context is current, and the rest stay until the process exits.
     """
     held = _held.get(id(context))
     if held is not None:
@@ -107,8 +107,8 @@ def _id_call() -> tuple[Any, Any]:
 def current_context(driver: Any) -> tuple[Any, int]:
     """This thread's PyCUDA context, and a number that no other context has had or will have.
 
-    Handles are reused after a detach, so `==` can confuse two contexts; `hash` tells two wrappers
-    of one primary context apart. The driver's own id has neither fault.
+    Handles are reused after a detach, so `==` can confuse two contexts. `hash` differs for two wrappers of the same
+    primary context. The driver's context id has neither problem.
     """
     context = driver.Context.get_current()
     if context is None:

@@ -81,7 +81,7 @@ def _first_visible(visible_devices: str) -> str | None:
         return archs.pop()
     if archs is None and not has_gpu_device():
         return None
-    # Among unlike GPUs, only the driver knows which comes first.
+    # If the machine has different kinds of GPU, only the driver knows which one comes first.
     from ..toolchain.workers import pool
     from ..toolchain.workers.messages import DeviceReply, Failure
 

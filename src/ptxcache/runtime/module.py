@@ -18,7 +18,7 @@ _LISTED = 30
 
 
 def find_symbol(name: str, symbols: dict[str, str], expressions: dict[str, str], what: str) -> str:
-    """By exact symbol, then name expression, then C++ name."""
+    """Resolve `name` to a symbol. It is tried as an exact symbol, then as a name expression, then as a C++ name."""
     if not isinstance(name, str):
         raise TypeError(f"a {what}'s name must be a string, not {name!r}")
     if name in symbols and f"{name}#2" not in symbols:
@@ -149,9 +149,8 @@ def open_module(data: bytes, what: str) -> Module:
         raise ValueError(f"cannot open {what}: {problem}") from None
     image = data if saved is None else saved.data
     kind = kind_of(image)
-    is_for_a_newer_gpu = (
-        kind == Kind.PTX and saved is not None and not saved.record["parts"]
-    )  # only `save` has no steps
+    is_saved_module = saved is not None and not saved.record["parts"]  # only `Module.save` writes no steps
+    is_for_a_newer_gpu = kind == Kind.PTX and is_saved_module
     if kind != Kind.CUBIN and not is_for_a_newer_gpu:
         cure = "link it with link_modules" if kind else f"it starts with {image[:16]!r}"
         raise ValueError(f"{what} is not a saved module or a cubin; {cure}")
@@ -162,7 +161,7 @@ def open_module(data: bytes, what: str) -> Module:
 
 
 def function_of_foreign(module: Any, name: str) -> Any:
-    """A kernel of one of PyCUDA's modules. Only the drop-in's know their C++ names."""
+    """Get a kernel from a PyCUDA module. C++ names work only for the modules that our PyCUDA drop-in made."""
     if not hasattr(module, "get_function"):
         raise TypeError(
             f"module must be a ptxcache.Module or a PyCUDA module, not {type(module).__name__}; call link_modules first"

@@ -1,1 +1,1 @@
-"""Entries on disk, in bundles and in shared tiers. Nothing here knows about CUDA."""
+"""Entries on disk, in bundles and in shared tiers. This package imports no compiler code, and never parses a result."""

@@ -68,7 +68,7 @@ def write_bundle(path: str, entries: Iterable[Entry], signing_key: SigningKey | 
 
 
 class Bundle:
-    """An open bundle whose list of members is sound. Raises BadBundle or OSError."""
+    """An open bundle whose list of members has been validated. Raises BadBundle or OSError."""
 
     def __init__(self, path: str, max_unpacked: int = MAX_UNPACKED) -> None:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -116,12 +116,13 @@ class Bundle:
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise NotImplementedError
             with self._archive.open(member) as file:
-                return file.read(limit or member.file_size + 1)  # with a size, so that a false one cannot fill memory
+                # The read is bounded, so that a member that lies about its size cannot fill memory.
+                return file.read(limit or member.file_size + 1)
         except (*_ZIP_ERRORS, OSError):
             raise BadBundle(f"its member {name} is damaged") from None
 
     def open_start(self, name: str) -> IO[bytes]:
-        """An entry up to the end of its record."""
+        """The start of an entry, at least up to the end of its record."""
         start = self.read(name, _USUAL_RECORD)
         needed = record_end(start)
         return io.BytesIO(start if needed <= len(start) else self.read(name, min(needed, self.size_of(name))))

@@ -35,7 +35,7 @@ class Store:
         self.misses = Journal(self.root, "misses", 128 << 10, newer_half)
         self.recent = Journal(self.root, "recent", 512 << 10, newer_half)
         self.order_index = Journal(self.root, "order-index", 256 << 10, newer_half)
-        # The running total of the size. It is read at every write, so it is kept short.
+        # The running total of the cache's size. Every write reads this journal, so it is kept short.
         self.ledger = Journal(self.root, "size", 2 << 10, summed)
 
     def path(self, key: str, name: str) -> str:
@@ -63,7 +63,7 @@ class Store:
 
     def _newest_name(self, identity: str, others: list[str]) -> str:
         stamp = time.time_ns() // 1_000_000
-        if others:  # their writer's clock may be ahead of ours
+        if others:  # the machine that wrote the others may have a clock that is ahead of ours
             stamp = max(stamp, int(others[0][:12], 16) + 1)
         return candidate_name(min(stamp, _LAST_STAMP), identity)
 
@@ -71,7 +71,7 @@ class Store:
         """Add a candidate as the key's newest. Raises OSError."""
         older = self.names(key)
         new_name = self._newest_name(identity, older)
-        # Counted first: a crash in between then overstates the size, which the next scan mends.
+        # Count before writing. A crash in between then overstates the size, which the next scan corrects.
         self.ledger.append(f"bytes {disk_size(len(raw))}")
         write_file(self.path(key, new_name), raw, f"{self.root}/tmp")
         for name in older:

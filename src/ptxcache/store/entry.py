@@ -46,7 +46,7 @@ class Damaged(BadEntry):
 
 
 class NotUnderstood(BadEntry):
-    """The entry is whole as far as we can tell, but a later release must have written it."""
+    """The entry appears intact, but a later release must have written it."""
 
 
 def _parse_record(data: bytes) -> Record:
@@ -88,9 +88,9 @@ class Entry:
         self.data = data
         self.lists = lists
         self.packed_source = packed_source
-        self.milliseconds = milliseconds  # that the build took
-        self.is_shipped = False  # it comes from a bundle that `use_bundle` has added
-        self.is_made_of_hits = False  # it is new, but only combines results that the cache had
+        self.milliseconds = milliseconds  # how long the build took
+        self.is_shipped = False  # the entry comes from a bundle that `use_bundle` added
+        self.is_made_of_hits = False  # the entry is new, but only combines results that were cached
         self.not_stored: Miss | None = None  # for a new result: why it must not, or could not, be stored
 
     def source(self) -> bytes:
@@ -104,14 +104,17 @@ class Entry:
         return Entry(record, self.data, self.lists, self.packed_source, self.milliseconds)
 
     def identity(self) -> str:
-        """Tells this entry from the other candidates for its key. Build time and signature are no part of it."""
+        """A hash that distinguishes this entry from the other candidates for its key.
+
+        It ignores build time and signature.
+        """
         return sha256(_record_text(self.with_signature(None).record) + self.data).hexdigest()[:16]
 
     def encode(self) -> bytes:
         sections = [_record_text(self.record), self.data, self.lists, self.packed_source]
         lengths = _LENGTHS.pack(min(self.milliseconds, 2**32 - 1), *map(len, sections))
         body = b"".join([lengths, *sections])
-        # An older entry keeps its bytes, which its signature is about.
+        # An entry from an older release keeps its format version, because its signature covers those bytes.
         is_new = any("touched" in step for step in self.record["parts"])
         return _STARTS[is_new] + sha256(body).digest() + body
 

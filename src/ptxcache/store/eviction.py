@@ -1,4 +1,4 @@
-"""Keeps a cache directory within its limit and free of litter. Removes only names that we make."""
+"""Keeps a cache directory within its size limit, and removes leftover files. Only files with our names are removed."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from .journal import totals
 from .locks import locked
 from .side_files import BUDGETS, LAUNCHERS, side_size, trim
 
-# Evicting down to this share of the limit leaves room for many writes before the next scan.
+# Eviction goes down to this share of the limit, so that many writes can follow before the next scan.
 _LOW_WATER = 0.85
 _DAY = 86_400
-# No write takes this long, so an older temporary file has lost its writer.
+# No write takes this many seconds, so the process that wrote an older temporary file is gone.
 _ABANDONED = 600
 _UNUSED_MEMO = 30 * _DAY
 
@@ -51,8 +51,8 @@ def least_used(entries: list[Stored], limit: int) -> list[Stored]:
     return victims
 
 
-def sweep_litter(store: Store, age: float = _ABANDONED) -> None:
-    """Remove what killed processes left. Both folders are almost always empty."""
+def remove_leftovers(store: Store, age: float = _ABANDONED) -> None:
+    """Remove the temporary files and locks that killed processes left. Both folders are almost always empty."""
     for name in list_folder(f"{store.root}/tmp"):
         if name.startswith(TEMP_PREFIX) and is_older(f"{store.root}/tmp/{name}", age):
             remove(f"{store.root}/tmp/{name}")
@@ -64,8 +64,8 @@ def sweep_litter(store: Store, age: float = _ABANDONED) -> None:
 
 
 def sweep(store: Store, everything: bool = False) -> None:
-    """Remove litter, long unused memos and empty folders; with `everything`, all but the entries."""
-    sweep_litter(store, 0 if everything else _ABANDONED)
+    """Remove leftovers, long-unused memo files and empty folders. With `everything`, remove all but the entries."""
+    remove_leftovers(store, 0 if everything else _ABANDONED)
     for name in list_folder(f"{store.root}/notes"):
         if is_hex(name, 32) and (everything or is_older(f"{store.root}/notes/{name}", _UNUSED_MEMO)):
             remove(f"{store.root}/notes/{name}")
@@ -88,7 +88,7 @@ def sweep(store: Store, everything: bool = False) -> None:
 
 
 def _remove_launchers(store: Store) -> None:
-    """The scripts through which PyTorch's builds call the launcher. They are written again when needed."""
+    """Remove the scripts through which PyTorch's builds call the launcher. They are written again when needed."""
     folder = f"{store.directory}/{LAUNCHERS}"
     for name in list_folder(folder):
         if is_hex(name, 16):
@@ -98,7 +98,7 @@ def _remove_launchers(store: Store) -> None:
 
 
 def _remove_native_libraries(store: Store) -> None:
-    """Not those that this very process has been started with, since its parent goes on starting others."""
+    """Remove the built C hooks, except those that are preloaded into this process: its parent will need them again."""
     folder = f"{store.directory}/{NATIVE}"
     for name in list_folder(folder):
         is_in_use = name in os.environ.get("LD_PRELOAD", "")
@@ -115,29 +115,29 @@ def _remove_if_empty(folder: str) -> None:
 
 
 def forget_size(store: Store) -> None:
-    """After entries were removed: the next write counts what is left."""
+    """Drop the running total after entries were removed, so that the next write counts what is left."""
     remove(store.ledger.path)
 
 
 def _surely_within_limit(store: Store) -> bool:
-    """Whether the ledger says, credibly, that nothing needs doing."""
+    """Whether the running total is intact, was recounted within a day, and is within the limit."""
     lines = store.ledger.lines()
     sums = totals(lines)
     undamaged = len(lines) == store.ledger.raw().count(b"\n")
-    # A daily count mends whatever drift lost appends have caused.
+    # A daily recount corrects any drift that lost appends have caused.
     counted_today = 0 <= time.time() - sums.get("counted", 0) < _DAY
     return undamaged and counted_today and not 0 < store.max_size < sums.get("bytes", 0)
 
 
 def _count_and_evict(store: Store) -> int:
-    """Returns the size of what is left."""
+    """Measure the cache, and evict if it is over the limit. Returns the size of what is left."""
     limit = store.max_size
     entries = list(scan(store))
     side = side_size(store.root, trim_for=limit)
     size = side + sum(entry.size for entry in entries)
     if entries and 0 < limit < size:
-        room_for_newest = max(entries).size
-        target = min(limit, max(room_for_newest, int(limit * _LOW_WATER) - side))
+        newest_size = max(entries).size
+        target = min(limit, max(newest_size, int(limit * _LOW_WATER) - side))
         for entry in least_used(entries, target):
             if store.discard(entry.key, entry.name):
                 size -= entry.size
@@ -146,10 +146,10 @@ def _count_and_evict(store: Store) -> int:
 
 def after_write(store: Store) -> None:
     """Evict if the cache may have outgrown its limit. Usually this reads one short file."""
-    sweep_litter(store)
+    remove_leftovers(store)
     while not _surely_within_limit(store):
         with locked(f"{store.root}/locks/{'0' * 64}", wait=False) as free:
-            if not free:  # whoever is counting looks at the ledger again when done
+            if not free:  # the process that holds the lock checks the ledger again when it is done
                 return
             # Writes from here on add to the new ledger, so some are counted twice and none is missed.
             store.ledger.rewrite(lambda _: [])

@@ -16,18 +16,18 @@ from ..base.files import OPEN_FLAGS, read_file, read_or_empty, remove, temp_name
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | OPEN_FLAGS
 
 
-def _sealed(line: str) -> bytes:
+def _with_crc(line: str) -> bytes:
     data = line.encode("utf-8", "replace")
     return b"\n%s %08x" % (data, crc32(data))
 
 
-def unseal(raw: bytes) -> str | None:
+def verified_line(raw: bytes) -> str | None:
     return raw[:-9].decode(errors="replace") if raw[-9:] == b" %08x" % crc32(raw[:-9]) else None
 
 
 def _lines_in(raw: bytes) -> list[str]:
     rows = raw.split(b"\n")
-    opened = {row: unseal(row) for row in set(rows)}  # counters repeat a few lines thousands of times
+    opened = {row: verified_line(row) for row in set(rows)}  # counters repeat a few lines thousands of times
     return [line for row in rows if (line := opened[row])]
 
 
@@ -78,13 +78,16 @@ class Journal:
 
     def append(self, line: str) -> None:
         try:
-            if self._append(_sealed(line)) > self._limit:
+            if self._append(_with_crc(line)) > self._limit:
                 self.rewrite(self._compact)
         except OSError:
             pass
 
     def rewrite(self, change: Callable[[list[str]], list[str]]) -> None:
-        """Only one process can win the rename, and lines that arrive meanwhile start the next file."""
+        """Replace the lines by `change(lines)`, with no lock.
+
+        The file is renamed first, which only one process can do. Lines that are appended meanwhile start the new file.
+        """
         taken = temp_name(f"{self._root}/tmp")
         try:
             os.makedirs(f"{self._root}/tmp", exist_ok=True)
@@ -93,7 +96,7 @@ class Journal:
                 lines = _lines_in(read_file(taken))
             except FileNotFoundError:
                 lines = []
-            self._append(b"".join(map(_sealed, change(lines))))
+            self._append(b"".join(map(_with_crc, change(lines))))
         except OSError:
             pass
         finally:

@@ -15,9 +15,9 @@ from ..base.threads import check_cancelled
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-# Most builds take less; past this, the user should hear why nothing happens.
+# Most builds take fewer seconds than this. After that long, the user is told what we are waiting for.
 SAY_SO_AFTER = 15.0
-# Longer than any sane build, so the holder is stopped or cut off.
+# No sane build takes this long, so the lock's holder must be suspended or disconnected.
 GIVE_UP_AFTER = 600.0
 _POLL = 0.01
 
@@ -66,7 +66,8 @@ def locked(path: str, what: str = "", wait: bool = True) -> Iterator[bool]:
         yield free
     finally:
         if lock is not None and os.getpid() == owner:
-            # A waiter that gets the removed file's lock still looks again first, and finds our entry.
+            # Removing the file is safe: a waiter that locks the removed file still repeats its lookup, and finds our
+            # entry.
             remove(path)
             try:
                 lock.release()

@@ -1,7 +1,9 @@
-"""The order in which programs asked for things. It only ever saves time, so whatever is wrong with one is ignored.
+"""Stored orders: the sequences in which earlier processes made their requests, which cache/ahead/ uses to look ahead.
 
-In a cache, `orders/NAME` holds one process's steps as JSON, and `order-index` has a line of their short keys.
-In a tier, `KEY.next` holds the keys that followed KEY, and nothing else.
+An order only saves time, so one that is damaged is ignored.
+
+In a cache, `orders/NAME` holds one process's requests as JSON, and `order-index` has a line with their short keys. In a
+tier, `KEY.next` holds only the keys that followed KEY.
 """
 
 from __future__ import annotations
@@ -15,24 +17,25 @@ from ..base.files import read_file, write_file
 from .disk import Store
 from .entry import Entry, is_hex, key_folder
 from .eviction import after_write
-from .journal import unseal
+from .journal import verified_line
 from .side_files import BLOCK, ORDERS, order_budget, trim
 
 VERSION = 1
-# A request as JSON. Its `key` is all that this file knows of it; jobs/orders.py knows the rest.
-OrderStep = dict[str, Any]
+# One request in an order, as JSON. This module reads only its `key`; jobs/orders.py defines the other fields.
+# On disk, an order's items are under the name "steps".
+OrderItem = dict[str, Any]
 SHORT_KEY = 8
 
 _NEXT_HEADER = f"ptxcache-order {VERSION}"
-# Only one key in so many gets a `.next` file. Its last key is one of those, so the files form a chain.
+# Only every 16th key gets a `.next` file. A full file's last key has a file of its own, so the files form a chain.
 _NEXT_EVERY = 16
 NEXT_LENGTH = 4 * _NEXT_EVERY
 _ORDERS_PUSHED = 16
 
 
-def save_order(store: Store, name: str, steps: list[OrderStep], index_words: list[str]) -> None:
-    """Writes over the order of that name. `index_words` are for finding it: short keys, and targets."""
-    data = json.dumps({"version": VERSION, "steps": steps}).encode()
+def save_order(store: Store, name: str, items: list[OrderItem], index_words: list[str]) -> None:
+    """Store an order, replacing any with the same name. `index_words` are the short keys and targets to find it by."""
+    data = json.dumps({"version": VERSION, "steps": items}).encode()
     path = f"{store.root}/{ORDERS}/{name}"
     if not store.keeps_entries or len(data) + BLOCK > order_budget(store.max_size):
         return
@@ -43,45 +46,48 @@ def save_order(store: Store, name: str, steps: list[OrderStep], index_words: lis
         return
     store.order_index.append(" ".join([name, *index_words]))
     store.ledger.append(f"bytes {growth}")
-    if name.endswith("0"):  # names are random, so this looks at the folder for one order in 16
+    if name.endswith("0"):  # names are random, so the folder is trimmed for one order in 16
         trim(os.path.dirname(path), order_budget(store.max_size))
     after_write(store)
 
 
-def load_order(store: Store, name: str) -> list[OrderStep]:
-    """Nothing for another user's: an order names options and paths for a compiler."""
+def load_order(store: Store, name: str) -> list[OrderItem]:
+    """An order's items.
+
+    Another user's order reads as empty, because an order holds options and paths for a compiler.
+    """
     path = f"{store.root}/{ORDERS}/{name}"
     try:
         if not is_hex(name, 32) or (hasattr(os, "geteuid") and os.lstat(path).st_uid != os.geteuid()):
             return []
         order = json.loads(read_file(path))
-        is_sound = order["version"] == VERSION and all(is_hex(step["key"], 64) for step in order["steps"])
+        is_sound = order["version"] == VERSION and all(is_hex(item["key"], 64) for item in order["steps"])
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return []
-    steps: list[OrderStep] = order["steps"] if is_sound else []
-    return steps
+    items: list[OrderItem] = order["steps"] if is_sound else []
+    return items
 
 
-def orders_with(store: Store, index: bytes, key: str) -> Iterator[list[OrderStep]]:
-    """The orders that may have a key, newest first. `index` is the raw `order_index`."""
+def orders_with(store: Store, index: bytes, key: str) -> Iterator[list[OrderItem]]:
+    """The orders that may contain `key`, newest first. `index` is the raw `order_index`."""
     seen = set()
     end = len(index)
     while (at := index.rfind(f" {key[:SHORT_KEY]} ".encode(), 0, end)) >= 0:
         end = index.rfind(b"\n", 0, at) + 1
-        name = (unseal(index[end:].partition(b"\n")[0]) or "")[:32]
+        name = (verified_line(index[end:].partition(b"\n")[0]) or "")[:32]
         if name not in seen:
             seen.add(name)
             yield load_order(store, name)
 
 
-def stored_orders(store: Store) -> list[list[OrderStep]]:
-    """The latest ones, oldest first."""
+def stored_orders(store: Store) -> list[list[OrderItem]]:
+    """The most recent orders, oldest first."""
     names = dict.fromkeys(line[:32] for line in reversed(store.order_index.lines()))
     return [load_order(store, name) for name in reversed(list(names)[:_ORDERS_PUSHED])]
 
 
 def newest_entry(store: Store, key: str) -> Entry:
-    """Raises IndexError if there is none."""
+    """The newest entry under `key`. Raises IndexError if there is none."""
     return Entry.decode(read_file(store.path(key, store.names(key)[0])), key)
 
 
@@ -90,7 +96,7 @@ def next_path(key: str) -> str:
 
 
 def next_files(keys: list[str]) -> dict[str, bytes]:
-    """An order as a tier has it: each file's path and contents."""
+    """The `.next` files that represent an order in a tier: each file's path and contents."""
     return {
         next_path(keys[at]): "\n".join([_NEXT_HEADER, *keys[at + 1 : at + 1 + NEXT_LENGTH], ""]).encode()
         for at in range(0, len(keys) - 1, _NEXT_EVERY)

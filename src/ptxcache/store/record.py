@@ -13,17 +13,19 @@ class Step(TypedDict):
     version: str
     # The version of ptxcache's own way of running the tool. Absent in what 0.1.0 wrote, which is recipe 1.
     recipe: NotRequired[int]
-    touched: NotRequired[Any]  # what it depends on; see watching/facts.py
-    reads: NotRequired[dict[str, Any]]  # in its place before 0.4.0; see jobs/older.py
+    touched: NotRequired[Any]  # the step's dependencies; see watching/facts.py
+    reads: NotRequired[dict[str, Any]]  # what releases before 0.4.0 stored instead of `touched`; see jobs/older.py
     differences: NotRequired[list[tuple[str, str]]]  # (severity, text): why the result may not be nvcc's
     # How many of the user's include directories a framework put after the toolkit's.
     roots_behind_toolkit: NotRequired[int]
     stdout: NotRequired[str]  # of a launcher command
-    made_at: NotRequired[str]  # for a relocatable object that only its path tells from an equal one: that path's digest
-    # For one of several steps: which bytes of the entry's section of lists are its own.
+    # The digest of the output path, for a relocatable object that could be linked with a copy of itself. The two would
+    # then need different module ids, which come from their paths.
+    made_at: NotRequired[str]
+    # In an entry with several steps: the byte range of this step's dependency lists within `Entry.lists`.
     start: NotRequired[int]
     end: NotRequired[int]
-    logs: NotRequired[tuple[str, str]]  # for a caller's own link: nvJitLink's error log and its other log
+    logs: NotRequired[tuple[str, str]]  # for an intercepted link: nvJitLink's error log and info log
 
 
 class Record(TypedDict):
@@ -32,7 +34,9 @@ class Record(TypedDict):
     arch: str
     digest: NotRequired[str]  # of the result; absent in a module that was saved from a bare cubin
     request: Description
-    parts: list[Step]  # for a link, then each input that it assembled; for a build, each compile and then those
+    # A compile has one step. A link has its own step, then those that assembled its inputs. A build has one step for
+    # each compile, then the link's steps.
+    parts: list[Step]
     log: str
     names: dict[str, str]  # name expression -> symbol
     kernels: dict[str, str]  # symbol -> demangled name

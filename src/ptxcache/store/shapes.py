@@ -1,4 +1,4 @@
-"""Whether the JSON in an entry has the shape that this release expects. That of a later release may not."""
+"""Checks that an entry's JSON has the structure that this release expects. An entry from a later release may not."""
 
 from __future__ import annotations
 

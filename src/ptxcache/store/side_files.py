@@ -15,9 +15,9 @@ from .entry import is_hex
 BLOCK = 4096
 BUNDLES = "bundles"
 ORDERS = "orders"
-# The launcher's scripts lie beside the format's own folder.
+# The folder for the launcher's scripts. It is beside the `ROOT` folder, not inside it.
 LAUNCHERS = "launchers"
-# This much of the memo is bookkeeping, outside the size limit. Without it, even a tiny cache could not hit.
+# This much of the memo does not count towards the size limit, so that even a tiny cache can have hits.
 _FREE_MEMO = 64 * BLOCK
 _LARGEST_MEMO = 16 << 20
 
@@ -65,7 +65,7 @@ def trim(folder: str, budget: int | None = None) -> int:
 
 
 def remove_unused_side_files(root: str, seconds: float) -> None:
-    """Remove those that have not been used for so long, apart from the memo's."""
+    """Remove the side files, except the memo's, that have not been used for `seconds`."""
     for folder in BUDGETS:
         for name in list_folder(f"{root}/{folder}"):
             path = f"{root}/{folder}/{name}"
@@ -105,12 +105,12 @@ class DiskMemo:
             write_file(f"{self._root}/notes/{name}", sealed, f"{self._root}/tmp")
         except OSError:
             return
-        if name.endswith("0"):  # names are hashes, so this looks at the folder once in 16 writes
+        if name.endswith("0"):  # names are hashes, so the folder is trimmed once in 16 writes
             trim(f"{self._root}/notes", memo_budget(self._max_size))
 
 
 class ReadOnlyMemo(DiskMemo):
-    """What is put here lasts only as long as the process."""
+    """Reads the memo on disk, but keeps new values only in memory."""
 
     def put(self, name: str, value: bytes) -> None:
         self._known[name] = value

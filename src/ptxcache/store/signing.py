@@ -20,7 +20,7 @@ from .entry import Entry
 _PUBLIC = "ptxcache-public-1:"
 _PRIVATE = "ptxcache-private-1:"
 _SIGNATURE = "ed25519-1:"
-# So that nothing else that is signed with the same key can pass for an entry.
+# Every signed message starts with this, so that nothing else that the same key signed can pass for an entry.
 _PURPOSE = b"ptxcache entry, signature 1\0"
 _KEY_BYTES = 32
 
@@ -38,7 +38,7 @@ def _encoded(prefix: str, data: bytes) -> str:
 
 
 def _decoded(prefix: str, text: str) -> bytes:
-    """Nothing, if `text` is not of that kind."""
+    """The base64 data after `prefix`, or b"" if `text` does not have that form."""
     try:
         return base64.b64decode(text.removeprefix(prefix), validate=True) if text.startswith(prefix) else b""
     except ValueError:
@@ -50,7 +50,10 @@ def _message(entry: Entry) -> bytes:
 
 
 def parse_public_keys(keys: Iterable[str], what: str) -> list[bytes]:
-    """Raises if any is not a key, or if signatures cannot be checked here. No message quotes what it was given."""
+    """Decode public keys. Raises if one is invalid, or if signatures cannot be checked here.
+
+    Error messages never quote the input, which could be a private key.
+    """
     parsed = []
     for number, text in enumerate(keys, 1):
         if text.startswith(_PRIVATE):
@@ -87,7 +90,10 @@ class SigningKey:
 
 
 def signing_key_from_environment() -> SigningKey | None:
-    """PTXCACHE_SIGNING_KEY holds a private key's text, or the path of its file. No message quotes it."""
+    """The key in PTXCACHE_SIGNING_KEY, which holds a private key's text or path.
+
+    Error messages never quote the value.
+    """
     text = os.environ.get("PTXCACHE_SIGNING_KEY", "").strip()
     if not text:
         return None

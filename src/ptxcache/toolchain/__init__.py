@@ -1,1 +1,1 @@
-"""Finding and running compilers and linkers. It is lent the cache's memo and a folder for precompiled headers."""
+"""Finding and running compilers and linkers. Callers pass in the cache's memo and a folder for precompiled headers."""

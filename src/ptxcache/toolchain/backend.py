@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from ..request.compile import CompileRequest
     from ..request.link import LinkRequest
     from ..watching.trace import Trace
-    from .pch import PchPlan
+    from .pch import PchSettings
     from .tools import ProbeAnswer, ProbeInputs, Tool
 
 
 class Failed(Exception):
-    """A tool refused its input."""
+    """A compiler or linker rejected its input."""
 
     def __init__(self, log: str, *, retire_worker: bool = False) -> None:
         super().__init__(log)
@@ -24,55 +24,58 @@ class Failed(Exception):
 class Workspace:
     """What a backend is given for a compile inside a worker."""
 
-    def __init__(self, tool: Tool, scratch: str, trace: Trace, pch: PchPlan | None) -> None:
+    def __init__(self, tool: Tool, scratch: str, trace: Trace, pch: PchSettings | None) -> None:
         self.tool = tool
-        self.scratch = scratch  # the worker's own directory; `job` in it is emptied after each job
+        self.scratch = scratch  # the worker's own directory; its `job` subfolder is emptied after each job
         self.trace = trace  # the backend adds all that its compiler touches
         self.pch = pch  # None to use no precompiled header
 
 
 class Compiled:
-    """What it gives back."""
+    """What a backend returns from a compile."""
 
     def __init__(self, data: bytes, log: str, names: dict[str, str]) -> None:
         self.data = data
         self.log = log
         self.names = names  # name expression -> symbol
         self.source = ""  # the file that the compiler was given, if any
-        self.preprocessed: list[bytes] = []  # the output of each pass of the preprocessor, if it is at hand
-        self.ptx: list[bytes] = []  # what the result was made from, if that is at hand
+        self.preprocessed: list[bytes] = []  # the output of each preprocessor pass, if it is available
+        self.ptx: list[bytes] = []  # the PTX that the result was made from, if it is available
         self.differences: list[str] = []  # why the result may not be nvcc's
 
 
 class Toolchain(Protocol):
-    """Tools that can be looked for. A hit calls `probe_inputs`, so the rest is imported only when it is needed."""
+    """A set of tools that can be discovered on this machine.
+
+    A hit calls `probe_inputs`, so implementations import what the other methods need only when those are called.
+    """
 
     name: str  # as in `backend=`
 
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
-        """What `probe` needs; or, if the tools are plainly not installed, why. Starts no process.
+        """The inputs for `probe`, or a string that says why the tools are clearly not installed. Starts no process.
 
         `program` is the path of the compiler, if the caller named one.
         """
 
     def probe(self, inputs: ProbeInputs) -> ProbeAnswer:
-        """Ask the installed tools who they are. This runs in a worker."""
+        """Ask the installed tools for their versions, targets and directories. This runs in a worker."""
 
 
 class Backend(Toolchain, Protocol):
-    compiler: str  # its tools' names, as entries have them
+    compiler: str  # the names of the backend's tools, as entries store them
     linker: str
 
     # These run in the caller's process.
 
     def accepts(self, request: CompileRequest) -> str | None:
-        """None if it is worth trying this request; otherwise why not."""
+        """Why this backend cannot compile the request, or None if it is worth trying."""
 
-    def lasting_options(self, request: CompileRequest) -> list[str]:
+    def sticky_options(self, request: CompileRequest) -> list[str]:
         """Those of the request's options that the compiler may go on applying to later compiles in its process."""
 
     def can_assemble(self, tool: Tool, code: bytes) -> bool:
-        """Whether its linker may assemble this PTX alone, or may later link this relocatable cubin."""
+        """Whether the linker can safely assemble this PTX on its own, or link this relocatable cubin later."""
 
     # These run in a worker, in an empty directory.
 

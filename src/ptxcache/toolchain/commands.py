@@ -15,8 +15,11 @@ from .backend import Failed
 _starting = threading.Lock()
 
 
-def start_no_more() -> None:
-    """For a worker that is about to end. Whichever thread then calls this or `start` waits for ever."""
+def block_new_programs() -> None:
+    """Keep a worker that is exiting from starting more programs.
+
+    Any later call of this or of `start` blocks for ever.
+    """
     _starting.acquire()
 
 
@@ -25,7 +28,7 @@ def start(
 ) -> Callable[[], tuple[int, str]]:
     """Start a program. Returns a function that waits for its exit status and all its output.
 
-    Of the variables that steer nvcc, it sees only those in `variables`.
+    Of the `COMPILER_VARIABLES`, the program sees only those that are given in `variables`.
     """
     environment = {name: value for name, value in os.environ.items() if name not in COMPILER_VARIABLES}
     environment.update(variables or {})

@@ -18,7 +18,7 @@ from ..request.compile import CompileRequest
 from ..request.option_routing import carried_to_link
 from ..request.search import SOURCE_DIR
 from ..watching.named import with_paths
-from ..watching.record import Layout, record
+from ..watching.record import CompilePaths, record
 from ..watching.trace import READ, RESOLVED, Trace
 from . import overlay
 from .backend import Backend, Compiled, Failed, Workspace
@@ -48,12 +48,15 @@ def _compile_once(backend: Backend, request: CompileRequest, workspace: Workspac
 
 
 def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) -> Compiled:
-    """If the compiler has read a header that needs an overlay, compile again through one."""
+    """Compile.
+
+    If the compiler read a header that has to be replaced (see overlay.py), compile again with an overlay.
+    """
     may_be_renamed = SOURCE_DIR not in request.search.kinds and request.callers_options is None
     if may_be_renamed and re.search(rb'include\s*["<]' + re.escape(as_bytes(request.name)), request.source):
-        request = request.replace(name=f"_{request.name}")  # or it would include itself
+        request = request.replace(name=f"_{request.name}")  # otherwise the source would include itself
     trace = workspace.trace
-    view = f"{workspace.scratch}/overlay"  # what lies in the job's folder is not watched
+    view = f"{workspace.scratch}/overlay"  # outside the job's folder, whose files are not watched
     real_roots = list(map(os.path.realpath, request.search.roots))
     below_roots = tuple(f"{root}/" for root in (*request.search.roots, *real_roots))
     result = _compile_once(backend, request, workspace)
@@ -75,7 +78,8 @@ def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) ->
             result.retire_worker |= must_retire
         for kind, process, path, detail in inner.trace.events:
             path = path.removeprefix(view)
-            if not detail or kind == RESOLVED or os.path.normpath(path) not in replaced:  # the first run has its state
+            # Skip the state of a replaced file: the first run recorded the original's.
+            if not detail or kind == RESOLVED or os.path.normpath(path) not in replaced:
                 trace.add(kind, path, detail.removeprefix(view), process)
     if isinstance(result, Failed):
         raise result
@@ -98,7 +102,7 @@ def preprocess_job(message: CompileMessage, source: bytes, scratch: str) -> byte
 def compile_job(
     backend: Backend, message: CompileMessage, source: bytes, scratch: str
 ) -> tuple[ToolReply, list[bytes]]:
-    """The reply, with the result and the lists of what was touched."""
+    """Run a compile. Returns the reply, and two blobs: the result and its dependency lists."""
     request = _request_in(message, source)
     tool = Tool(message["tool"])
     started = time.monotonic()
@@ -121,8 +125,10 @@ def compile_job(
     spellings = request.spellings()
     anchors = request.search.anchors() | anchors_of(tool)
     keyed_files = [request.shown_path()] if request.is_on_disk() else []
-    layout = Layout(anchors, spellings, result.source, request.keyed_text(), keyed_files, request.own_names())
-    recorded = record(trace, layout)
+    compile_paths = CompilePaths(
+        anchors, spellings, result.source, request.keyed_text(), keyed_files, request.own_names()
+    )
+    recorded = record(trace, compile_paths)
     if isinstance(recorded, Miss):
         reply["not_stored"] = recorded.reason, recorded.text
         return reply, [data, b""]

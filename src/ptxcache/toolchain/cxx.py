@@ -1,4 +1,4 @@
-"""g++, whose commands the launcher runs as they are. It is no backend: it is only asked who it is."""
+"""Discovers g++, whose commands the launcher runs unchanged. g++ is not a backend: it is only probed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class CxxToolchain:
     name = "cxx"
 
     def probe_inputs(self, host_compiler: str | None, program: str | None) -> ProbeInputs | str:
-        # Behind a link to ccache, PATH decides which compiler runs.
+        # If `program` is a symlink to ccache or a similar tool, PATH decides which compiler runs.
         is_masked = program is not None and "cache" in os.path.basename(os.path.realpath(program))
         return {"program": program, "path": os.environ.get("PATH") if is_masked else None}
 

@@ -1,7 +1,7 @@
-"""Which tools are installed, at which versions, without starting one on every run.
+"""Finds out which tools are installed, and their versions, without starting them on every run.
 
-A probe in a worker answers that. Its answer is kept in the memo under the probe's inputs, and holds
-while the files that it names keep their stat signatures.
+A worker runs the tools once to ask them; we call that a probe. The answer is stored in the memo under the probe's
+inputs, and stays valid while the files that it lists keep their stat signatures.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .backend import Toolchain
 
 _NO_MEMO = ProcessMemo()
-# What this process has looked at already, so that a later hit costs no stat.
+# The installations that this process has already checked, so that a later hit needs no stat call.
 _seen: dict[tuple[object, ...], Installation] = {}
 
 
@@ -39,7 +39,7 @@ def _recall_or_probe(backend: Toolchain, inputs: ProbeInputs, memo: Memo) -> Ins
         found = probe(name, backend, inputs)
     except ToolchainError as error:  # no worker can be started; a hit must not fail for that
         return Installation.absent(f"looking for it failed ({error})", may_be_installed=True)
-    if found.tools or found.answer.get("is_lasting"):  # any other failure may pass, so it is not written down
+    if found.tools or found.answer.get("is_lasting"):  # any other failure may be temporary, so it is not stored
         memo.put(name, json.dumps(found.answer).encode())
     return found
 
@@ -52,7 +52,7 @@ def installation(
     *,
     fresh: bool = False,
 ) -> Installation:
-    """A backend's tools. Unless `fresh`, they are as this process last saw them."""
+    """A backend's installed tools. Without `fresh`, this process's last answer is reused and not checked again."""
     now = settings()
     subject = (backend, memo, host_compiler, program, now.tool_search, now.nvcc_flags)
     found = _seen.get(subject)

@@ -17,12 +17,12 @@ from .wheels import missing_header_hint
 from .workers import pool
 
 if TYPE_CHECKING:
-    from .pch import PchPlan
+    from .pch import PchSettings
     from .workers.messages import CompileMessage, Failure, PreprocessReply, ToolReply
 
 INSTALL_NVCC = 'pip install "cuda-toolkit[nvcc,nvvm,cudart,cccl,crt]"'
 INSTALL_NVRTC = 'pip install "cuda-toolkit[nvrtc,nvjitlink,cudart,cccl,crt]"'
-# In a log, the signs that the compiler only lacks something that nvcc has.
+# Errors that suggest that the source is valid, but needs a feature that nvcc has and NVRTC lacks.
 _LIMITS = re.compile(
     r"unrecognized option|considered a host function|host functions are not allowed"
     r"|host variables are not allowed|cannot open source file"
@@ -57,7 +57,7 @@ def first_error(log: str) -> str:
 
 
 def checked(failure: Failure, tool: Tool) -> Failure:
-    """A failure with a log that can be shown. Raises if it is no fault of the tool's or of its input."""
+    """The failure, with a log that is fit to show. Raises ToolchainError if the worker's folder was the problem."""
     if failure["outcome"] == "broken":
         raise ToolchainError(f"{title_of(tool.name)} cannot work in its temporary folder: {failure['log']}")
     if failure["outcome"] == "crashed":
@@ -92,7 +92,7 @@ def _compiler(request: CompileRequest, memo: Memo, program: str | None) -> Tool:
     return with_toolkit(tool, request.toolkit_folders())
 
 
-def _message(request: CompileRequest, tool: Tool, pch: PchPlan | None) -> CompileMessage:
+def _message(request: CompileRequest, tool: Tool, pch: PchSettings | None) -> CompileMessage:
     return {
         "op": "compile",
         "backend": compiler_for(request.choice).name,
@@ -112,23 +112,23 @@ def _compile_error(request: CompileRequest, tool: Tool, said: str) -> CompileErr
     return CompileError(message, said)
 
 
-def run_compile(request: CompileRequest, memo: Memo, pch: PchPlan | None, program: str | None) -> Built:
+def run_compile(request: CompileRequest, memo: Memo, pch: PchSettings | None, program: str | None) -> Built:
     tool = _compiler(request, memo, program)
-    lasting_options = compiler_for(request.choice).lasting_options(request)
+    sticky_options = compiler_for(request.choice).sticky_options(request)
     reply: ToolReply | Failure
-    reply, blobs = pool.call(_message(request, tool, pch), [request.source], tool, lasting_options)
-    if reply["outcome"] == "crashed":  # perhaps for what earlier jobs left in the worker
-        reply, blobs = pool.call(_message(request, tool, None), [request.source], tool, lasting_options)
+    reply, blobs = pool.call(_message(request, tool, pch), [request.source], tool, sticky_options)
+    if reply["outcome"] == "crashed":  # earlier jobs may have corrupted the worker, so retry once, with no PCH
+        reply, blobs = pool.call(_message(request, tool, None), [request.source], tool, sticky_options)
     if reply["outcome"] != "done":
         raise _compile_error(request, tool, checked(reply, tool)["log"])
     return Built(tool, reply, blobs[0], blobs[1])
 
 
 def run_preprocessor(request: CompileRequest, memo: Memo, program: str | None) -> bytes | None:
-    """For NVRTC. None if that fails."""
+    """Preprocess the source with NVRTC. Returns None if that fails."""
     tool = _compiler(request, memo, program)
     message = _message(request, tool, None)
     message["op"] = "preprocess"
     reply: PreprocessReply | Failure
-    reply, blobs = pool.call(message, [request.source], tool, NVRTC.lasting_options(request))
+    reply, blobs = pool.call(message, [request.source], tool, NVRTC.sticky_options(request))
     return blobs[0] if reply["outcome"] == "preprocessed" else None

@@ -10,7 +10,7 @@ LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 
 
 def has_gpu_device() -> bool:
-    """False where it is certain that there is no GPU to ask about."""
+    """Whether this machine may have a GPU. False only if it certainly has none."""
     return os.name == "nt" or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/nvmap")))
 
 
@@ -38,7 +38,7 @@ def is_newer_than_driver(code: bytes) -> bool:
 
 
 def first_device_arch() -> str | None:
-    """The first visible GPU's target, asked of the driver itself. This starts CUDA, so only a worker calls it."""
+    """Ask the driver for the first visible GPU's target. This initialises CUDA, so only a worker may call it."""
     import ctypes
 
     try:

@@ -31,7 +31,8 @@ def linker_for(request: LinkRequest, memo: Memo, program: str | None = None) -> 
         if tool is None:
             absent.append(found.problem or f"{title_of(backend.linker)} is missing")
             continue
-        if absent and len({item.kind == Kind.LTOIR for item in request.inputs}) > 1:
+        mixes_ltoir = len({item.kind == Kind.LTOIR for item in request.inputs}) > 1
+        if absent and mixes_ltoir:
             why = f"nvJitLink overlooks faults in a link of LTO-IR with other code, and {absent[0]}"
             raise ToolchainError(f'no linker: {why}. Install nvcc: {INSTALL_NVCC}; or pass backend="nvrtc"')
         if error := unsupported_target(tool, request.arch):
@@ -41,7 +42,7 @@ def linker_for(request: LinkRequest, memo: Memo, program: str | None = None) -> 
 
 
 def _why_unusable(members: list[Member], arch: str) -> str | None:
-    """Why a linker would take nothing from one compiled source."""
+    """Why a linker would use none of one compiled source's fatbin members, or None if it would use one."""
 
     def fits(member: Member) -> bool:
         if member.kind == Kind.CUBIN or suffix(member.arch):
@@ -58,7 +59,10 @@ def _why_unusable(members: list[Member], arch: str) -> str | None:
 
 
 def _check_containers(request: LinkRequest) -> list[str]:
-    """Refuse a fatbin, object or archive that a linker would drop in silence. Returns warnings about parts of one."""
+    """Reject a fatbin, object or archive that a linker would silently drop.
+
+    Returns warnings for partly dropped ones.
+    """
     warnings = []
     for item, label in zip(request.inputs, request.labels(), strict=True):
         if item.kind not in (Kind.FATBIN, Kind.OBJECT, Kind.LIBRARY):
@@ -81,7 +85,8 @@ def check_declarations(request: LinkRequest) -> None:
         return
     labelled = zip(request.inputs, request.labels(), strict=True)
     found = [(label, each) for item, label in labelled if item.kind == Kind.PTX for each in declarations_in(item.data)]
-    defined: dict[str, dict[tuple[int, ...], str]] = {}  # for each symbol, its sizes and who defines it so
+    # Symbol -> sizes -> the input that defines the symbol with those sizes.
+    defined: dict[str, dict[tuple[int, ...], str]] = {}
     for label, declaration in found:
         if not declaration.is_extern:
             defined.setdefault(declaration.symbol, {}).setdefault(declaration.sizes, label)
@@ -115,12 +120,11 @@ def _hint(log: str, tool: Tool) -> str:
 
 
 def run_link(request: LinkRequest, tool: Tool, events: Iterable[Event] = ()) -> tuple[ToolReply, bytes, bytes]:
-    """The reply, the image, and the lists of what was touched."""
+    """Link in a worker. Returns the reply, the linked image and its dependency lists."""
     verbatim = request.choice.verbatim
     warnings = [] if verbatim else _check_containers(request)
-    labelled = zip(
-        request.inputs, [item.name for item in request.inputs] if verbatim else request.labels(), strict=True
-    )
+    labels = [item.name for item in request.inputs] if verbatim else request.labels()
+    labelled = zip(request.inputs, labels, strict=True)
     message: LinkMessage = {
         "op": "link",
         "backend": BACKEND_OF_TOOL[tool.name].name,

@@ -14,7 +14,7 @@ from ..binary.symbols import demangle, demangle_text, kernels_of, variables_of
 from ..request.link import LinkInput, LinkRequest
 from ..request.option_routing import reconciled, split_link_options
 from ..watching.libraries import watching_library
-from ..watching.record import Layout, record
+from ..watching.record import CompilePaths, record
 from ..watching.trace import Trace
 from .backend import Backend, Failed
 from .nvrtc.jit_link import link_as_the_caller_would
@@ -33,7 +33,7 @@ _UNDEFINED = re.compile(r"(Undefined reference to '([^']+)') in '[^\n]*'")
 
 
 def _refuse_invented_variables(log: str) -> None:
-    """After LTO, the assembler defines a variable that no module does, and only warns."""
+    """Fail on an undefined variable. After LTO, ptxas would define the variable itself, and only warn."""
     lines = [f"Undefined reference to '{name}' in 'a module'" for name in _INVENTED_VARIABLE.findall(log)]
     if lines:
         raise Failed("\n".join(lines))
@@ -46,7 +46,7 @@ def _strong_symbols(item: LinkInput) -> list[str]:
 
 
 def _refuse_duplicates(inputs: list[LinkInput]) -> None:
-    """nvJitLink reports success on a duplicate symbol, or crashes."""
+    """Fail on a duplicate symbol. nvJitLink would report success, or crash."""
     owners: dict[str, list[str]] = {}
     for item in inputs:
         for symbol in dict.fromkeys(_strong_symbols(item)):
@@ -67,7 +67,7 @@ def _with_users_named(log: str, request: LinkRequest, link_once: LinkOnce) -> st
     readable = []
     for item in request.inputs:
         code = item.data
-        if item.kind == Kind.LTOIR:  # it is compressed, so its symbols show only once it is compiled
+        if item.kind == Kind.LTOIR:  # LTO-IR is compressed, so its symbols show only once it is compiled
             try:
                 code = link_once(request.replace(inputs=[item], relocatable=True), ["alone.ltoir"])[0]
             except Failed:
@@ -88,7 +88,7 @@ def _with_users_named(log: str, request: LinkRequest, link_once: LinkOnce) -> st
 def link_named(request: LinkRequest, link_once: LinkOnce, whole: LinkRequest | None = None) -> tuple[bytes, str]:
     """Link, and put the inputs' names and readable symbols into whatever the linker says.
 
-    `whole` is the user's link, where this is only a step of it.
+    If `request` is only one stage of the user's link, `whole` is the complete link.
     """
     files = [f"input{index}.{_EXTENSIONS.get(item.kind, item.kind)}" for index, item in enumerate(request.inputs)]
     names = {file: item.name for file, item in zip(files, request.inputs, strict=True)}
@@ -131,7 +131,7 @@ def _with_inputs_options(request: LinkRequest) -> tuple[LinkRequest, str]:
     options = (*reconciled(own.values()), *request.options)
     wanted = [split_link_options((*theirs, *request.options)) for theirs in own.values()]
     warning = ""
-    if any(steps != wanted[0] for steps in wanted):
+    if any(by_tool != wanted[0] for by_tool in wanted):
         listed = "; ".join(f"{name}: {' '.join(theirs) or 'none'}" for name, theirs in own.items())
         warning = (
             f"warning: the machine code of these modules is made together, but their options differ ({listed}). "
@@ -157,11 +157,11 @@ def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch
         else:
             request, warning = _with_inputs_options(request)
             image, log = backend.link(request, tool, trace)
-        kind = kind_of(image) or Kind.CUBIN  # of LTO-IR alone, nvlink makes PTX
+        kind = kind_of(image) or Kind.CUBIN  # from LTO-IR alone, nvlink makes PTX
         kernels, variables = kernels_of(image, kind), variables_of(image, kind)
     except ValueError as error:
         raise Failed(str(error)) from None
-    recorded = record(trace, Layout(anchors_of(tool), {}))
+    recorded = record(trace, CompilePaths(anchors_of(tool), {}))
     reply: ToolReply = {
         "touched": {} if isinstance(recorded, Miss) else recorded.facts,
         "not_stored": (recorded.reason, recorded.text) if isinstance(recorded, Miss) else None,

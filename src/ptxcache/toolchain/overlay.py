@@ -1,7 +1,7 @@
-"""A view of the user's headers in which some files are replaced.
+"""An overlay: a view of the user's headers in which some files are replaced.
 
-The view is a tree of symlinks that mirrors the file system. It is needed for a header that the
-compiler cannot read as it was saved, and for a file that an in-memory header has to come before.
+The view is a tree of symlinks that mirrors the file system. We need one for a header in an encoding that the compiler
+cannot read, and for a file that would be found before an in-memory header of the same name.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ..watching.record import text_of
 
 
 def _resolved(path: str) -> str:
-    """With symlinks resolved in all but the last component."""
+    """The path with symlinks resolved in all but the last component."""
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name)
 
@@ -33,10 +33,10 @@ def _with_parents(paths: Iterable[str]) -> set[str]:
 
 
 def replacements(headers: Iterable[str], in_memory: Mapping[str, bytes], *, reads_utf8_mark: bool) -> dict[str, bytes]:
-    """Of the headers that a compiler has read, those that it should have had another text for."""
+    """The replacement text, by path, for each header that the compiler read but that has to be replaced."""
     found = {}
     for path in headers:
-        # gcc takes a file beside its includer sooner than an in-memory header.
+        # gcc prefers a file beside the including file to an in-memory header.
         hiding = [
             text
             for name, text in in_memory.items()
@@ -45,10 +45,9 @@ def replacements(headers: Iterable[str], in_memory: Mapping[str, bytes], *, read
         if hiding:
             found[_resolved(path)] = hiding[0]
         elif is_marked_or_wide(text := text_of(path)) and not (reads_utf8_mark and text.startswith(codecs.BOM_UTF8)):
-            with contextlib.suppress(UnicodeError):  # not text after all, which is for the compiler to say
-                found[_resolved(path)] = b"#line 1 %s\n" % os.fsencode(json.dumps(path, ensure_ascii=False)) + to_utf8(
-                    text
-                )
+            with contextlib.suppress(UnicodeError):  # if the file is not text after all, the compiler will report that
+                line_directive = b"#line 1 %s\n" % os.fsencode(json.dumps(path, ensure_ascii=False))
+                found[_resolved(path)] = line_directive + to_utf8(text)
     return found
 
 

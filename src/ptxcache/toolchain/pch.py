@@ -22,7 +22,7 @@ _CHUNK = 1 << 20
 _MARK_EVERY = 60
 
 
-class PchPlan(TypedDict):
+class PchSettings(TypedDict):
     """Tells a worker where precompiled headers may be kept."""
 
     directory: str | None  # the cache; None to keep them only for the worker's life
@@ -34,7 +34,7 @@ class PchInfo(TypedDict):
 
     checksum: int
     heap_size: int
-    events: list[Event]  # what NVRTC touched when it made it
+    events: list[Event]  # what NVRTC touched while making the precompiled header
 
 
 _checked: set[tuple[Signature | None, int]] = set()
@@ -59,13 +59,13 @@ class PchFolder:
     def __init__(self, root: str, budget: int) -> None:
         self.root = root
         self.budget = budget
-        self.history: Memo = _workers_history  # what has happened with each opening
+        self.history: Memo = _workers_history  # the last outcome for each include prefix
 
     def _path(self, key: str) -> str:
         return f"{self.root}/pch/{key}.pch"
 
     def making(self, key: str) -> AbstractContextManager[bool]:
-        """The lock for making one. Yields False at once if another process has it."""
+        """The lock for making a precompiled header. Yields False at once if another process holds the lock."""
         return locked(f"{self.root}/locks/{key}{key}", wait=False)
 
     def info(self, key: str) -> PchInfo | None:
@@ -73,7 +73,10 @@ class PchFolder:
         return json.loads(raw) if raw else None
 
     def open_checked(self, key: str, info: PchInfo) -> int | None:
-        """A descriptor of the file, if it is whole. Through that, it stays readable even if it is evicted."""
+        """Open the file if it is intact and this user's.
+
+        The descriptor keeps the file readable even if it is evicted.
+        """
         try:
             descriptor = os.open(self._path(key), os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
@@ -96,7 +99,7 @@ class PchFolder:
         remove(self._path(key))
 
     def new_file(self) -> str:
-        """A path to write one at, for `add`."""
+        """A temporary path at which to write a precompiled header, before passing it to `add`."""
         os.makedirs(f"{self.root}/tmp", exist_ok=True)
         return f"{self.root}/tmp/{TEMP_PREFIX}{os.urandom(8).hex()}.pch"
 
@@ -111,7 +114,7 @@ class PchFolder:
         _checked.add((signature(self._path(key)), info["checksum"]))
 
 
-class CachesPchFolder(PchFolder):
+class CachePchFolder(PchFolder):
     """Precompiled headers in a cache directory, where they count towards its size limit."""
 
     def __init__(self, directory: str, max_size: int) -> None:

@@ -23,7 +23,7 @@ def answer(tools: list[ToolFields], problems: list[str], watched: Iterable[str])
 
 
 def watched_probe(probe: Callable[[], ProbeAnswer]) -> ProbeAnswer:
-    """The answer holds only while the programs and files behind it stay, and the variables that they read."""
+    """Run `probe`, and make its answer depend on the programs, files and variables that the probe used."""
     trace = Trace(os.getcwd())
     with watching_programs(trace):
         found = probe()

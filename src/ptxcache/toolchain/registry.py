@@ -27,7 +27,7 @@ def compiler_for(choice: Choice) -> Backend:
 
 
 def linkers_of(choice: Choice) -> list[Backend]:
-    """The first of them that is installed links."""
+    """The backends that may link for `choice`, in order of preference."""
     return [BACKENDS[choice.backend]] if choice.is_named else list(_ROWS)
 
 

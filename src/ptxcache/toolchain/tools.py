@@ -6,8 +6,8 @@ from typing import Any, NotRequired, TypedDict
 
 from ..base.fingerprints import Signature, signature, variable_digest
 
-# The version of our own way of running the tools. Raise it whenever a release would build other
-# code from the same request: entries of another recipe are then built again.
+# The version of our own way of running the tools. Raise it whenever a release would build different code from the same
+# request, so that entries with another number are built again.
 RECIPE = 6
 
 
@@ -20,11 +20,11 @@ class ToolFields(TypedDict):
     version: str
     path: str
     targets: NotRequired[list[int]]
-    include_roots: NotRequired[list[str]]  # where it finds the toolkit's and the system's headers
+    include_roots: NotRequired[list[str]]  # where the tool finds the toolkit's and the system's headers
     library_dirs: NotRequired[list[str]]
-    libraries: NotRequired[list[str]]  # the shared libraries that a worker loads for it, at its start
+    libraries: NotRequired[list[str]]  # the shared libraries that a worker loads at start-up for this tool
     ccbin: NotRequired[str | None]  # nvcc's host compiler, if the caller named one
-    homes: NotRequired[list[str]]  # the folders that its programs are installed in; for nvcc, its own `bin` is first
+    homes: NotRequired[list[str]]  # the tool's installation folders; for nvcc, its own `bin` is first
     nvvm: NotRequired[str]  # where nvlink finds libnvvm
 
 
@@ -33,7 +33,8 @@ class ProbeAnswer(TypedDict):
     problem: str  # why a tool is missing
     watched: list[tuple[str, Signature | None]]  # the answer holds while these files keep their signatures
     variables: NotRequired[dict[str, str]]  # and while these variables keep their `variable_digest`
-    is_lasting: NotRequired[bool]  # a missing tool stays missing for as long as the probe's inputs are the same
+    # The answer may be stored even though a tool is missing: the failure is not temporary.
+    is_lasting: NotRequired[bool]
 
 
 def release_of(version: str) -> tuple[int, ...]:
@@ -42,7 +43,7 @@ def release_of(version: str) -> tuple[int, ...]:
 
 
 class Tool:
-    """Entries name a tool by `name` and `version` alone."""
+    """An installed compiler or linker. Entries identify a tool by `name` and `version` alone."""
 
     def __init__(self, fields: ToolFields) -> None:
         self.fields = fields
@@ -52,7 +53,7 @@ class Tool:
         self.include_roots = fields.get("include_roots", [])
         self.library_dirs = fields.get("library_dirs", [])
         self.targets = fields.get("targets", [])
-        # As watching/facts.py names them.
+        # watching/facts.py explains the anchors' names.
         self.anchors = {f"t{place}": path for place, path in enumerate([*self.include_roots, *self.library_dirs])}
         self.anchors |= {f"h{place}": path for place, path in enumerate(fields.get("homes", ()))}
         self.anchors["compiler"] = self.path
@@ -67,14 +68,14 @@ def anchors_of(tool: Tool) -> dict[str, str]:
 
 
 class Installation:
-    """What this machine has of one backend."""
+    """The tools of one backend that are installed on this machine."""
 
     def __init__(self, answer: ProbeAnswer) -> None:
         self.answer = answer
-        self.inputs: ProbeInputs | str = ""  # what it was probed with
+        self.inputs: ProbeInputs | str = ""  # the probe's inputs
         self.tools = {fields["name"]: Tool(fields) for fields in answer["tools"]}
         self.problem = answer["problem"]
-        self.may_be_installed = False  # it could not be looked for, so installing it would not help
+        self.may_be_installed = False  # the probe could not run, so installing the tools would not help
 
     @classmethod
     def absent(cls, problem: str, may_be_installed: bool = False) -> "Installation":
@@ -83,7 +84,10 @@ class Installation:
         return found
 
     def places(self) -> list[str]:
-        """Where a change can mean other tools. That takes in each place on PATH where an nvcc would be found first."""
+        """The paths at which a change can mean other tools.
+
+        They include each PATH entry where a new nvcc would come first.
+        """
         places = [path for path, _ in self.answer["watched"]]
         for folder in os.get_exec_path() if "nvcc" in self.tools else ():
             places.append(os.path.join(folder, "nvcc"))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 _MISSING = re.compile(r'(?:cannot|could not) open source file "([^"]+)"|fatal error: (\S+): No such file')
-# The start of a header's name, its extra of the cuda-toolkit package, and its wheel for CUDA 12.
+# Each row has a regex for the start of a header's name, the cuda-toolkit extra that provides the header, and the wheel
+# that provides it for CUDA 12.
 _WHEELS = (
     ("curand", "curand", "curand"),
     ("cublas", "cublas", "cublas"),

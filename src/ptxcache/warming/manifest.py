@@ -76,7 +76,7 @@ class _Table:
         return self.values.get(key)
 
     def options(self, key: str, base: str) -> list[str]:
-        """With paths made relative to the manifest."""
+        """The options under `key`, with relative paths resolved against the manifest's folder."""
         text = self.values.get(key)
         words: list[str] = []
         listed = text if isinstance(text, str) else self.strings(key)

@@ -1,4 +1,7 @@
-"""Tasks on any `concurrent.futures.Executor`. Only bytes cross, so workers need no shared files."""
+"""Runs tasks on any `concurrent.futures.Executor`.
+
+Tasks and results are sent as bytes, so workers need no shared files.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +61,7 @@ class _ResultMessage(TypedDict):
 class RemoteResult:
     entries: list[bytes]
     problem: str | None = None
-    is_the_sources_fault: bool = False  # so it would fail anywhere
+    is_the_sources_fault: bool = False  # the task would then fail on any machine
 
 
 def encode_plan(plan: Plan) -> bytes:
@@ -120,7 +123,7 @@ def result_of(future: Future[bytes]) -> RemoteResult:
         message: _ResultMessage
         message, blobs = wire.unpack(io.BytesIO(future.result()).read)
         return RemoteResult(blobs, message["problem"], message["is_the_sources_fault"])
-    except Exception as error:  # executors have each their own ways to say that a worker died
+    except Exception as error:  # each executor has its own exception for a worker that died
         return RemoteResult([], f"a worker was lost ({type(error).__name__})")
 
 
@@ -147,7 +150,7 @@ def run_remotely(tasks: list[Task], executor: Executor) -> Iterator[tuple[Task, 
 
 @contextmanager
 def dask_executor(address: str) -> Iterator[Executor | None]:
-    """None if the cluster has no workers."""
+    """An executor for the Dask cluster at `address`, or None if the cluster has no workers."""
     try:
         import distributed
     except ImportError:

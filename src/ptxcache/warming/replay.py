@@ -18,8 +18,8 @@ from ..jobs.packing import Packed, Unpacker
 from ..jobs.plan import Call
 from ..request.compile import kernel_names
 from ..store.entry import MAX_ENTRY
+from .current_sources import CurrentSources
 from .tasks import Task
-from .todays_text import TodaysText
 
 
 def is_recording(path: str) -> bool:
@@ -72,8 +72,8 @@ def _reads(lines: list[Any]) -> list[recording.Read]:
 class _Replay:
     def __init__(self, lines: list[Any], scratch: str, projects: list[str]) -> None:
         self.contents = _contents(lines)
-        self.todays = TodaysText(_reads(lines), self.contents, projects)
-        self.unpacker = Unpacker(self.contents, scratch, projects, self.todays.updated)
+        self.current = CurrentSources(_reads(lines), self.contents, projects)
+        self.unpacker = Unpacker(self.contents, scratch, projects, self.current.updated)
         compiles = [line for line in lines if line.get("call") == "compile"]
         # For the digest of each compile's result, the request that made it.
         self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request") for line in compiles}
@@ -81,13 +81,13 @@ class _Replay:
     def changed_templates(self, calls: Iterable[Any]) -> list[str]:
         sources: list[bytes] = []
         listings = set()
-        for call in calls if self.todays.changed else ():
-            with contextlib.suppress(LookupError, TypeError, AttributeError):  # its task reports the damage
+        for call in calls if self.current.changed else ():
+            with contextlib.suppress(LookupError, TypeError, AttributeError):  # the call's task will report the damage
                 for packed in [call["request"]] if "request" in call else call.get("sources", ()):
                     sources += [self.contents[packed["source"]], *map(as_bytes, packed["headers"].values())]
                     listings.add(self.contents[packed["files"]])
         headers = {self.contents.get(name, b"") for listing in listings for name in json.loads(listing).values()}
-        return self.todays.changed_templates(sources, headers)
+        return self.current.changed_templates(sources, headers)
 
     def task(self, line: recording.Line) -> Task:
         plan = recording.plan_in(line, self.unpacker, self.makers)

@@ -1,4 +1,4 @@
-"""One thing to warm: the very lookups that an application's call will make."""
+"""One unit of warming: exactly the lookups that one call of the application will make."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ MAX_BUILDS = 100_000
 class Task:
     label: str
     plan: Plan
-    error: str | None = None  # why it cannot even be tried
+    error: str | None = None  # why the task cannot even be tried
 
     @classmethod
     def failed(cls, label: str, error: str, arch: str = "") -> Task:
@@ -36,7 +36,7 @@ class Task:
         return f"{self.label} [{self.plan.arch}]" if self.plan.arch else self.label
 
     def via(self) -> str:
-        """The function through which the application asks for it."""
+        """The name of the API function through which the application asks for this task's result."""
         if self.error:
             return ""
         if self.plan.call in (Call.LINK, Call.ASSEMBLE):
@@ -56,7 +56,7 @@ class Task:
 
     def retargeted(self, arch: str) -> Task:
         if not suffix(arch) and number(arch) == number(self.plan.arch):
-            return self  # the application asks for sm_90a by name
+            return self  # keep a suffix like that of sm_90a, which the application asks for explicitly
         return Task(self.label, self.plan.for_target(arch))
 
     def run(self, lookup: Lookup) -> tuple[list[Entry], bool]:
@@ -73,10 +73,10 @@ class Task:
         return [entry for _, entry, _ in used], all(hit or job.only_combines for job, _, hit in used)
 
     def look_up(self, lookup: Lookup) -> Found:
-        """Builds nothing, and stores nothing."""
+        """Find the task's entries, without building or storing anything."""
         try:
             with serial():
-                return Found(self.run(lookup.under(only_looks=True))[0])
+                return Found(self.run(lookup.under(lookup_only=True))[0])
         except CacheMissError as error:
             return Found([], error.miss.text if error.miss else str(error))
         except (Error, OSError, ValueError) as error:

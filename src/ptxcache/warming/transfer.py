@@ -29,7 +29,7 @@ _LISTED = 10
 
 
 def lookup_with_store(cache: Cache | None) -> Lookup:
-    """The lookup of a cache that does keep entries."""
+    """The cache's lookup. Raises ValueError if the cache cannot store entries."""
     lookup = lookup_for(cache, settings())
     if not lookup.store.keeps_entries:
         why = "PTXCACHE_DISABLE is set, or there is no home and no PTXCACHE_DIR"

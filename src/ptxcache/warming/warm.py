@@ -63,7 +63,7 @@ _TIER_THREADS = 16
 
 class _Outcome(Enum):
     BUILT = auto()
-    CACHED = auto()  # another process, or a tier, had it by the time that its turn came
+    CACHED = auto()  # another process or a tier had the result by the time that the task's turn came
 
 
 class Warming:
@@ -103,7 +103,7 @@ class Warming:
         self._note_needed(task, found.entries)
         return Found([], found.problem)  # the entries themselves may not all fit in memory
 
-    def _sort_out(self, tasks: list[Task], copy_here: bool) -> dict[Task, str]:
+    def _find_missing(self, tasks: list[Task], copy_here: bool) -> dict[Task, str]:
         """The tasks that the cache cannot answer, each with why."""
         self.report.total = len(tasks)
         threads = _TIER_THREADS if self.lookup.tiers else 1
@@ -118,13 +118,13 @@ class Warming:
         return missing
 
     def check(self, tasks: list[Task]) -> None:
-        for task, problem in self._sort_out(tasks, copy_here=False).items():
+        for task, problem in self._find_missing(tasks, copy_here=False).items():
             self.report.missing.append(Problem(task.title(), problem, task.via()))
             self._end(task)
         self.report.cached = len(self._outcomes)
 
     def fill(self, tasks: list[Task], jobs: int | None, executor: Executor | None) -> None:
-        pending = list(self._sort_out(tasks, copy_here=True))
+        pending = list(self._find_missing(tasks, copy_here=True))
         if executor is not None and not self.lookup.frozen:
             self._build_remotely([task for task in pending if task.error is None], executor)
         here = [task for task in pending if task not in self._outcomes]
@@ -144,7 +144,8 @@ class Warming:
                 self.report.cached += 1
             else:
                 self.report.built += 1
-        # A recording's order is its program's, so a push can pass it on.
+        # The tasks of a recording are in the program's request order. Save that order, so that a push can send it
+        # along.
         keys = list(dict.fromkeys(key for task in tasks for key in self._keys.get(task, ())))
         if len(keys) > 1 and settings().ahead:
             save_order(self.lookup.store, memo_name(keys), [{"key": key} for key in keys], [])
@@ -153,7 +154,7 @@ class Warming:
         try:
             with serial(wanted=alone):
                 entries, hit = task.run(self.lookup)
-        except ToolchainError as error:  # with no compiler here, what a remote worker said is more use
+        except ToolchainError as error:  # with no compiler here, a remote worker's error is more useful
             self._failures[task] = self._remote_failures.get(task, str(error))
         except (Error, OSError, ValueError) as error:
             self._failures[task] = str(error)
@@ -174,7 +175,7 @@ class Warming:
                     self._warn(f"{result.problem.splitlines()[0]}; building its share here")
                 continue
             for raw in result.entries:
-                # The workers are the caller's own, as its local compilers are.
+                # No signature is needed: the caller chose the workers, and trusts them like its local compilers.
                 entry = admit(raw, None, trusted_keys=())
                 if not isinstance(entry, Miss):
                     self.lookup.keep(entry)

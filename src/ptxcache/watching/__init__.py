@@ -1,1 +1,5 @@
-"""What a compiler touched: watching it (`programs`, `libraries`), writing that down (`record`), and checking later."""
+"""Tracks the files, programs and variables that a compiler uses.
+
+`programs.py` and `libraries.py` watch the compiler, `record.py` turns what they saw into an entry's dependencies, and
+`check.py` checks those on a later lookup.
+"""

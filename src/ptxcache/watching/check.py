@@ -1,8 +1,8 @@
-"""Whether the files that a compiler touched are still as they were. This is the hit path.
+"""Checks whether an entry's dependencies are unchanged. This runs on every hit.
 
-`compare.py` goes by contents. What it confirms stays so while some paths keep their stat signatures, and that is
-remembered in the process and in the memo. Installed files are many, so most calls look only at their folders, which
-change when an installer replaces a file.
+`compare.py` compares file contents. Its verdict stays valid while the paths that it looked at keep their stat
+signatures, so we remember those signatures, in the process and in the memo. Installed packages have many files, so most
+calls stat only their folders, which change when an installer replaces a file.
 """
 
 from __future__ import annotations
@@ -21,12 +21,13 @@ if TYPE_CHECKING:
     from .compare import Comparer
     from .facts import Anchors
 
-Which = Literal["own", "own without times", "system"]
+ListName = Literal["own", "own without times", "system"]
 
-# An installed file can also be overwritten in place. So each is looked at if it has changed lately, or after a pause.
-_LATELY_NS = 300 * 10**9
+# An installed file can also be overwritten in place, which does not change its folder. So a file that changed recently
+# is checked on every call, and all files are checked once the pause has passed since the last full check.
+_RECENT_NS = 300 * 10**9
 _PAUSE_SECONDS = 0.1
-_FEW_PATHS = 8  # up to this many, the memo saves nothing
+_FEW_PATHS = 8  # for this few paths, reading the memo is no faster than comparing the files
 _MOST_REMEMBERED = 1024
 _SIGNATURE = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
@@ -47,13 +48,16 @@ def _variables_digest(names: list[str]) -> bytes:
 
 
 class _Confirmed:
-    """Paths and variables that showed a list to hold. The paths from `first_installed` on are installed files."""
+    """The state of the paths and variables at the time when a dependency list was confirmed to be up to date.
+
+    The paths from index `first_installed` on are installed files.
+    """
 
     def __init__(self, paths: list[bytes], signatures: list[Signature], first_installed: int, names: list[str]) -> None:
         self.paths = paths
         self.signatures = signatures
-        lately = time.time_ns() - _LATELY_NS
-        each_time = [at for at, sign in enumerate(signatures) if at < first_installed or sign[4] > lately]
+        recent = time.time_ns() - _RECENT_NS
+        each_time = [at for at, sign in enumerate(signatures) if at < first_installed or sign[4] > recent]
         self.few_paths = [paths[at] for at in each_time]
         self.few_signatures = [signatures[at] for at in each_time]
         self.next_full_look = time.monotonic() + _PAUSE_SECONDS
@@ -86,7 +90,7 @@ def _recall(note: bytes) -> _Confirmed | None:
 
 
 def is_confirmed(digest: str, anchors: Anchors, memo: Memo) -> bool:
-    """Whether the list with this digest was found to hold, and nothing has changed since."""
+    """Whether the dependency list with this digest was confirmed earlier, and nothing has changed since."""
     subject = (digest, *anchors.items())
     confirmed = _confirmed.get(subject)
     if confirmed is not None and confirmed.holds():
@@ -114,7 +118,8 @@ def _remember(digest: str, anchors: Anchors, memo: Memo, comparer: Comparer) -> 
             memo.put(memo_name("confirmed", subject), b"\0".join([*head, " ".join(confirmed.names).encode(), *paths]))
 
 
-def check_list(which: Which, digest: str, lists: bytes, anchors: Anchors, memo: Memo) -> Miss | None:
+def check_list(which: ListName, digest: str, lists: bytes, anchors: Anchors, memo: Memo) -> Miss | None:
+    """Why one of an entry's dependency lists is out of date, or None if it is up to date."""
     digest = f"{which} {digest}"
     if is_confirmed(digest, anchors, memo):
         return None
@@ -132,7 +137,10 @@ def check_list(which: Which, digest: str, lists: bytes, anchors: Anchors, memo: 
 
 
 def check_tools_list(digest: str, lists: bytes, anchors: Anchors, memo: Memo, installation: list[str]) -> Miss | None:
-    """For a list that is not confirmed. A change at one of the paths in `installation` can mean another compiler."""
+    """Compare a `tools` list that `is_confirmed` did not accept.
+
+    `installation` has the paths at which a change can mean another compiler. Their signatures are remembered too.
+    """
     from .compare import Comparer
     from .facts import unpack
 

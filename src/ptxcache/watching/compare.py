@@ -1,4 +1,4 @@
-"""Compares an entry's lists with the files that are here, by their contents."""
+"""Compares an entry's dependency lists with the files on this machine, by content."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..base.files import list_folder
 from ..base.fingerprints import (
-    FileFindings,
+    PerFileCache,
     Signature,
     content_digest,
     file_digest,
@@ -24,10 +24,11 @@ from ..request.search import NOT_SEARCHED, WORKING_DIR
 from .paths import is_installed
 
 if TYPE_CHECKING:
-    from .facts import Anchors, Comparison, File, Files, Lists, Sameness
+    from .facts import Anchors, Comparison, File, Files, Lists, SameFileRule
 ROOT_KINDS = "qpIsaw"
 DIGEST_LENGTH = 16
-# Hashing all of NVIDIA's programs would cost each new machine a second. The first sample has the build id, if any.
+# Large programs are hashed by sampling, because hashing all of NVIDIA's in full would cost each new machine a second.
+# The first sample includes the build id, if there is one.
 _SAMPLES = 16
 _SAMPLE_SIZE = 16 << 10
 
@@ -46,14 +47,14 @@ def _sample(path: str) -> bytes | None:
         return None
 
 
-_FINDINGS = {
-    "program": FileFindings(content_digest, _sample),
-    "bytes": FileFindings(content_digest, read_file_if_regular),
+_DIGEST_CACHES = {
+    "program": PerFileCache(content_digest, _sample),
+    "bytes": PerFileCache(content_digest, read_file_if_regular),
 }
 
 
 def digest_of(path: str, comparison: Comparison, sign: Signature | None) -> str | None:
-    """None if there is no such thing at `path`."""
+    """The digest that `comparison` calls for, or None if `path` is missing or is the wrong type of file."""
     if sign is None:
         return None
     if comparison in ("file", "folder"):
@@ -62,7 +63,7 @@ def digest_of(path: str, comparison: Comparison, sign: Signature | None) -> str 
         return memo_name(os.path.realpath(path))[:DIGEST_LENGTH]
     if comparison == "listing":
         return memo_name(sorted(list_folder(path)))[:DIGEST_LENGTH]
-    digest = file_digest(path, sign) if comparison == "text" else _FINDINGS[comparison].of(path, sign)
+    digest = file_digest(path, sign) if comparison == "text" else _DIGEST_CACHES[comparison].of(path, sign)
     return digest and digest[:DIGEST_LENGTH]
 
 
@@ -70,33 +71,35 @@ def joined(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}" if folder and name else folder or name
 
 
-def groups(keys: Iterable[Hashable]) -> list[list[int]]:
-    """The places of the keys that come more than once. None is like no other."""
+def duplicate_groups(keys: Iterable[Hashable]) -> list[list[int]]:
+    """For each key that occurs more than once, the indexes at which it occurs. None never counts as a duplicate."""
     places: dict[Hashable, list[int]] = {}
     for place, key in enumerate(keys):
         places.setdefault(key, []).append(place)
     return [group for key, group in places.items() if key is not None and len(group) > 1]
 
 
-def sameness(paths: Iterable[str], by: Sameness) -> list[list[int]]:
+def same_file_groups(paths: Iterable[str], by: SameFileRule) -> list[list[int]]:
+    """The groups of `paths`, as indexes, that the compiler would treat as one file."""
     signs = [signature(path) or (0, 0, 0, 0, 0) for path in paths]
-    return groups(sign[3] // 10**9 if by == "mtime" else sign[:2] for sign in signs)
+    return duplicate_groups(sign[3] // 10**9 if by == "mtime" else sign[:2] for sign in signs)
 
 
 def same_roots(anchors: Anchors, toolkit_roots: Collection[str]) -> list[list[str]]:
+    """The groups of include directories, as anchors, that are one and the same folder."""
     names = [anchor for anchor in anchors if anchor[0] in "Is" and anchor not in toolkit_roots]
     signs = [signature(anchors[name]) for name in names]
-    return [[names[place] for place in group] for group in groups(sign and sign[:2] for sign in signs)]
+    return [[names[place] for place in group] for group in duplicate_groups(sign and sign[:2] for sign in signs)]
 
 
 def roots_of_the_compiler(anchors: Anchors) -> list[str]:
-    """Those of the request's roots that are the compiler's own directories. gcc searches them in their own turn."""
+    """The request's roots that are also the compiler's own directories. gcc searches those in its own order."""
     its_own = {os.path.realpath(path) for anchor, path in anchors.items() if anchor[0] == "t"}
     return [anchor for anchor, path in anchors.items() if anchor[0] in ROOT_KINDS and os.path.realpath(path) in its_own]
 
 
 def places_on_path(name: str, path_variable: str) -> Iterator[str]:
-    """Where a program is looked for, up to the place that has it."""
+    """The paths at which a PATH search looks for a program, up to and including the first match."""
     for folder in path_variable.split(os.pathsep):
         path = os.path.join(folder or os.curdir, name)
         yield path
@@ -125,7 +128,7 @@ def _reason(anchor: str, comparison: str = "") -> Reason:
 
 
 class Comparer:
-    """It also collects the signatures that its verdict depends on."""
+    """Compares dependency lists with the file system, and collects the stat signatures that the verdict depends on."""
 
     def __init__(self, anchors: Anchors) -> None:
         self.anchors = anchors | {"/": "/"}
@@ -135,7 +138,10 @@ class Comparer:
         self._is_installed = cache(is_installed)
 
     def watch(self, path: str) -> Signature | None:
-        """Where there is nothing, the nearest folder above it would show a change."""
+        """Remember and return the signature of `path`.
+
+        If `path` is missing, watch the nearest folder above it instead.
+        """
         sign = self.watched.get(path) or signature(path)
         if sign is not None:
             self.watched[path] = sign
@@ -157,7 +163,7 @@ class Comparer:
                 return None
         if comparison == "target":
             self.watch(folder)
-        if comparison == "folder":  # what happens in it does not matter
+        if comparison == "folder":  # only the folder's existence matters, so watch its parent
             self.watch(os.path.dirname(os.path.realpath(path)))
             return signature(path)
         return self.watch(path)
@@ -190,7 +196,8 @@ class Comparer:
                 continue
             for path in paths:
                 if self.watch(path):
-                    return Miss(_reason(anchor), f"`{path}` is new on the {'include ' * (anchor[0] not in 'hP/')}path")
+                    search_path = "path" if anchor[0] in "hP/" else "include path"
+                    return Miss(_reason(anchor), f"`{path}` is new on the {search_path}")
         return None
 
     def compare(self, files: Files, *, if_present: bool = False) -> Miss | None:
@@ -217,7 +224,10 @@ class Comparer:
         return self.compare(lists["tools"])
 
     def _compare_new_roots(self, lists: Lists) -> Miss | None:
-        """A root that the compiler did not have must hold none of the names that it would have been asked for."""
+        """Check the roots that did not exist at compile time.
+
+        They must hold no file that the compiler would now find.
+        """
         earlier: list[str] = []
         for root in (anchor for anchor in self.anchors if anchor[0] in ROOT_KINDS):
             is_searched = root[0] not in NOT_SEARCHED or root[0] == WORKING_DIR
@@ -233,7 +243,11 @@ class Comparer:
         return None
 
     def compare_own(self, lists: Lists, *, with_times: bool) -> Miss | None:
-        """A machine that does not compare tools leaves out the times of files, which only gcc goes by."""
+        """Compare the user's files.
+
+        `with_times` also compares which identical headers share an mtime. Only gcc depends on that, so a machine that
+        does not compare tools leaves it out.
+        """
         own = lists["own"]
         if miss := self.compare(own) or self._compare_new_roots(lists):
             return miss
@@ -243,8 +257,8 @@ class Comparer:
         if same_roots(self.anchors, own.get("toolkit_roots", ())) != own.get("same_roots", []):
             return Miss(Reason.HEADER, "other include directories are now the same folder")
         for places, by, recorded in own.get("twins", ()):
-            twins = [own["files"][place] for place in places]
-            paths = [joined(self.anchors[anchor], name) for anchor, name, *_ in twins]
-            if (with_times or by != "mtime") and sameness(paths, by) != recorded:
-                return Miss(Reason.HEADER, f"`{twins[0][1]}` has a copy, which `#pragma once` now treats otherwise")
+            headers = [own["files"][place] for place in places]
+            paths = [joined(self.anchors[anchor], name) for anchor, name, *_ in headers]
+            if (with_times or by != "mtime") and same_file_groups(paths, by) != recorded:
+                return Miss(Reason.HEADER, f"`{headers[0][1]}` has a copy, which `#pragma once` now treats otherwise")
         return None

@@ -1,6 +1,6 @@
-"""Watches a compiler that is a library in this process, by putting callbacks into its table of imported functions.
+"""Watches a compiler that is a library in this process, by putting callbacks into the library's import table.
 
-That needs no C compiler. It is only for our workers: in another program, such a callback could deadlock.
+This needs no C compiler. It is only for our workers: in another program, a ctypes callback could deadlock.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def _callback(function: str, address: int) -> object:
     return _Function(call)
 
 
-@cache  # it also keeps the callbacks alive
+@cache  # the cache also keeps the callbacks alive
 def _hook(path: str) -> list[object]:
     handle = ctypes.CDLL(path)._handle  # noqa: SLF001
     base = ctypes.c_size_t.from_address(handle).value  # the first field of the loader's `link_map`

@@ -11,7 +11,7 @@ from ..base.files import list_folder, read_or_empty
 from ..binary.elf import Elf
 from .facts import Anchors, Facts, File
 from .paths import REAL, in_a_message, is_installed, label, path_of
-from .record import Recorded, is_toolchains
+from .record import Recorded, belongs_to_toolchain
 
 _LINE_MARKER = re.compile(rb'\n#(?:line)? \d+(?: "(.*)")?.*')
 # These give a file's name without the preprocessor.
@@ -21,17 +21,21 @@ _COMPRESSION_HEADER = 24
 
 
 def kept_files(folder: str, suffix: str) -> list[bytes]:
-    """The temporary files of one kind that nvcc has left."""
+    """The contents of the temporary files with this suffix that nvcc has left in `folder`."""
     return [read_or_empty(f"{folder}/{name}") for name in list_folder(folder) if name.endswith(suffix)]
 
 
 def _is_in(folder: str, text: bytes) -> bool:
-    """As a path of its own, or as the start of one that is not an installed package's."""
+    """Whether `text` mentions `folder`, alone or as the start of a longer path.
+
+    A longer path that leads into an installed package does not count, unless `folder` is itself in one.
+    """
     path = os.fsencode(folder.rstrip("/"))
     plain = re.split(rb'[^ -~]|["\\]', path)[0]
-    if plain != path:  # each tool escapes the rest in its own way
+    if plain != path:  # tools escape unusual characters differently, so look only for the part before them
         return plain in text
-    if not path.startswith(b"/"):  # too short to look for, but for the name of a source file after it
+    # A relative path is too short to search for alone, so require a source file's name after it.
+    if not path.startswith(b"/"):
         start = re.escape(path) + rb"/[\w./+-]*" if path else b""
         return bool(re.search(start + rb'\.(?:[ch]\w{0,2}|inc|inl)\\?["\0]', text))
     found = set(re.findall(re.escape(path) + rb'(?:/[^"\0\n]*|(?![\w.-]))', text))
@@ -39,19 +43,23 @@ def _is_in(folder: str, text: bytes) -> bool:
 
 
 def named_by_preprocessor(output: bytes, folders: Iterable[str], spellings: Anchors) -> set[str]:
+    """The `folders` whose paths the preprocessed source can put into the code, for example through `__FILE__`."""
     for use in (use for function in _FILE_NAME_FUNCTIONS for use in re.finditer(function, output)):
         marker = _LINE_MARKER.match(output, max(0, output.rfind(b"\n# ", 0, use.start())))
         file = os.fsdecode(marker[1] or b"") if marker else ""
-        if not (os.path.isfile(file) and "/include/" in file and is_toolchains(file)):
+        if not (os.path.isfile(file) and "/include/" in file and belongs_to_toolchain(file)):
             return set(folders)
     code = _LINE_MARKER.sub(b"", b"\n" + output)
     return {folder for folder in folders if _is_in(path_of(folder, spellings), code)}
 
 
 def _readable_parts(result: bytes) -> list[bytes] | None:
-    """All in a result but the names of its symbols. None if a part is compressed in a way that we cannot read."""
+    """The parts of a result in which to search for paths: everything except the symbol names.
+
+    Returns None if a part is compressed in a way that we cannot read.
+    """
     if not result.startswith(b"\x7fELF"):
-        arrays = re.findall(rb"\.b8 [^=\n]*= \{([\d, ]{1,20000})\}", result)  # PTX has its strings as numbers
+        arrays = re.findall(rb"\.b8 [^=\n]*= \{([\d, ]{1,20000})\}", result)  # PTX stores strings as arrays of numbers
         return [result, *(bytes(int(number) & 255 for number in array.split(b",")) + b"\0" for array in arrays)]
     try:
         elf = Elf(result)
@@ -68,7 +76,7 @@ def _named_in_result(result: bytes, folders: Iterable[str], spellings: Anchors) 
     parts = _readable_parts(result)
     if parts is None:
         return set(folders)
-    # Debug information has a folder apart from the names in it, so a relative one cannot be looked for.
+    # Debug information stores directories apart from file names, so we cannot search it for a relative directory.
     has_debug_information = any(mark in result for mark in _DEBUG_INFORMATION)
     paths = {folder: path_of(folder, spellings) for folder in folders}
     in_doubt = {folder for folder, path in paths.items() if has_debug_information and not re.match("/.", path)}
@@ -76,7 +84,7 @@ def _named_in_result(result: bytes, folders: Iterable[str], spellings: Anchors) 
 
 
 def _real_folders(spelled: list[str], files: list[File]) -> list[str]:
-    """The real path of each folder, and of those above it that a header lies in."""
+    """Keys (see `REAL`) for each folder's real path, and for each parent that held a header included via `..`."""
     above = {anchor + REAL + "/.." * os.path.normpath(name).split("/").count("..") for anchor, name, *_ in files}
     return sorted({*above, *(folder + REAL for folder in spelled if folder[0] != "l")})
 
@@ -84,7 +92,10 @@ def _real_folders(spelled: list[str], files: list[File]) -> list[str]:
 def with_paths(
     recorded: Recorded, spellings: Anchors, results: list[bytes] | None, preprocessed: list[bytes], log: str
 ) -> Facts:
-    """`results` are all the readable forms of the result; None if it has debug information that cannot be read."""
+    """The recorded facts, plus which of the user's folders appear in the result and in the log.
+
+    `results` has every readable form of the result. It is None if the result has debug information that we cannot read.
+    """
     roots_read = {anchor for anchor, *_ in recorded.own_files}
     # The source's own folders, and those from which a header was read.
     spelled = [folder for folder in spellings if folder in roots_read or folder[0] not in "Ispa"]
@@ -105,15 +116,19 @@ def with_paths(
         facts["named"] = {folder: label(path_of(folder, spellings)) for folder in sorted(named)}
     if not preprocessed and (unknown := [folder for folder in in_code if folder not in named]):
         facts["maybe_named"] = {folder: label(path_of(folder, spellings)) for folder in unknown}
-    in_log = {folder: os.path.join(spellings[folder], "") for folder in spelled if spellings[folder].strip("/")}
-    if in_log := {
-        folder: path for folder, path in in_log.items() if folder[0] != "c" and re.search(in_a_message(path), log)
-    }:
+    prefixes = {folder: os.path.join(spellings[folder], "") for folder in spelled if spellings[folder].strip("/")}
+    in_log = {
+        folder: path for folder, path in prefixes.items() if folder[0] != "c" and re.search(in_a_message(path), log)
+    }
+    if in_log:
         facts["in_log"] = in_log
     return facts
 
 
-def decided(facts: Facts, preprocessed: bytes, spellings: Anchors) -> Facts | None:
-    """For a result that may name its folders: its facts once the preprocessor has shown that it does not."""
+def without_maybe_named(facts: Facts, preprocessed: bytes, spellings: Anchors) -> Facts | None:
+    """The facts without `maybe_named`, if the preprocessed source shows that none of those folders is used.
+
+    Else None.
+    """
     facts = facts.copy()
     return None if named_by_preprocessor(preprocessed, facts.pop("maybe_named"), spellings) else facts

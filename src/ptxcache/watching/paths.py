@@ -1,4 +1,4 @@
-"""An entry whose result has one of the user's paths in it serves only that path."""
+"""If a result contains one of the user's paths, its entry can be used only at that same path."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from ..base.miss import Miss, Reason
 if TYPE_CHECKING:
     from .facts import Anchors, Facts
 
-# After an anchor's name, this stands for its real path. `/..` can follow.
+# Appended to an anchor, this suffix stands for the anchor's real path. One or more `/..` can follow it.
 REAL = " real"
-# pip, uv, build and setuptools make these anew for each build, and so does our own replay of a recording.
+# Temporary directories that pip, uv, build and setuptools create for each build, as does our replay of a recording.
 _THROWAWAY = (
     r"/(pip-(req-build|install|wheel|build-env|download|modern-metadata)-\w{8}|build-(env|via-sdist)-\w{8}"
     r"|builds-v\d+/\.tmp\w{6}|sdists-v\d+|tmp\w{8}\.build-(temp|lib)|ptxcache-[0-9a-f]{16})/"
@@ -24,13 +24,13 @@ _CURES = "map it with -ffile-prefix-map, or set PTXCACHE_ANY_PATH=1 to accept th
 
 
 def is_installed(folder: str) -> bool:
-    """A package that is a link to a checkout is the user's code."""
+    """Whether the folder is in site-packages. A package that is a symlink to a checkout counts as the user's code."""
     return "-packages" in folder and bool(re.search("/(site|dist)-packages/", os.path.realpath(folder) + "/"))
 
 
 @lru_cache(maxsize=256)
 def label(path: str) -> str:
-    """Paths with one label can stand for each other in a result."""
+    """A short label for a path. Paths with the same label are interchangeable in a result."""
     if is_installed(path):
         return "installed"
     is_throwaway = any(word in path for word in ("pip-", "build", "sdists-", "ptxcache-"))
@@ -40,7 +40,7 @@ def label(path: str) -> str:
 
 
 def path_of(folder: str, spellings: Anchors) -> str:
-    """`folder` is a key of `spellings`, perhaps with `REAL` after it."""
+    """The path for `folder`, which is a key of `spellings`, optionally followed by `REAL`."""
     anchor, is_real, steps_up = folder.partition(REAL)
     path = spellings.get(anchor, "")
     return os.path.realpath((path or os.curdir) + steps_up) if is_real else path
@@ -59,12 +59,12 @@ def check_paths(facts: Facts, spellings: Anchors) -> Miss | None:
     if maybe_other is None:
         return None
     miss = Miss(Reason.PATH, f"it was built in another folder than `{maybe_other}`, and names that one; {_CURES}")
-    miss.may_not_matter = other is None
+    miss.needs_recheck = other is None
     return miss
 
 
-def with_todays_paths(message: str, facts: Facts, spellings: Anchors) -> str:
-    """A stored message, as the compiler would word it here."""
+def with_current_paths(message: str, facts: Facts, spellings: Anchors) -> str:
+    """A stored compiler message, with its paths replaced by the current ones."""
     new = {old: os.path.join(spellings.get(folder, old), "") for folder, old in facts.get("in_log", {}).items()}
     if all(old == path for old, path in new.items()):
         return message
@@ -72,5 +72,5 @@ def with_todays_paths(message: str, facts: Facts, spellings: Anchors) -> str:
 
 
 def in_a_message(folder: str) -> str:
-    """A pattern for a folder's path. A relative one has to start a word, or follow a colour's code."""
+    """A regex for a folder's path in a message. A relative path must start a word, or follow an ANSI colour code."""
     return re.escape(folder) if folder.startswith("/") else rf'(?:(?<![\w./"<-])|(?<=\x1b\[K)){re.escape(folder)}'

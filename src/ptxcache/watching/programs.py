@@ -14,11 +14,12 @@ from ..base.native import CannotBuild, native_library, preload
 from ..base.threads import has_address_limit
 from .trace import GAP, LAUNCHED, READ, STARTED, VARIABLE, Trace
 
-_LOG_SIZE = 256 << 20  # only what is used takes memory
+_LOG_SIZE = 256 << 20  # only the pages that are written take memory
 _LOG_SIZE_UNDER_A_LIMIT = 16 << 20
 _COUNT_SIZE = 8
 _FIELDS = 5
-# These are in the key already, decide only which files are looked at, or change no code.
+# Variables that are not dependencies: each is in the key already, only decides which files are looked at, or does not
+# affect the code.
 _NO_INPUTS = re.compile(
     "|".join(COMPILER_VARIABLES)
     + r"|PATH|(LD_)?LIBRARY_PATH|LPATH|LIBRARIES|LD_PRELOAD|ASAN_OPTIONS|MALLOC_\w+|TMP|TEMP|TMPDIR|TEMPDIR"
@@ -30,7 +31,7 @@ _current: Trace | None = None
 
 
 def note_launch(program: str) -> None:
-    """This process is not watched itself, so it has to say what it starts."""
+    """Record that this process is about to start `program`. The hook is not loaded here, so it cannot report that."""
     if _current is not None:
         _current.add(LAUNCHED, program)
 
@@ -50,9 +51,12 @@ def _read_log(log: int, size: int, trace: Trace) -> None:
 
 
 def _note_variables_of_scripts(trace: Trace) -> None:
-    """A shell copies all variables at its start, so no call shows which it uses. Any word in a script may be one."""
+    """Treat every word in a script that ran as the name of a variable that the compile depends on.
+
+    A shell copies the whole environment when it starts, so no `getenv` call shows which variables a script uses.
+    """
     program_of: dict[str, str] = {}
-    interpreters = set()  # each has read the very program that it was started as
+    interpreters = set()  # the processes that read the file that they were started as, which is then a script
     scripts = set()
     for kind, process, path, _ in trace.of_kind(STARTED, READ):
         if kind == STARTED:
@@ -70,7 +74,10 @@ def _note_variables_of_scripts(trace: Trace) -> None:
 
 @contextmanager
 def watching_programs(trace: Trace) -> Iterator[None]:
-    """It changes `os.environ` meanwhile, so it is only for a process of our own."""
+    """Add to `trace` what the programs that are started in the block do.
+
+    This changes `os.environ` during the block, so use it only in a process of our own.
+    """
     global _current
     size = _LOG_SIZE_UNDER_A_LIMIT if has_address_limit() else _LOG_SIZE
     before = dict(os.environ)

@@ -1,4 +1,4 @@
-"""Turns a trace into an entry's facts: gives each path its anchors, and each file its digest."""
+"""Turns a trace into an entry's dependencies: makes each path relative to its anchors, and hashes each file."""
 
 # No `from __future__ import annotations` here: with it, a NamedTuple adds milliseconds to every import.
 import os
@@ -7,49 +7,49 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from ..base.fingerprints import FileFindings, memo_name, signature, variable_digest
+from ..base.fingerprints import PerFileCache, memo_name, signature, variable_digest
 from ..base.miss import Miss, Reason
 from ..base.programs import which
 from .compare import (
     ROOT_KINDS,
     by_folder,
     digest_of,
-    groups,
+    duplicate_groups,
     joined,
     places_on_path,
     roots_of_the_compiler,
+    same_file_groups,
     same_roots,
-    sameness,
 )
-from .facts import Anchors, Comparison, Facts, File, Files, Lists, Sameness, pack
+from .facts import Anchors, Comparison, Facts, File, Files, Lists, SameFileRule, pack
 from .trace import ABSENT, CLOCK, FOLLOWED, LISTED, LOADED, PRESENT, READ, RESOLVED, STARTED, VARIABLE, Event, Trace
 
-# An anchor, and a name below it.
+# An anchor (see facts.py), and a path relative to it.
 Place = tuple[str, str]
 
-# Other files may be embedded byte for byte, so their line ends count.
+# These files are compared as text. Any other file may be embedded byte for byte, so its line ends matter.
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
-# Where nothing but a compiler and its standard libraries are installed.
-_TOOLCHAINS_FOLDER = re.compile(
+# Directories that hold only a compiler and its standard libraries.
+_TOOLCHAIN_FOLDER = re.compile(
     r"/lib\w*/(gcc|clang)/|/include/([\w-]+/)?c\+\+/|/nvrtc/include/|/include/cccl/"
     r"|/usr/include/([\w-]+-linux-gnu/)?(bits|gnu|sys|linux|asm|asm-generic)/"
 )
-_TOOLCHAINS_NOTICE = re.compile(rb"NVIDIA|LLVM Exceptions|GNU C Library")
+_TOOLCHAIN_NOTICE = re.compile(rb"NVIDIA|LLVM Exceptions|GNU C Library")
 _NOTICE_WITHIN = 3000  # bytes
 
-texts = FileFindings(bytes)
-_has_notice = FileFindings(lambda data: bool(_TOOLCHAINS_NOTICE.search(data, 0, _NOTICE_WITHIN)))
+texts = PerFileCache(bytes)
+_has_notice = PerFileCache(lambda data: bool(_TOOLCHAIN_NOTICE.search(data, 0, _NOTICE_WITHIN)))
 
 
-class Layout(NamedTuple):
-    """Where a compile's anchors are."""
+class CompilePaths(NamedTuple):
+    """The paths that are needed to interpret a compile's trace."""
 
-    anchors: Anchors  # the user's and the compiler's, as full paths
-    spellings: Anchors  # the user's, as the compiler was given them
-    source: str = ""  # the file that the compiler was given, whose text is in the key; none for a library
+    anchors: Anchors  # the user's and the compiler's anchors, as full paths
+    spellings: Anchors  # the user's anchors, spelled as the compiler got them
+    source: str = ""  # the file that the compiler was given, whose text is in the key; empty for NVRTC and linkers
     keyed_text: bytes = b""  # the source and the options, as the key has them
     keyed_files: Collection[str] = ()  # other files whose text is in the key, such as options files
-    only_named: Collection[str] = ()  # what the source is called, which the compiler may look at for its messages
+    only_named: Collection[str] = ()  # the source's names, which the compiler may open only to quote in messages
 
 
 class Recorded(NamedTuple):
@@ -63,14 +63,14 @@ def text_of(path: str) -> bytes:
     return (sign and texts.of(path, sign)) or b""
 
 
-def is_toolchains(path: str) -> bool:
-    """For a file in one of the compiler's directories: whether it is the compiler's, or another library's."""
-    sign = None if _TOOLCHAINS_FOLDER.search(path) else signature(path)
+def belongs_to_toolchain(path: str) -> bool:
+    """Whether a file in one of the compiler's directories is part of the toolchain, and not of another library."""
+    sign = None if _TOOLCHAIN_FOLDER.search(path) else signature(path)
     return sign is None or bool(_has_notice.of(path, sign))
 
 
 def _tidy(path: str) -> str:
-    """Without `.` and empty parts. `..` stays, since after a symbolic link it is not the folder before."""
+    """The path without `.` and empty components. `..` stays, because after a symlink it is not the lexical parent."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     return "/" * path.startswith("/") + "/".join(parts)
 
@@ -85,22 +85,22 @@ def _below(path: str, folder: str) -> str | None:
 
 
 class _Places:
-    """Finds the places that a path can stand for. Where it lies below several of the user's roots, each counts."""
+    """Maps a path to the `Place`s that it can stand for. A path below several of the user's roots has one for each."""
 
-    def __init__(self, trace: Trace, layout: Layout) -> None:
+    def __init__(self, trace: Trace, compile_paths: CompilePaths) -> None:
         self.trace = trace
-        self.anchors = layout.anchors
-        folders = {anchor: path for anchor, path in layout.anchors.items() if anchor not in ("PATH", "compiler")}
-        self.spelled = {anchor: _tidy(layout.spellings.get(anchor, path)) for anchor, path in folders.items()}
+        self.anchors = compile_paths.anchors
+        folders = {anchor: path for anchor, path in compile_paths.anchors.items() if anchor not in ("PATH", "compiler")}
+        self.spelled = {anchor: _tidy(compile_paths.spellings.get(anchor, path)) for anchor, path in folders.items()}
         self.full = [(anchor, _tidy(path)) for anchor, path in folders.items()]
         self.full += [(anchor, os.path.realpath(path)) for anchor, path in folders.items()]
-        if layout.source:  # a program looks in the working directory only by relative paths
+        if compile_paths.source:  # nvcc and gcc reach the working directory only through relative paths
             self.full = [pair for pair in self.full if pair[0] != "w0"]
-        else:  # NVRTC makes each path a full one
+        else:  # NVRTC makes every path absolute
             self.spelled = {}
         self.on_path = {_tidy(folder) for folder in self.anchors["PATH"].split(os.pathsep)}
-        if layout.anchors.get("h0", "").endswith("/bin"):  # nvcc puts it first by itself
-            self.on_path.discard(_tidy(layout.anchors["h0"]))
+        if compile_paths.anchors.get("h0", "").endswith("/bin"):  # nvcc itself puts its `bin` folder first on PATH
+            self.on_path.discard(_tidy(compile_paths.anchors["h0"]))
         self.of_folder = cache(self._of_folder)
         # gcc opens a system header by its real path, and looks for what that includes beside the real path.
         self.real_files: dict[str, list[Place]] = {}
@@ -135,7 +135,11 @@ class _Places:
         return [(anchor, joined(below, name)) for anchor, below in self.of_folder(folder or slash)]
 
     def of_tool(self, path: str) -> list[Place]:
-        """For a path that the preprocessor did not use. A full one need not have come through a root."""
+        """Like `of`, for a path that the preprocessor did not use.
+
+        If such a path is absolute and below a root, the tool may not have found it through that root, so it also counts
+        as absolute.
+        """
         folder, _, name = path.rpartition("/")
         if path == self.anchors.get("compiler"):
             return [("compiler", "")]
@@ -168,7 +172,7 @@ class _Use(NamedTuple):
         return bool(self.by_preprocessor - {STARTED, LOADED})
 
     def comparison(self, path: str) -> Comparison | None:
-        """None if it was absent."""
+        """How the path is to be compared, or None if the path did not exist."""
         kinds = self.by_preprocessor | self.by_others
         if STARTED in kinds or LOADED in kinds:
             return "program"
@@ -196,33 +200,34 @@ class _List:
 
 
 class _Recorder:
-    def __init__(self, trace: Trace, layout: Layout) -> None:
+    def __init__(self, trace: Trace, compile_paths: CompilePaths) -> None:
         self.trace = trace
-        self.layout = layout
-        self.anchors = layout.anchors | {"/": "/"}
-        self.places = _Places(trace, layout)
+        self.compile_paths = compile_paths
+        self.anchors = compile_paths.anchors | {"/": "/"}
+        self.places = _Places(trace, compile_paths)
         self.own, self.tools, self.system = _List(), _List(), _List()
-        self.roots = [anchor for anchor in layout.anchors if anchor[0] in ROOT_KINDS]
-        self.toolkit_roots = roots_of_the_compiler(layout.anchors)  # a machine with no toolkit need not have these
+        self.roots = [anchor for anchor in compile_paths.anchors if anchor[0] in ROOT_KINDS]
+        # A machine with no toolkit need not have these roots.
+        self.toolkit_roots = roots_of_the_compiler(compile_paths.anchors)
         self.root_paths = {_tidy(self.anchors[root]) for root in self.roots}
         self.root_endings = ("/", ".", *map(os.path.basename, self.root_paths))
-        self._users_texts = [layout.keyed_text]
+        self._users_texts = [compile_paths.keyed_text]
         self._written: dict[bytes, bool] = {}
         reads = trace.of_kind(READ)
-        self.preprocessors = {"", *(process for _, process, path, _ in reads if path == layout.source)}
+        self.preprocessors = {"", *(process for _, process, path, _ in reads if path == compile_paths.source)}
 
     def _uses(self, inputs: list[Event]) -> dict[str, _Use]:
         uses: dict[str, _Use] = {}
         working_directory = (os.environ.get("PWD"), self.trace.directory, os.curdir)
         for kind, process, path, _ in inputs:
             if kind == PRESENT and path in working_directory:
-                continue  # every shell looks at these
+                continue  # every shell stats its working directory
             use = uses.get(path) or uses.setdefault(path, _Use(set(), set()))
             (use.by_preprocessor if process in self.preprocessors else use.by_others).add(kind)
-        for path in (self.layout.source, *self.layout.keyed_files):
+        for path in (self.compile_paths.source, *self.compile_paths.keyed_files):
             uses.pop(path, None)
         headers = {os.path.basename(path) for path, use in uses.items() if READ in use.by_preprocessor}
-        only_named = [path for path in self.layout.only_named if os.path.basename(path) not in headers]
+        only_named = [path for path in self.compile_paths.only_named if os.path.basename(path) not in headers]
         for path in only_named:
             for spelling in (path, os.path.normpath(self.trace.full_path(path))):
                 uses.pop(spelling, None)
@@ -240,42 +245,51 @@ class _Recorder:
             anchor, name = place
             files = self._list_for(anchor)
             if not is_read and may_be_a_root and _tidy(joined(self.anchors[anchor], name)) in self.root_paths:
-                continue  # `searched` has that
+                continue  # whether a root exists is stored in `searched`
             if anchor == "PATH" and comparison is None and which(name):
-                continue  # the place that has it counts
+                continue  # only the PATH entry where the program was found counts
             if comparison is None or digest is None:
                 files.add_absent(anchor, name)
             elif is_read or place not in files.files:
                 is_listed = comparison in ("text", "bytes") and use.is_header() and place == places[0]
                 files.files[place] = (anchor, name, comparison, digest, is_listed)
 
-    def _is_written(self, pattern: bytes) -> bool:
-        """Whether the user's text has this. Only ever asked where a path could have been reached in several ways."""
+    def _appears_in_user_text(self, pattern: bytes) -> bool:
+        """Whether the user's source, options or headers match `pattern`.
+
+        This is used only to narrow down a path that could have been reached in several ways.
+        """
         if pattern not in self._written:
             self._written[pattern] = any(re.search(pattern, text) for text in self._users_texts)
         return self._written[pattern]
 
-    def _ways_to(self, path: str, places: list[Place], use: _Use) -> list[Place]:
-        """Of the places that a path can stand for, the nearest root's, and each other that the text could lead to."""
+    def _possible_places(self, path: str, places: list[Place], use: _Use) -> list[Place]:
+        """Of the `places` for a path, keep the nearest root's, and any other that the user's text could have led to."""
         nearest, *others = places
         if not others and nearest[0][0] not in ROOT_KINDS:
             return places
         ways = [nearest]
         for anchor, name in others:
-            first_step = re.escape(os.fsencode(name.partition("/")[0]))
-            names_it = rb'(?m)%s(?:(?<=["<(=]%s)\b|(?<=\./%s)/|$(?<= %s))' % ((first_step,) * 4)
-            if anchor == "w0" and self.layout.source:
+            first_component = re.escape(os.fsencode(name.partition("/")[0]))
+            # Matches that path component where an #include, a macro or an option would start a path with it.
+            mention = rb'(?m)%s(?:(?<=["<(=]%s)\b|(?<=\./%s)/|$(?<= %s))' % ((first_component,) * 4)
+            if anchor == "w0" and self.compile_paths.source:
                 is_possible = bool(use.by_others)  # the preprocessor went through a root
             else:
                 is_possible = (
-                    name == nearest[1] or first_step == rb"\.\." or bool(use.by_others) or self._is_written(names_it)
+                    name == nearest[1]
+                    or first_component == rb"\.\."
+                    or bool(use.by_others)
+                    or self._appears_in_user_text(mention)
                 )
             if is_possible:
                 ways.append((anchor, name))
         roots = [
             self.anchors[anchor] for anchor, _ in places if anchor[0] in ROOT_KINDS and self.anchors[anchor] != "/"
         ]
-        if path.startswith("/") and any(self._is_written(re.escape(os.fsencode(f"{root}/"))) for root in roots):
+        if path.startswith("/") and any(
+            self._appears_in_user_text(re.escape(os.fsencode(f"{root}/"))) for root in roots
+        ):
             ways.append(("/", path.lstrip("/")))
         return ways
 
@@ -287,12 +301,15 @@ class _Recorder:
             if READ in use.by_preprocessor and self._list_for(placed[path][0][0]) is self.own:
                 self._users_texts.append(text_of(self.trace.full_path(path)))
         for path, use in uses.items():
-            places = self._ways_to(path, placed[path], use)
+            places = self._possible_places(path, placed[path], use)
             is_program = STARTED in use.by_preprocessor | use.by_others
             self._add(self.trace.full_path(path), places[:1] if is_program else places, use)
 
     def _add_targets(self, uses: dict[str, _Use]) -> None:
-        """Where a real path was used to find other files, those are known only by that path."""
+        """Record where symlinks led.
+
+        Files that were found through a link's target are recorded only under the target's path.
+        """
         followed = [path for path, use in uses.items() if FOLLOWED in use.by_others]
         scripts = [path for path, use in uses.items() if {STARTED, READ} <= use.by_others]
         targets = [(path, self.places.of_tool(path)) for path in (*followed, *scripts)]
@@ -307,23 +324,24 @@ class _Recorder:
                 self._list_for(anchor).files[anchor, f"{name}\0"] = (anchor, name, "target", digest, False)
 
     def _add_other_libraries(self) -> None:
+        """Copy into the `system` list the files of the `tools` list that are not part of the toolchain."""
         for anchor, name, comparison, digest, _ in self.tools.files.values():
             if comparison not in ("text", "bytes") or anchor[0] in "hcP":
                 continue
             path = joined(self.anchors[anchor], name)
-            is_named_in_full = anchor == "/" and not _TOOLCHAINS_FOLDER.search(path)
-            if is_named_in_full or not (is_toolchains(path) or name.endswith(".a")):
+            is_named_in_full = anchor == "/" and not _TOOLCHAIN_FOLDER.search(path)
+            if is_named_in_full or not (belongs_to_toolchain(path) or name.endswith(".a")):
                 self.system.files["/", path] = ("/", path.lstrip("/"), comparison, digest, False)
                 for other, names in self.tools.absent.items():
                     if other[0] == "t" and name in names:
                         self.system.add_absent("/", joined(self.anchors[other], name).lstrip("/"))
 
-    def _twins(self, files: list[File]) -> list[tuple[list[int], Sameness, list[list[int]]]]:
+    def _identical_headers(self, files: list[File]) -> list[tuple[list[int], SameFileRule, list[list[int]]]]:
         paths = [joined(self.anchors[anchor], name) for anchor, name, *_ in files]
-        equal = groups(digest if is_listed else None for _, _, _, digest, is_listed in files)
+        equal = duplicate_groups(digest if is_listed else None for _, _, _, digest, is_listed in files)
         once = [group for group in equal if b"once" in text_of(paths[group[0]])]
-        by: Sameness = "mtime" if self.layout.source else "inode"
-        return [(group, by, sameness((paths[at] for at in group), by)) for group in once]
+        by: SameFileRule = "mtime" if self.compile_paths.source else "inode"
+        return [(group, by, same_file_groups((paths[at] for at in group), by)) for group in once]
 
     def lists(self, inputs: list[Event]) -> Lists:
         uses = self._uses(inputs)
@@ -335,23 +353,24 @@ class _Recorder:
             own["searched"] = [root for root in self.roots if os.path.isdir(self.anchors[root])]
             own["toolkit_roots"] = self.toolkit_roots
             own["same_roots"] = same_roots(self.anchors, self.toolkit_roots)
-            own["twins"] = self._twins(own.get("files", []))
+            own["twins"] = self._identical_headers(own.get("files", []))
         names = sorted({name for _, _, _, name in self.trace.of_kind(VARIABLE)})
         tools["variables"] = {name: variable_digest(name) for name in names}
         tools["anchors"] = [anchor for anchor in self.anchors if anchor[0] in "th"]
         return {"own": own, "tools": tools, "system": self.system.as_stored()}
 
 
-def record(trace: Trace, layout: Layout) -> Recorded | Miss:
-    """The facts, or why the result must not be stored."""
+def record(trace: Trace, compile_paths: CompilePaths) -> Recorded | Miss:
+    """The compile's dependencies, or a `Miss` that says why the result must not be stored."""
     if gap := trace.gap():
         return Miss(Reason.UNWATCHED, f"the compiler could not be watched: {gap}")
     if any(trace.of_kind(CLOCK)):
         return Miss(Reason.VOLATILE, "it uses the clock, as by __DATE__, __TIME__ or __TIMESTAMP__")
     inputs = list(trace.inputs())
-    recorder = _Recorder(trace, layout)
+    recorder = _Recorder(trace, compile_paths)
     lists = recorder.lists(inputs)
-    if changed := trace.changed_file(inputs):  # only now, so that the digests are known to be of what was read
+    # Checked after hashing, to be sure that the digests are of what the compiler read.
+    if changed := trace.changed_file(inputs):
         return Miss(Reason.CHANGED, f"`{changed}` changed during the compile")
     facts: Facts = {"tools": memo_name(lists["tools"])[:16]}
     if lists["own"]:

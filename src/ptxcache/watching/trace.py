@@ -1,4 +1,4 @@
-"""What one run of a compiler did, in its own spelling of each path."""
+"""The events of one compiler run. Paths are spelled as the compiler spelled them."""
 
 from __future__ import annotations
 
@@ -13,39 +13,44 @@ from ..base.fingerprints import signature
 # The kinds of event. hooks/watch.c uses the same words.
 READ = "read"  # the detail is the file's `state_of` when it was opened
 WRITTEN = "written"
-ABSENT = "absent"  # it has a detail if it was to be read
-PRESENT = "present"  # it was looked for and found, but perhaps not read; the detail may be its state
-LISTED = "listed"  # a folder
-RESOLVED = "resolved"  # the detail is its real path
-FOLLOWED = "followed"  # what comes after depends on where this path leads
+ABSENT = "absent"  # the path was not found; there is a detail if the compiler tried to open it for reading
+PRESENT = "present"  # the path exists, but may not have been read; the detail may be its `state_of`
+LISTED = "listed"  # a folder was listed
+RESOLVED = "resolved"  # realpath was called; the detail is the result
+FOLLOWED = "followed"  # readlink or chdir was called, so later paths depend on where this one leads
 LAUNCHED = "launched"  # a program is about to run
-STARTED = "started"  # and has reported that it is watched
+STARTED = "started"  # a program has started, and has reported that it is being watched
 LOADED = "loaded"  # a shared library
-VARIABLE = "variable"  # the detail is its name
+VARIABLE = "variable"  # an environment variable was read; the detail is its name
 CLOCK = "clock"
 GAP = "gap"  # something went unseen, and the detail says what
 
-# Its kind, the process, a path and a detail.
+# An event's kind, process, path and detail.
 Event = tuple[str, str, str, str]
-# What is in these describes the process, and is no input.
+# These paths are devices or describe the process, so they are not inputs.
 _NO_FILES = ("/proc/", "/sys/", "/dev/null", "/dev/tty", "/dev/urandom", "/dev/random")
 
 
 def state_of(path: str, *, with_checksum: bool | None = None) -> str:
-    """Changes with any edit. That takes a checksum if the file is so new that its times might stay the same."""
+    """A string that changes with any edit of the file.
+
+    It includes a checksum if the file is so new that another edit might leave its timestamps unchanged.
+    """
     sign = signature(path)
     if sign is None:
         return ""
     device, inode, size, _, changed = sign
     if with_checksum is None:
-        with_checksum = -1 < time.time() - changed / 1e9 < (0.02 if changed % 10**9 else 2)
+        age = time.time() - changed / 1e9
+        timestamp_resolution = 0.02 if changed % 10**9 else 2  # whole seconds suggest a coarse file system
+        with_checksum = -1 < age < timestamp_resolution
     state = f"{device} {inode} {size} {changed}"
     return f"{state} {zlib.crc32(read_or_empty(path))}" if with_checksum else state
 
 
 class Trace:
     def __init__(self, temporary: str = "", events: Iterable[Event] = ()) -> None:
-        self.temporary = temporary  # the compile's own folder, whose files are no inputs
+        self.temporary = temporary  # the compile's scratch folder, whose files are not inputs
         self.directory = temporary  # what relative paths start from
         self.events = dict.fromkeys(events)
 
@@ -57,7 +62,7 @@ class Trace:
 
     def is_input(self, path: str) -> bool:
         full = self.full_path(path)
-        if full.startswith(self.temporary):  # `..` may lead out of it
+        if full.startswith(self.temporary):  # `..` may lead out of the scratch folder
             return not f"{os.path.normpath(full)}/".startswith(f"{self.temporary}/")
         return not full.startswith(_NO_FILES) or full.startswith("/proc/self/cwd/")
 
@@ -70,7 +75,7 @@ class Trace:
         return [self.full_path(path) for path in spelled if self.is_input(path)]
 
     def gap(self) -> str | None:
-        """Why this is not all that the compiler did."""
+        """Why the trace is incomplete, or None if it is complete."""
         for _, _, _, why in self.of_kind(GAP):
             return why
         started = {path for _, _, path, _ in self.of_kind(STARTED)}
@@ -89,7 +94,7 @@ class Trace:
             if path.rpartition("/")[2] in names and (full := os.path.normpath(self.full_path(path))) in outputs:
                 if kind == WRITTEN:
                     written_so_far.add(full)
-                if not detail or full in written_so_far:  # it was only looked at, or read back
+                if not detail or full in written_so_far:  # the output was only stat'ed, or was read back
                     continue
             if self.is_input(path):
                 yield event
@@ -98,7 +103,8 @@ class Trace:
         """A file that is no longer as the compiler found it."""
         for kind, path, state in {(kind, path, state) for kind, _, path, state in inputs or self.inputs()}:
             full = self.full_path(path)
-            if kind in (READ, PRESENT) and state and state_of(full, with_checksum=state.count(" ") > 3) != state:
+            has_checksum = state.count(" ") > 3
+            if kind in (READ, PRESENT) and state and state_of(full, with_checksum=has_checksum) != state:
                 return full
             if kind == ABSENT and os.access(full, os.F_OK):
                 return full

@@ -20,7 +20,7 @@ patches = Patches("pycuda")
 def _compile_plain(
     source: str, options: list[str], keep: bool, nvcc: str, cache_dir: Any, target: str = "cubin"
 ) -> bytes:
-    """Reached by whoever took `compile` out of `pycuda.compiler` before `install`."""
+    """Replaces PyCUDA's `compile_plain`, for code that imported `compile` from `pycuda.compiler` before `install`."""
     is_default = cache_dir and os.path.basename(cache_dir) == "compiler-cache-v1"
     cache_dir = None if is_default else cache_dir or False
     return pycuda_compiler.code_in(
@@ -29,15 +29,15 @@ def _compile_plain(
 
 
 def _replace(owner: object, name: str, ours: Callable[..., Any]) -> None:
-    patches.wrap(owner, name, lambda theirs, /, *arguments, **keywords: ours(*arguments, **keywords))
+    patches.wrap(owner, name, lambda original, /, *arguments, **keywords: ours(*arguments, **keywords))
 
 
 def install() -> None:
     try:
-        import pycuda.compiler as theirs
+        import pycuda.compiler as original
     except ImportError as error:
         raise DeviceError(f"install() needs PyCUDA ({error}): pip install pycuda numpy") from None
-    _replace(theirs, "compile", pycuda_compiler.compile)
-    _replace(theirs, "compile_plain", _compile_plain)
+    _replace(original, "compile", pycuda_compiler.compile)
+    _replace(original, "compile_plain", _compile_plain)
     for method in ("__init__", "add_stdlib", "link"):
-        _replace(theirs.DynamicModule, method, vars(DynamicModule)[method])
+        _replace(original.DynamicModule, method, vars(DynamicModule)[method])

@@ -49,7 +49,7 @@ def drop_in_choice(now: Settings) -> Choice:
 
 
 def code_in(entry: Entry) -> bytes:
-    """Under PyCUDA, a compile's options do not follow its PTX into a link."""
+    """The entry's code. PTX loses our options comment, because PyCUDA does not pass compile options on to a link."""
     return without_options(entry.data) if entry.record["kind"] == Kind.PTX else entry.data
 
 
@@ -117,13 +117,9 @@ def compile_entry(
     everything = (*words, *(f"-I={folder}" for folder in include_dirs))
     choice = Choice.NVCC if named else drop_in_choice(now)
     call = SharedArguments(now, everything, arch=arch, choice=choice)
-    if (
-        target == Kind.FATBIN
-        and arch is not None
-        and call.flags.codes
-        and not any(word.startswith("-arch") for word in words)
-    ):
-        # PyCUDA adds -arch, which a fatbin gets code for too, or which -code builds on.
+    has_arch_option = any(word.startswith("-arch") for word in words)
+    if target == Kind.FATBIN and arch is not None and call.flags.codes and not has_arch_option:
+        # PyCUDA adds -arch. In a fatbin that is one more target, or the virtual architecture that -code builds on.
         call = SharedArguments(now, (f"-arch={call.arch}", *everything), arch=arch, choice=choice)
     if call.flags.one_code and any(word.startswith(("-code", "--gpu-code")) for word in words):
         call.arch = call.flags.one_code

@@ -1,4 +1,7 @@
-"""Calls a function once a module has been imported. It stands alone, since it is loaded before ptxcache is."""
+"""Calls a function once a module has been imported.
+
+This file is loaded before ptxcache, and imports nothing from it.
+"""
 
 import sys
 from collections.abc import Callable
@@ -13,7 +16,8 @@ class _Finder:
         if name not in self.waiting:
             return None
         others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
-        callbacks = self.waiting.pop(name)  # meanwhile, so that a finder that asks all the others comes to an end
+        # Removed during the search, so that a finder that calls us back does not recurse for ever.
+        callbacks = self.waiting.pop(name)
         try:
             spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         finally:
@@ -24,14 +28,14 @@ class _Finder:
 
     def _imported(self, name: str) -> None:
         parent, _, child = name.rpartition(".")
-        if parent:  # Python does this only afterwards, and a callback may need it
+        if parent:  # Python sets this attribute only later, and a callback may need it
             setattr(sys.modules[parent], child, sys.modules[name])
         for callback in self.waiting.pop(name, []):
             callback()
 
 
 class _Loader:
-    """Stands in for a module's loader until the module is run."""
+    """Wraps a module's loader, to call `done` after the module has been executed."""
 
     def __init__(self, spec: Any, done: Callable[[], None]) -> None:
         self._spec = spec

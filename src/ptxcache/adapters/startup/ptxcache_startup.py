@@ -1,11 +1,14 @@
-"""Arms the adapters that `ptxcache run` names. Each is installed only once the program has imported its framework."""
+"""Sets up the adapters that `ptxcache run` names.
+
+Each is installed only once the program has imported its framework.
+"""
 
 import os
 import sys
 
 from ptxcache_imports import after_import  # type: ignore[import-not-found]
 
-# Compilers that are linked into their frameworks, by a module whose import shows that one is loaded.
+# Compilers that are built into their frameworks, where we cannot see them. Importing a key's module loads one.
 _UNSEEN = {
     "triton.compiler": "Triton",
     "torch._inductor.compile_fx": "Inductor",
@@ -34,13 +37,16 @@ def _install(name: str) -> None:
         import ptxcache
 
         ptxcache.install(name)
-    except Exception as error:  # it would come out of the program's own import
+    except Exception as error:  # an exception here would be raised by the program's own import
         is_missing = isinstance(error, ImportError) and error.name == "ptxcache"
         _say(f"{name}'s kernels are not cached: {f'install ptxcache for {sys.executable}' if is_missing else error}")
 
 
 def _say_if_off(name: str) -> None:
-    """At exit, since the program may yet install the adapter by itself."""
+    """Suggest the adapter to the user.
+
+    This waits until exit, because the program may still install the adapter itself.
+    """
     import atexit
 
     def say() -> None:
@@ -48,14 +54,14 @@ def _say_if_off(name: str) -> None:
         if not (_is_part_of_another(name) or (adapters is not None and adapters.is_installed(name))):
             _say(f"{name}'s kernels were not cached; for that, use `ptxcache run --with {name}`")
 
-    # A child process then leaves it to this one.
+    # Remove the adapter from the list, so that child processes do not repeat the message.
     others = [pair for pair in os.environ.get("PTXCACHE_RUN_OFF", "").split() if not pair.startswith(f"{name}=")]
     os.environ["PTXCACHE_RUN_OFF"] = " ".join(others)
     atexit.register(say)
 
 
 def _watch_frameworks() -> None:
-    """Each variable holds `adapter=module` pairs, with spaces between."""
+    """Hook the frameworks' imports. Each of the two variables holds `adapter=module` pairs, separated by spaces."""
     for variable, action in (("PTXCACHE_RUN_ON", _install), ("PTXCACHE_RUN_OFF", _say_if_off)):
         for pair in os.environ.get(variable, "").split():
             name, _, module = pair.partition("=")
@@ -63,7 +69,7 @@ def _watch_frameworks() -> None:
 
 
 def _note_unseen(title: str) -> None:
-    """As an empty file beside the counts of `ptxcache run --stats`."""
+    """Tell `ptxcache run --stats` that an `_UNSEEN` compiler was loaded, with an empty file beside its counts."""
     try:
         open(f"{os.environ['PTXCACHE_RUN_COUNTS']}.{title}", "w").close()
     except (OSError, KeyError):  # the run is over
@@ -71,7 +77,10 @@ def _note_unseen(title: str) -> None:
 
 
 def _record_reads() -> None:
-    """The helper records what goes through NVRTC's own interface, but it cannot see which files this process read."""
+    """Record the kernel files that this process read.
+
+    The NVRTC helper process records compiles, but cannot see those reads.
+    """
     try:
         with open("/proc/self/maps") as maps:
             if sys.modules["ptxcache.base.reads"].opened and "libnvrtc" in maps.read():
@@ -83,7 +92,10 @@ def _record_reads() -> None:
 
 
 def _watch_reads() -> None:
-    """A package may read its kernels before it imports a framework, and so before ptxcache is imported."""
+    """Start tracking file reads now.
+
+    A package may read its kernels before it imports a framework, and with it ptxcache.
+    """
     from importlib.util import module_from_spec, spec_from_file_location
 
     package = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))

@@ -28,10 +28,10 @@ from ...request.options import tokens, words_of
 from ...runtime.artifact import Artifact
 from ..host_compile import HostCompile, Release, cached
 from ..nvrtc_calls import serving
-from ..patches import Patches, Theirs, expect_failure, has_hooks
+from ..patches import Original, Patches, expect_failure, has_hooks
 
 _OUTPUTS = (Kind.PTX, Kind.CUBIN, Kind.FATBIN)
-# While this holds a list, a compile is put in it and not made.
+# While this variable holds a list, compiles are appended to the list instead of being run.
 _asked: ContextVar[list[HostCompile] | None] = ContextVar("asked", default=None)
 
 
@@ -55,7 +55,7 @@ def request_of(compile_one: Callable[[], object]) -> CompileRequest:
     token = _asked.set(asked)
     try:
         compile_one()
-    except RuntimeError:  # TVM's FFI keeps no class of ours
+    except RuntimeError:  # TVM's FFI would not preserve an exception class of our own
         if not asked:
             raise
     finally:
@@ -81,7 +81,7 @@ def _parse_nvcc(command: list[str]) -> tuple[HostCompile, str] | None:
 
 
 class _Process:
-    """What `Popen` gives for a compile that we take. It is made in `communicate`, which has the time limit."""
+    """Imitates `Popen` for a compile that we cache. The compile runs in `communicate`, which is given the timeout."""
 
     def __init__(self, call: HostCompile, output_file: str, command: list[str], keywords: dict[str, Any]) -> None:
         self.call = call
@@ -116,24 +116,24 @@ class _Process:
             self.real.kill()
 
 
-def _popen(theirs: Theirs, command: list[str], **keywords: Any) -> Any:
+def _popen(original: Original, command: list[str], **keywords: Any) -> Any:
     if os.path.basename(command[0]) == "nvcc" and "-o" in command:
         parsed = _parse_nvcc(command)
         if parsed is not None:
             return _Process(*parsed, command, keywords)
         Cache().note_uncached("nvcc", "the command keeps its files, or is part of a link")
-    return theirs(command, **keywords)
+    return original(command, **keywords)
 
 
 def _has_headers(home: str) -> bool:
-    """Not so where nvcc is a wrapper script outside the toolkit."""
+    """Whether `home` has the toolkit's headers. It does not if nvcc is a wrapper script outside the toolkit."""
     return any(Path(home).glob("include/cuda_runtime.h")) or any(Path(home).glob("targets/*/include/cuda_runtime.h"))
 
 
 def hook_nvcc(patches: Patches, module: Any, needs_headers: bool = False) -> None:
-    def toolkit(theirs: Theirs) -> str:
+    def toolkit(original: Original) -> str:
         try:
-            home = str(theirs())
+            home = str(original())
         except (RuntimeError, OSError):
             return NO_TOOLKIT
         return NO_TOOLKIT if needs_headers and not _has_headers(home) else home
@@ -144,7 +144,10 @@ def hook_nvcc(patches: Patches, module: Any, needs_headers: bool = False) -> Non
 
 
 def hook_both_compilers(patches: Patches, module: Any) -> bool:
-    """For TVM's `support.nvcc`, and TIRx's. Their callback ends there, and so does a user's own."""
+    """Patch the `support.nvcc` module of TVM or TIRx.
+
+    Their compile callbacks end up there, and so does a user's own.
+    """
     if not has_hooks(module, {"_compile_cuda_nvrtc": (), "subprocess.Popen": (), "find_cuda_path": ()}):
         return False
     hook_nvcc(patches, module, needs_headers=True)

@@ -1,4 +1,4 @@
-"""Receipts keep TileLang's own caches honest.
+"""Keeps TileLang's own caches from returning stale kernels.
 
 TileLang's keys leave out headers, the environment and much of the toolchain. So into each of its
 entries goes a receipt: the compiles that made the kernel, and a digest of their results. An entry is
@@ -52,7 +52,7 @@ def _tilelangs_nvcc_version() -> str:
 class Receipt:
     def __init__(self) -> None:
         self.compiles: list[HostCompile] = []
-        self.files: list[str] = []  # read by a compile that TileLang made by itself
+        self.files: list[str] = []  # the headers of a compile that TileLang ran itself
         self.compile_digests: list[str] = []
         self.file_digests: list[str] = []
         self.nvcc_version = ""  # only for a kernel that we did not compile
@@ -74,7 +74,7 @@ class Receipt:
         self.file_digests += [_digest(Path(path).read_bytes()) for path in paths]
 
     def what_changed(self) -> str | None:
-        """None if all is as it was. Else a text that is the same whenever the new state is."""
+        """None if the kernel is up to date. Otherwise a string that identifies the new state."""
         now = Receipt()
         try:
             for call in self.compiles:
@@ -117,8 +117,10 @@ class Receipt:
             return None
 
 
-def honest_key(key: str, places_of: Callable[[str], Iterable[str]], in_memory: Callable[[str], Receipt | None]) -> str:
-    """The first key, in a chain that starts from TileLang's, under which nothing out of date is stored."""
+def first_valid_key(
+    key: str, places_of: Callable[[str], Iterable[str]], in_memory: Callable[[str], Receipt | None]
+) -> str:
+    """Derive keys from TileLang's `key`, one from another, until one has no entry or an entry that is up to date."""
     why: str | None = "ptxcache"  # so that we never share an entry with a TileLang that runs without us
     while why is not None:
         key = _digest(f"{key} {why}".encode())

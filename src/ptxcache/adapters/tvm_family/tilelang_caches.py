@@ -15,8 +15,8 @@ from typing import Any
 from ...api.cache import Cache
 from ...base.scratch import scratch_folder
 from ..host_compile import observed
-from ..patches import Patches, Theirs
-from .receipts import Receipt, honest_key
+from ..patches import Original, Patches
+from .receipts import Receipt, first_valid_key
 
 # What we need of `tilelang`, as `has_hooks` takes it.
 HOOKS = {
@@ -30,7 +30,7 @@ HOOKS = {
     "autotuner.param.AutotuneResult.load_from_disk": ("path",),
     "autotuner.param.AutotuneResult._save_kernel_to_disk": ("cache_path", "kernel"),
 }
-_ATTRIBUTE = "_ptxcache_receipt"  # of a kernel
+_ATTRIBUTE = "_ptxcache_receipt"  # the attribute that holds a kernel's receipt
 _being_made: ContextVar[Receipt | None] = ContextVar("being_made", default=None)
 
 
@@ -44,7 +44,7 @@ def _can_be_checked(kernel: Any) -> bool:
 
 
 def _roots() -> list[str] | None:
-    """None for a release that has only one cache directory."""
+    """The directories that TileLang's cache reads, or None for a release that has only one."""
     from tilelang import env
 
     return list(env.get_cache_read_dirs()) if hasattr(env, "get_cache_read_dirs") else None
@@ -75,61 +75,61 @@ def _new_receipt() -> Iterator[Receipt]:
         _being_made.reset(token)
 
 
-def _make_kernel(theirs: Theirs, kernel: Any, *arguments: Any, **keywords: Any) -> None:
+def _make_kernel(original: Original, kernel: Any, *arguments: Any, **keywords: Any) -> None:
     with _new_receipt() as receipt:
-        theirs(kernel, *arguments, **keywords)
+        original(kernel, *arguments, **keywords)
     if not keywords.get("from_database"):
         if not receipt.compiles:
             receipt.add_nvcc_version()
         setattr(kernel, _ATTRIBUTE, receipt)
 
 
-def _make_group(theirs: Theirs, *arguments: Any, **keywords: Any) -> Any:
+def _make_group(original: Original, *arguments: Any, **keywords: Any) -> Any:
     """The autotuner can compile several configurations as one source."""
     with _new_receipt() as receipt:
-        results = theirs(*arguments, **keywords)
+        results = original(*arguments, **keywords)
     for _, _, kernel, _ in results:
         if kernel is not None:
             setattr(kernel, _ATTRIBUTE, receipt)
     return results
 
 
-def _kernel_key(theirs: Theirs, cache: Any, *arguments: Any, **keywords: Any) -> str:
+def _kernel_key(original: Original, cache: Any, *arguments: Any, **keywords: Any) -> str:
     memory = cache._memory_cache  # noqa: SLF001
-    key = theirs(cache, *arguments, **keywords)
-    return honest_key(key, functools.partial(_kernel_places, cache), lambda key: _receipt_of(memory.get(key)))
+    key = original(cache, *arguments, **keywords)
+    return first_valid_key(key, functools.partial(_kernel_places, cache), lambda key: _receipt_of(memory.get(key)))
 
 
-def _tuning_key(theirs: Theirs, tuner: Any, *arguments: Any, **keywords: Any) -> str | None:
+def _tuning_key(original: Original, tuner: Any, *arguments: Any, **keywords: Any) -> str | None:
     def in_memory(key: str) -> Receipt | None:
         return _receipt_of(getattr(tuner._memory_cache.get(key), "kernel", None))  # noqa: SLF001
 
-    key = theirs(tuner, *arguments, **keywords)
-    return None if key is None else honest_key(key, functools.partial(_tuning_places, tuner), in_memory)
+    key = original(tuner, *arguments, **keywords)
+    return None if key is None else first_valid_key(key, functools.partial(_tuning_places, tuner), in_memory)
 
 
-def _load_kernel(theirs: Theirs, cache: Any, key: str, *arguments: Any, **keywords: Any) -> Any:
-    kernel = theirs(cache, key, *arguments, **keywords)
-    if kernel is not None:  # an autotune result that is made of it will need its receipt
+def _load_kernel(original: Original, cache: Any, key: str, *arguments: Any, **keywords: Any) -> Any:
+    kernel = original(cache, key, *arguments, **keywords)
+    if kernel is not None:  # an autotune result that uses this kernel will need the receipt
         setattr(kernel, _ATTRIBUTE, Receipt.load(next(filter(os.path.lexists, _kernel_places(cache, key)), "")))
     return kernel
 
 
-def _save_kernel(theirs: Theirs, cache: Any, key: str, kernel: Any, *arguments: Any, **keywords: Any) -> None:
+def _save_kernel(original: Original, cache: Any, key: str, kernel: Any, *arguments: Any, **keywords: Any) -> None:
     if _can_be_checked(kernel):
-        theirs(cache, key, kernel, *arguments, **keywords)
+        original(cache, key, kernel, *arguments, **keywords)
 
 
-def _load_tuning(theirs: Theirs, path: Path, *arguments: Any, **keywords: Any) -> Any:
-    result = theirs(path, *arguments, **keywords)
+def _load_tuning(original: Original, path: Path, *arguments: Any, **keywords: Any) -> Any:
+    result = original(path, *arguments, **keywords)
     if result is not None:
         setattr(result.kernel, _ATTRIBUTE, Receipt.load(str(path)))
     return result
 
 
-def _save_tuning(theirs: Theirs, tuner: Any, key: str, result: Any, *arguments: Any, **keywords: Any) -> None:
+def _save_tuning(original: Original, tuner: Any, key: str, result: Any, *arguments: Any, **keywords: Any) -> None:
     if _can_be_checked(result.kernel):
-        theirs(tuner, key, result, *arguments, **keywords)
+        original(tuner, key, result, *arguments, **keywords)
     else:
         Cache().note_uncached("an autotune result", "ptxcache did not see its kernel being compiled")
 
@@ -139,29 +139,33 @@ def _add_receipt(kernel: Any, entry: str) -> None:
         getattr(kernel, _ATTRIBUTE).save(entry)
 
 
-def _stage_kernel(theirs: Theirs, cache: Any, kernel: Any, cache_path: str, *arguments: Any, **keywords: Any) -> None:
-    theirs(cache, kernel, cache_path, *arguments, **keywords)
+def _stage_kernel(
+    original: Original, cache: Any, kernel: Any, cache_path: str, *arguments: Any, **keywords: Any
+) -> None:
+    original(cache, kernel, cache_path, *arguments, **keywords)
     _add_receipt(kernel, cache_path)
 
 
-def _stage_tuning(theirs: Theirs, result: Any, cache_path: Path, kernel: Any, *arguments: Any, **keywords: Any) -> None:
-    theirs(result, cache_path, kernel, *arguments, **keywords)
+def _stage_tuning(
+    original: Original, result: Any, cache_path: Path, kernel: Any, *arguments: Any, **keywords: Any
+) -> None:
+    original(result, cache_path, kernel, *arguments, **keywords)
     _add_receipt(kernel, str(cache_path))
 
 
-def _run_and_list_headers(theirs: Theirs, command: list[str], **keywords: Any) -> Any:
+def _run_and_list_headers(original: Original, command: list[str], **keywords: Any) -> Any:
     """`subprocess.run`, for the `cython` execution backend.
 
-    That compiles and links host and device code in one nvcc command, which we do not cache. We only
+    That backend builds host and device code in one nvcc command, which we do not cache. We only
     have nvcc list the headers that it read.
     """
     receipt = _being_made.get()
     if receipt is None or os.path.basename(command[0]) != "nvcc":
-        return theirs(command, **keywords)
+        return original(command, **keywords)
     Cache().note_uncached("nvcc --shared", "TileLang's cython backend builds a host library")
     with scratch_folder() as folder:
         listing = Path(folder, "headers.d")
-        done = theirs([*command, "-MMD", "-MF", str(listing), "-MT", "library"], **keywords)
+        done = original([*command, "-MMD", "-MF", str(listing), "-MT", "library"], **keywords)
         if done.returncode == 0:
             paths = shlex.split(listing.read_text().partition(":")[2].replace("\\\n", " "))
             receipt.add_files(sorted({path for path in paths if path not in command}))

@@ -1,6 +1,7 @@
 """Looking ahead: a program asks for its kernels one at a time, but mostly in the same order as last time.
 
-This file notes that order, and is all that a hit imports. `building.py` and `fetching.py` act on it.
+This module records that order, and is the only one here that a local hit imports. `building.py` and `fetching.py`
+use the orders of earlier runs.
 """
 
 from __future__ import annotations
@@ -20,10 +21,10 @@ from ...store.side_files import ORDERS
 from ..job import Job
 
 _CHANGES = (Reason.HEADER, Reason.PATH, Reason.TOOLKIT, Reason.TOOLCHAIN, Reason.RECIPE, Reason.BACKEND)
-# An order holds on to its jobs, so it ends at this size. That is some 4,000 small kernels.
+# An order keeps its jobs in memory, so it stops growing at this size, which is about 4,000 small kernels.
 _MOST_BYTES = 128 << 20
-_BYTES_OF_A_STEP = 24 << 10
-# Between two writes of an order, at least this many times as long goes by as the first one took.
+_BYTES_PER_ITEM = 24 << 10
+# After saving an order, wait at least this many times as long as the save took before saving it again.
 _PAUSE_FACTOR = 20
 
 
@@ -34,11 +35,11 @@ class RequestOrder:
         self.store = store
         self.jobs: dict[str, Job] = {}  # by key, in order
         self.made_by: dict[str, str] = {}  # for the digest of each result, its job's key
-        # Each is told of every request, before it is looked up.
+        # Callbacks that are called with every job, before the job is looked up.
         self.followers: dict[object, Callable[[Job], None]] = {}
         self.name = os.urandom(16).hex()
-        self.saved_steps = 0
-        self._room = _MOST_BYTES
+        self.saved_items = 0
+        self._bytes_left = _MOST_BYTES
         self._next_save = 0.0
 
     def announce(self, job: Job) -> None:
@@ -46,7 +47,7 @@ class RequestOrder:
             follow(job)
 
     def earlier_keys(self, job: Job, miss: Miss | None) -> list[str]:
-        """The keys that the stored orders have for a job, if its miss shows a change that others will share."""
+        """The job's keys in the stored orders, if the cause of its miss is likely to affect other jobs too."""
         index = self.store.order_index.raw()
         if miss is not None and miss.reason in _CHANGES:
             keys = [job.key]
@@ -56,32 +57,32 @@ class RequestOrder:
         return [key for key in keys if f" {key[:8]} ".encode() in index]
 
     def add(self, job: Job, entry: Entry, *, is_new_here: bool) -> None:
-        if job.key in self.jobs or self._room < 0:
+        if job.key in self.jobs or self._bytes_left < 0:
             return
         self.jobs[job.key] = job
         self.made_by[entry.record.get("digest", "")] = job.key
-        self._room -= _BYTES_OF_A_STEP + len(job.source) + len(entry.data)
-        # A server is killed more often than it exits.
+        self._bytes_left -= _BYTES_PER_ITEM + len(job.source) + len(entry.data)
+        # Save during the run too, because a server is more often killed than it exits normally.
         if is_new_here and (started := time.monotonic()) > self._next_save:
-            self._save(from_step=self.saved_steps)
+            self._save(from_item=self.saved_items)
             self._next_save = started + _PAUSE_FACTOR * (time.monotonic() - started)
 
-    def _save(self, from_step: int) -> None:
+    def _save(self, from_item: int) -> None:
         if len(self.jobs) > 1:
             from ...store.orders import save_order
 
             jobs = list(self.jobs.values())
             targets = sorted({job.target for job in jobs} - {""})
-            steps = [job.order_step(self.made_by) for job in jobs]
-            save_order(self.store, self.name, steps, [*targets, *self.index_words(from_step)])
-            self.saved_steps = len(steps)
+            items = [job.order_item(self.made_by) for job in jobs]
+            save_order(self.store, self.name, items, [*targets, *self.index_words(from_item)])
+            self.saved_items = len(items)
 
-    def index_words(self, from_step: int) -> list[str]:
-        keys = list(self.jobs)[from_step:]
+    def index_words(self, from_item: int) -> list[str]:
+        keys = list(self.jobs)[from_item:]
         return [key[:8] for key in keys]
 
     def finish(self) -> None:
-        """Save the order, unless it is there already, or is a part of one that is."""
+        """Save the order, unless a stored order already contains the same sequence of keys."""
         index = self.store.order_index.raw() if len(self.jobs) > 1 else b""
         at = index.rfind(" ".join(self.index_words(0)).encode())
         start = index.rfind(b"\n", 0, max(at, 0)) + 1
@@ -89,7 +90,7 @@ class RequestOrder:
         if at >= 0 and os.path.isfile(path):
             touch(path)
         else:
-            self._save(from_step=0)
+            self._save(from_item=0)
 
 
 _orders: dict[str, RequestOrder] = {}
@@ -104,10 +105,11 @@ def keys_asked_for(store: Store) -> list[str]:
     return list(order_of(store).jobs)
 
 
-def _recall_an_interrupt() -> None:
-    """A program that Ctrl-C has ended is to end by that signal.
+def _restore_exit_by_sigint() -> None:
+    """Make sure that a program that Ctrl-C ended still exits by SIGINT.
 
-    Python notes that whenever it runs a string, so any later import that defines a named tuple makes it forget.
+    Python keeps a flag for that, but resets the flag whenever it executes a string, as any import that defines a named
+    tuple does. Raising KeyboardInterrupt from a string sets the flag again.
     """
     if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
         try:
@@ -116,12 +118,12 @@ def _recall_an_interrupt() -> None:
             pass
 
 
-@atexit.register  # before the rest of ptxcache does, so it runs last
+@atexit.register  # registered before ptxcache's other exit handlers, so it runs last
 def _finish() -> None:
     for requests in list(_orders.values()):
         if os.path.isdir(requests.store.root):  # a cache that was removed meanwhile stays removed
             requests.finish()
-    _recall_an_interrupt()
+    _restore_exit_by_sigint()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,6 @@
-"""Fetching ahead: after a hit in a remote tier, the files that followed it are fetched in parallel.
+"""Fetching ahead: after a hit in a remote tier, the entries that followed it last time are fetched in parallel.
 
-They are only held in memory. When the program asks for one, it takes the usual way in.
+They are only held in memory. When the program asks for one, it is verified and stored like any entry from a tier.
 """
 
 from __future__ import annotations
@@ -17,16 +17,16 @@ from ...store.disk import Store
 from ...store.entry import key_folder, newest_first
 from ...store.orders import NEXT_LENGTH, keys_in_next_file, next_path
 from ...store.shared.shared_cache import Fetched, SharedCache, index_path
-from ...store.shared.tier import is_patient
+from ...store.shared.tier import obeys_retry_after
 from ..counters import count
 from ..job import Job
 from . import RequestOrder
 
 _THREADS = 24
-_DISTANCE = 48  # keys in front of the program
+_DISTANCE = 48  # how many keys to fetch ahead of the program
 _MOST_BYTES = 128 << 20
-# After so many hits in a row that no order starts at, the tier is taken to have none.
-_MOST_IN_VAIN = 32
+# After this many consecutive hits whose keys have no `.next` file, we assume that the tier has no orders.
+_MAX_HITS_WITHOUT_ORDER = 32
 
 
 class _Key:
@@ -34,7 +34,7 @@ class _Key:
 
     def __init__(self) -> None:
         self.files: dict[str, bytes | None] = {}
-        self.is_claimed = threading.Lock()  # by the thread that fetches it, or else by the program
+        self.is_claimed = threading.Lock()  # acquired by the fetching thread, or by the program if it comes first
         self.is_over = threading.Event()
 
 
@@ -47,19 +47,19 @@ class _Fetcher:
         self.lock = threading.Lock()
         self.order: list[str] = []
         self.places: dict[str, int] = {}
-        self.place = -1  # the program's
+        self.place = -1  # the index in `order` that the program has reached
         self.next_place = 0
         self.chain: str | None = None  # the key whose `.next` file continues the order
         self.held: dict[str, _Key] = {}
         self.skips_local_keys = True
-        self.in_vain = 0
+        self.hits_without_order = 0
 
     def _submit(self, *tasks: partial[None]) -> None:
         with contextlib.suppress(RuntimeError):
             self.threads.submit(*tasks)
 
     def _get(self, path: str) -> bytes | None:
-        is_patient.set(False)
+        obeys_retry_after.set(False)
         return self.shared.tier.get(path)
 
     def _read_order(self, key: str, *, continues: bool) -> None:
@@ -67,7 +67,7 @@ class _Fetcher:
         with contextlib.suppress(Exception):
             keys = keys_in_next_file(self._get(next_path(key)) or b"")
         with self.lock:
-            self.in_vain = 0 if keys else self.in_vain + 1
+            self.hits_without_order = 0 if keys else self.hits_without_order + 1
             if keys and not continues:
                 self.order, self.places, self.held = [], {}, {}
                 self.place, self.next_place = -1, 0
@@ -81,7 +81,7 @@ class _Fetcher:
     def _fetch(self, key: str, held: _Key) -> None:
         if self.held.get(key) is not held or not held.is_claimed.acquire(blocking=False):
             return
-        with contextlib.suppress(Exception):  # the program will ask by itself
+        with contextlib.suppress(Exception):  # after an error, the program fetches the files itself
             size = sum(len(data or b"") for each in list(self.held.values()) for data in list(each.files.values()))
             if size < _MOST_BYTES and not (self.skips_local_keys and self.store.names(key)):
                 index = held.files[index_path(key)] = self._get(index_path(key))
@@ -95,13 +95,11 @@ class _Fetcher:
     def _advance(self) -> None:
         with self.lock:
             end = min(len(self.order), self.place + 1 + _DISTANCE)
-            new = {
-                key: _Key() for key in self.order[max(self.next_place, self.place + 1) : end] if key not in self.held
-            }
+            start = max(self.next_place, self.place + 1)
+            new = {key: _Key() for key in self.order[start:end] if key not in self.held}
             self.next_place = max(self.next_place, end)
-            self.held = {
-                key: held for key, held in self.held.items() if self.places[key] > self.place - _DISTANCE
-            } | new
+            still_near = {key: held for key, held in self.held.items() if self.places[key] > self.place - _DISTANCE}
+            self.held = still_near | new
             tasks = [partial(self._fetch, key, held) for key, held in new.items()]
             if self.chain is not None and len(self.order) - self.place <= NEXT_LENGTH:
                 tasks.insert(0, partial(self._read_order, self.chain, continues=True))
@@ -109,20 +107,21 @@ class _Fetcher:
         self._submit(*tasks)
 
     def follow(self, job: Job) -> None:
-        """The program is about to ask for `job`."""
+        """Called when the program is about to ask for `job`."""
         if self.places.get(job.key, -1) > self.place:
             self.place = self.places.get(job.key, -1)
             self._advance()
 
     def after_hit(self, key: str) -> None:
-        if key not in self.places and self.in_vain < _MOST_IN_VAIN:
-            # If this key had a candidate here that would not do, so will the others.
+        if key not in self.places and self.hits_without_order < _MAX_HITS_WITHOUT_ORDER:
+            # If this key had an unusable local candidate, the following keys probably have too, so fetch them anyway.
             self.skips_local_keys = not self.store.names(key)
             self._submit(partial(self._read_order, key, continues=False))
 
     def take(self, path: str) -> Fetched | None:
-        """A file that is here or on its way. The program never waits for one whose turn has not come."""
-        held = self.held.get(path.split("/")[3][:64]) if os.getpid() == self.pid else None
+        """The file, if it has been fetched or is being fetched. Returns None at once if its fetch has not started."""
+        key = path.split("/")[3][:64]  # the path is ROOT/entries/ab/KEY/NAME or ROOT/entries/ab/KEY.index
+        held = self.held.get(key) if os.getpid() == self.pid else None
         if held is None:
             return None
         if held.is_claimed.acquire(blocking=False):
@@ -135,7 +134,7 @@ _fetchers: dict[tuple[RequestOrder, SharedCache], _Fetcher] = {}
 
 
 def fetch_ahead(requests: RequestOrder, shared: SharedCache, key: str) -> None:
-    """`key` has been found in `shared`, and is not stored here yet."""
+    """Start fetching the entries that follow `key`, which was just found in `shared` and is not stored locally yet."""
     fetcher = _fetchers.setdefault((requests, shared), _Fetcher(shared, requests.store))
     requests.followers[shared] = fetcher.follow
     shared.take_fetched = fetcher.take

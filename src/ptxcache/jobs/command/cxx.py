@@ -50,7 +50,7 @@ def _search_path(variable: str) -> list[str]:
 
 
 def _has_only_a_linker(folder: str) -> bool:
-    """conda's Python adds such a folder, with -B, to every compile of an extension."""
+    """Whether a -B folder holds only a linker. conda's Python adds such a folder to every compile of an extension."""
     return os.path.isdir(folder) and set(list_folder(folder)) <= {"ld", "README"}
 
 
@@ -88,7 +88,7 @@ class CxxCommand(CompilerCommand):
         self._take_files(values, output, escaped_for_make(output))
 
     def _take(self, name: str, value: str | None) -> list[str]:
-        """Note an option's paths. Returns what it adds to the key."""
+        """Add an option's paths to `flags`. Returns the words that the option adds to the key."""
         paths = {"-I": self.flags.include_dirs, "-isystem": self.flags.system_dirs, "-include": self.flags.pre_includes}
         if value is not None and name in paths and value != "-" and not value.startswith(("=", "$SYSROOT")):
             paths[name].append(value)
@@ -104,6 +104,6 @@ class CxxCommand(CompilerCommand):
         raise Unsupported("option")
 
     def preprocessing_arguments(self) -> list[str]:
-        """For the preprocessor's output alone, with no file written."""
+        """The command's arguments, changed to print the preprocessed source and write no file."""
         tokens = [token for token in _tokens(self.arguments) if token[0] not in _ABOUT_FILES]
         return ["-E", *(word for token in tokens for word in token if word is not None)]

@@ -1,4 +1,4 @@
-"""One command as a job. It runs the caller's own command in the caller's directory, so the result is its compiler's."""
+"""An nvcc or g++ command as a job. On a miss, the caller's command runs unchanged in the caller's directory."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ from ...store.entry import Entry
 from ...toolchain.cxx import GXX
 from ...toolchain.discovery import find_tool
 from ...toolchain.tools import RECIPE, Tool, anchors_of
-from ..entries import entry_of_reply, with_decided_paths
+from ..entries import entry_for_any_folder, entry_of_reply
 from ..planned import ToolJob
-from ..validity import check_compile, worst
+from ..validity import check_compile, most_serious
 from .cxx import CxxCommand
 from .line import CompilerCommand, Unsupported
 
@@ -71,7 +71,10 @@ def request_of(command: CompilerCommand) -> CompileRequest:
 
 
 def _run_until_we_end(arguments: list[str]) -> CompletedProcess[bytes]:
-    """A build tool that stops the launcher means to stop its compiler."""
+    """Run a compiler that gets SIGTERM if this process dies.
+
+    A build tool that kills the launcher means to stop it too.
+    """
     import ctypes
     import signal
     import subprocess
@@ -85,7 +88,10 @@ def _run_until_we_end(arguments: list[str]) -> CompletedProcess[bytes]:
 
 
 def _could_be_linked_twice(relocatable_object: bytes) -> bool:
-    """Two equal objects clash anyway, unless each of their strong symbols has the module's id in it."""
+    """Whether two copies of this object could be linked together, given different module ids.
+
+    That is so only if every strong symbol contains the module id. Any other strong symbol would clash anyway.
+    """
     from ...binary.elf import Cubin
 
     symbols = Cubin(relocatable_object).strong_symbols()
@@ -101,7 +107,7 @@ class CommandJob(ToolJob):
         self.request = request or request_of(command)
         self.source = self.request.source
         self.key = self.request.key()
-        self.always_compares_tools = False  # for a frozen process that compiles what it misses
+        self.always_compares_tools = False  # set if the cache is frozen, but a miss is compiled anyway
 
     def describe(self) -> Description:
         return self.request.describe()
@@ -134,12 +140,12 @@ class CommandJob(ToolJob):
             "c1": os.path.dirname(os.path.realpath(self.command.source)),
         }
 
-    def _place(self) -> str:
+    def _output_path_digest(self) -> str:
         return digest(os.fsencode(os.path.abspath(self.command.output)))[:16]
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
         step = entry.record["parts"][0]
-        if "made_at" in step and step["made_at"] != self._place():
+        if "made_at" in step and step["made_at"] != self._output_path_digest():
             return Miss(Reason.OUTPUT, "it was built in another folder, and the two could not be linked together")
         # A host object has to fit the C++ library that is here, so g++ is compared even when frozen.
         compares_tools = self.always_compares_tools or self.request.choice is Choice.CXX
@@ -147,10 +153,13 @@ class CommandJob(ToolJob):
         miss = check_compile(
             entry, step, entry.lists, self.request, context, self.program, folders, compares_tools=compares_tools
         )
-        return worst([miss, self._other_cpu(entry, context)])
+        return most_serious([miss, self._other_cpu(entry, context)])
 
     def _other_cpu(self, entry: Entry, context: Context) -> Miss | None:
-        """An entry's version has the host compiler's CPU in it. Where tools are not compared, this still is."""
+        """Reject a host object that was built for another CPU type, even where tools are not compared.
+
+        The entry's tool version names the CPU type of the host compiler.
+        """
         if self.command.kind is not Kind.OBJECT or self.request.choice is Choice.CXX:
             return None
         tool = self.tool(context) if self.request.host_compiler or not context.frozen else None
@@ -160,12 +169,12 @@ class CommandJob(ToolJob):
             return Miss(Reason.TOOLCHAIN, f"it is for the CPU {built_for[0]}, and not {here[0]}")
         return None
 
-    def reconsider(self, entry: Entry, context: Context) -> Entry | None:
+    def recheck(self, entry: Entry, context: Context) -> Entry | None:
         tool = self.tool(context)
         if tool is None or not isinstance(self.command, CxxCommand):
             return None
         done = _run_until_we_end([tool.path, *self.command.preprocessing_arguments()])
-        return with_decided_paths(entry, None if done.returncode else done.stdout, self.spellings())
+        return entry_for_any_folder(entry, None if done.returncode else done.stdout, self.spellings())
 
     def cannot_run(self, context: Context) -> bool:
         return (context.frozen and not self.always_compares_tools) or self.tool(context) is None
@@ -180,9 +189,9 @@ class CommandJob(ToolJob):
         """A stored message, with this command's paths."""
         step = entry.record["parts"][0]
         if message and "touched" in step:
-            from ...watching.paths import with_todays_paths
+            from ...watching.paths import with_current_paths
 
-            return os.fsencode(with_todays_paths(message, step["touched"], self.spellings()))
+            return os.fsencode(with_current_paths(message, step["touched"], self.spellings()))
         if message:
             from .. import older
 
@@ -194,7 +203,7 @@ class CommandJob(ToolJob):
         from ...binary.symbols import kernels_of, variables_of
         from ...watching.named import kept_files, with_paths
         from ...watching.programs import note_launch, watching_programs
-        from ...watching.record import Layout, record
+        from ...watching.record import CompilePaths, record
         from ...watching.trace import Trace
 
         tool = self.tool(context)
@@ -215,10 +224,10 @@ class CommandJob(ToolJob):
         spellings = self.spellings()
         request, command = self.request, self.command
         anchors = self._anchors() | anchors_of(tool)
-        layout = Layout(
+        compile_paths = CompilePaths(
             anchors, spellings, command.source, request.keyed_text(), command.options_files, request.own_names()
         )
-        recorded = record(trace, layout)
+        recorded = record(trace, compile_paths)
         results = None if self.request.hides_debug_information() else [data, *ptx]
         facts = (
             {}
@@ -237,7 +246,7 @@ class CommandJob(ToolJob):
         step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": facts}
         step["stdout"] = stdout
         if kind is Kind.OBJECT and self.command.flags.relocatable and _could_be_linked_twice(data):
-            step["made_at"] = self._place()
+            step["made_at"] = self._output_path_digest()
         entry = entry_of_reply(self, kind, reply, [step], data, b"" if isinstance(recorded, Miss) else recorded.lists)
         if signature(self.command.source) != self.source_signature or read_source(self.command.source) != self.source:
             entry.not_stored = Miss(Reason.CHANGED, "the source changed during the compile")

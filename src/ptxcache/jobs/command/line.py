@@ -24,7 +24,7 @@ _CONFIGURE_CHECK = re.compile(
     r"/(CMakeFiles/(CMakeScratch|CMakeTmp|[\d.]+/CompilerId\w+|cmTC_\w+\.dir)|meson-private)/"
     r"|/(conftest|flagcheck|tmp\w{8})\.(cpp|cc|cu)$"
 )
-# A reason that `ptxcache run --stats` leaves out: the command is a probe or a link.
+# The reason for a command that is no compile, such as a version query or a link. `ptxcache run --stats` omits these.
 NOT_A_COMPILE = "not-a-compile"
 
 
@@ -33,7 +33,10 @@ class Unsupported(Exception):
 
 
 def is_a_configure_check(arguments: list[str]) -> bool:
-    """A build system takes the failure of such a compile for an answer, so a frozen miss must never fail it."""
+    """Whether a build system is testing the compiler.
+
+    It takes a failure as the test's answer, so a frozen miss must not fail.
+    """
     return any(_CONFIGURE_CHECK.search(os.path.abspath(word)) for word in arguments if not word.startswith("-"))
 
 
@@ -42,7 +45,7 @@ def is_safe_for_host(option: str) -> bool:
 
 
 def _check_output(path: str) -> None:
-    """An output is put in place by renaming, which must never hit a device, a pipe or an open descriptor."""
+    """Reject a device, a pipe or an open descriptor as the output, because a hit replaces it by renaming."""
     is_descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     if path == "-" or is_descriptor or (os.path.exists(path) and not os.path.isfile(path)):
         raise Unsupported("output")
@@ -53,16 +56,19 @@ def escaped_for_make(path: str) -> str:
 
 
 class CompilerCommand:
-    """A compile of one source that we understand in full. Making one raises Unsupported for any other command."""
+    """A command that compiles one source, and that we fully understand.
+
+    Constructors raise Unsupported for any other.
+    """
 
     choice: Choice
     kind: Kind
     source: str
     output: str
     arch: str
-    flags: Flags  # its paths
-    options: tuple[str, ...]  # all else that shapes the result
-    arguments: list[str]  # the caller's own
+    flags: Flags  # the include paths and other paths in the command
+    options: tuple[str, ...]  # the other options that affect the result
+    arguments: list[str]  # the caller's arguments, unchanged
     options_files: list[str]
     depfile: str | None
     dep_target: str
@@ -70,7 +76,7 @@ class CompilerCommand:
     phony_targets: bool
 
     def _take_files(self, values: dict[str, str | None], default_output: str, default_target: str) -> None:
-        """`values` has each of -o and the -M options that the command has."""
+        """Set the output and dependency-file attributes. `values` has the command's -o and -M options."""
         self.output = values.get("-o") or default_output
         _check_output(self.output)
         self.depfile = None
@@ -87,7 +93,10 @@ class CompilerCommand:
         return os.path.splitext(os.path.basename(self.source))[0]
 
     def portable_options(self) -> tuple[str, ...]:
-        """`options`, with each -ffile-prefix-map of this checkout replaced by what it makes of the command's paths."""
+        """`options`, with each -ffile-prefix-map rewritten so that the key does not depend on where the checkout is.
+
+        The old prefix is replaced by a list of what remains of each of the command's paths after that prefix.
+        """
         flags = self.flags
         paths = [os.getcwd(), self.source, *flags.pre_includes, *flags.include_dirs, *flags.system_dirs]
         return tuple(_with_prefix_applied(option, paths) for option in self.options)

@@ -22,7 +22,7 @@ _OUTPUTS = {
     "-dw": Kind.OBJECT,
 }
 _ABOUT_FILES = {"-o", "-MD", "-MMD", "-MF", "-MT", "-MP"}
-# What Flags reduces to a target or drops, although it shapes an object file or a fatbin.
+# `Flags` drops these options or reduces them to one target, but they affect an object file or a fatbin.
 _SHAPING = {"-arch", "-gencode", "-code", "-dlto", "-rdc", "-dc", "-dw", "-m", "-x"}
 # The front end's options about warnings, and their numbers or names.
 _SAFE_FOR_FRONT_END = re.compile(
@@ -94,7 +94,7 @@ class NvccCommand(CompilerCommand):
             if forwards and is_safe_for_host(name):
                 return ["-Xcompiler", name.replace(",", "\\,")]
             raise Unsupported("option")
-        # nvcc pastes values into shell commands, where these two would make them depend on the environment.
+        # nvcc pastes values into shell commands, where `$` and backticks would make them depend on the environment.
         if not SPELLINGS[name].launcher or re.search(r"(?<!\\)[$`]", value or ""):
             raise Unsupported("option")
         if name == "-arch" and value == "native":

@@ -73,7 +73,10 @@ class CloudTier:
             raise Unreachable(f"{type(error).__name__} ({self._cause(str(error))})") from None
 
     def _cause(self, said: str) -> str:
-        """obstore's texts quote URLs and the server's answer, either of which can hold a credential."""
+        """A safe summary of an obstore error.
+
+        Its text quotes URLs and the server's reply, which can hold credentials.
+        """
         if "redirect" in said.lower():
             return "the bucket is in another region; set AWS_REGION"
         if "skip_signature" in self._credentials and re.search(r"\b40[13]\b", said):
@@ -114,7 +117,7 @@ class CloudTier:
                 raise too_large(limit)
             if version and about["e_tag"] == version:
                 return None
-            for start in range(0, about["size"], _PIECE):  # each piece gets its own time
+            for start in range(0, about["size"], _PIECE):  # each piece gets its own timeout
                 piece = {"range": (start, min(start + _PIECE, about["size"])), "if_match": about["e_tag"]}
                 file.write(store.get(name, options=piece).bytes())
             return str(about["e_tag"])

@@ -1,7 +1,8 @@
-"""Which credentials the environment offers for a cloud tier.
+"""Finds the credentials that the environment offers for a cloud tier.
 
-Given none that it can use, obstore asks the cloud's metadata address, which hangs off that cloud. So we
-let it look only if it will find a whole set, or if the user has asked for the instance's credentials.
+Without usable credentials, obstore queries the cloud's instance metadata address, which hangs on a machine outside that
+cloud. So we let obstore look for credentials only if it will find a complete set, or if the user has asked for the
+instance's credentials.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from .tier import Unreachable
 
 _AZURE_CLIENT = "AZURE_CLIENT_ID|AZURE_STORAGE_CLIENT_ID"
 _AZURE_TENANT = "AZURE_TENANT_ID|AZURE_STORAGE_TENANT_ID|AZURE_AUTHORITY_ID|AZURE_STORAGE_AUTHORITY_ID"
-# Each row is one whole set. Its first variable offers it, and `|` separates a variable's spellings.
+# Each row is one complete set of variables. A row applies if its first variable is set. `|` separates alternative names
+# for a variable.
 _SETS: dict[str, list[tuple[str, ...]]] = {
     "s3": [
         ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
@@ -102,7 +104,7 @@ def _aws_keys() -> dict[str, str]:
 
 
 def _azure_cli_options() -> dict[str, str]:
-    """What the variables of Azure's own tools say. obstore has other names for them."""
+    """The obstore options for the variables that Azure's own tools use. obstore has other names for them."""
     parts = [part.partition("=") for part in os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")]
     given = {name.strip(): value.strip() for name, _, value in parts} | dict(os.environ)
     return {option: given[name] for name, option in _AZURE_OPTIONS.items() if given.get(name)}
@@ -127,7 +129,10 @@ def _credentials(cloud: str) -> dict[str, Any]:
 
 
 def credential_options(scheme: str) -> dict[str, Any]:
-    """What to tell obstore beyond the variables that it reads itself. Raises Unreachable for half a set."""
+    """The options to pass to obstore, beyond the variables that it reads itself.
+
+    Raises Unreachable if credentials are incomplete.
+    """
     if scheme == "gs":
         return _credentials("gs")
     if scheme == "s3":

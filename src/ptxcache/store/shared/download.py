@@ -1,4 +1,4 @@
-"""A copy of a bundle that lies at a URL. It is fetched once, and each process asks whether it has changed."""
+"""A local copy of a bundle at a URL. It is downloaded once, and each process asks the server whether it has changed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .tier import Downloads, Unreachable
 
 
 def _version_note(name: str, path: str) -> str | None:
-    """The memo's name for the version of the copy that is at `path` now; None if there is no whole bundle."""
+    """The memo key under which the version of the copy at `path` is stored. None if `path` is not an intact bundle."""
     try:
         Bundle(path).close()
         status = os.stat(path)
@@ -55,7 +55,7 @@ def _remove_unless_forked(folder: str, owner: int) -> None:
 
 
 def _writable(store: Store | None) -> Store:
-    """`store`, or else a folder that lasts as long as the process."""
+    """`store` if it is writable, or else a temporary store that lasts as long as the process."""
     if store is not None and store.keeps_entries:
         try:
             for folder in (BUNDLES, "tmp"):
@@ -72,7 +72,7 @@ def _writable(store: Store | None) -> Store:
 
 
 def local_copy(server: Downloads, url: str, shown_url: str, store: Store | None) -> str:
-    """The copy's path. An earlier copy serves while the server is away. Raises OSError."""
+    """The path of the local copy. An earlier copy is used while the server is unreachable. Raises OSError."""
     store = _writable(store)
     name = memo_name("bundle", url)
     path = f"{store.root}/{BUNDLES}/{name}"

@@ -16,7 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 
 from ...base.version import VERSION
 from ..entry import MAX_ENTRY
-from .tier import Unreachable, is_patient, read_timeout, too_large
+from .tier import Unreachable, obeys_retry_after, read_timeout, too_large
 
 try:
     import urllib3
@@ -40,10 +40,10 @@ logging.getLogger("urllib3.connectionpool").addFilter(lambda record: record.thre
 
 
 class _Transfer:
-    """One GET or PUT, and how long it may take. It gets more time for each attempt, and for each byte that comes."""
+    """One GET or PUT and its deadline. The deadline is extended for each retry, and for each byte that arrives."""
 
     def __init__(self, url: str, data: bytes | None = None, body: IO[bytes] | None = None) -> None:
-        """With `data` it is a PUT. The answer is written to `body`."""
+        """With `data`, the request is a PUT. The response is written to `body`."""
         self.url = url
         self.data = data
         self.method = "GET" if data is None else "PUT"
@@ -54,7 +54,7 @@ class _Transfer:
         self.timeout = read_timeout.get() if data is None else _PUT_TIMEOUT
         self.allowance = self.timeout + len(data or b"") / _MIN_BYTES_PER_SECOND
         self.deadline = time.monotonic() + self.allowance
-        self.is_patient = is_patient.get()
+        self.obeys_retry_after = obeys_retry_after.get()
         self.result: Future[urllib3.BaseHTTPResponse] = Future()
 
     def restart(self, pause: float) -> None:
@@ -68,7 +68,7 @@ def _retries(transfer: _Transfer) -> urllib3.Retry:
     class Retry(urllib3.Retry):
         def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
             seconds = super().get_retry_after(response)
-            if seconds and not transfer.is_patient:
+            if seconds and not transfer.obeys_retry_after:
                 raise Unreachable(f"the server asks to be left alone for {seconds:.0f} s")
             return None if seconds is None else min(seconds, _LONGEST_RETRY_AFTER)
 
@@ -104,7 +104,7 @@ def _origin(url: str) -> tuple[str, str | None, int | None]:
 
 
 def _bypasses_proxy(url: SplitResult) -> bool:
-    """Python's own test knows names, but not ranges like 10.0.0.0/8."""
+    """Whether `no_proxy` covers the URL. Python's own check knows host names, but not ranges like 10.0.0.0/8."""
     for entry in getproxies().get("no", "").split(","):
         with contextlib.suppress(ValueError):
             if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(entry.strip(), strict=False):
@@ -113,7 +113,7 @@ def _bypasses_proxy(url: SplitResult) -> bool:
 
 
 def _why(error: Exception) -> str:
-    """urllib3's own texts can quote a URL or a header, and so a credential."""
+    """A safe description of an error. urllib3's own messages can quote a URL or a header, and so a credential."""
     cause = getattr(error, "reason", None) or error
     if isinstance(cause, urllib3.exceptions.SSLError):
         return f"TLS failed ({cause}); for a private CA, set SSL_CERT_FILE"
@@ -206,7 +206,7 @@ class HttpTier:
     def _exchange(self, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
         for _ in range(_RETRIES):
             response = self._request(transfer)
-            # urllib3 tries again only up to the end of the headers.
+            # urllib3 retries only until the headers have arrived, so a broken body is retried here.
             with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
                 self._read(response, transfer)
                 break
@@ -221,9 +221,10 @@ class HttpTier:
         return response
 
     def _with_deadline(self, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
-        """A socket's timeout covers neither name lookup nor a server that drips, so we wait on a thread.
+        """Run the transfer on a thread, and wait for it until the deadline.
 
-        It is a daemon, and no executor's, so that one that is stuck cannot keep the program from ending.
+        A socket's timeout covers neither DNS lookup nor a server that sends very slowly. The thread is a daemon, and
+        not an executor's, so that a stuck transfer cannot keep the program from exiting.
         """
 
         def exchange() -> None:
@@ -251,7 +252,7 @@ class HttpTier:
         self._with_deadline(_Transfer(f"{self._base}/{path}{self._query}", data))
 
     def download(self, file: IO[bytes], version: str, limit: int) -> str | None:
-        """A version is the header with which to ask whether the file has changed."""
+        """See `Downloads`. Here a version is a conditional request header, such as `If-None-Match: ETAG`."""
         transfer = _Transfer(self._base + self._query, body=file)
         transfer.limit, transfer.too_large = limit, too_large(limit)
         if version:

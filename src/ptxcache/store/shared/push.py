@@ -15,7 +15,8 @@ from .shared_cache import SharedCache, index_path
 from .tier import ListingTier, Unreachable
 
 _THREADS = 8
-# Two pushers can overwrite each other's index. Each waits out the other's round trip and looks again.
+# Two processes that push at once can overwrite each other's index. So each pauses long enough for the other's write to
+# land, and then checks the index again.
 _PAUSE = 0.25
 _ROUNDS = 6
 
@@ -47,14 +48,14 @@ class Push:
         """Whether the tier has this candidate whole and, if we sign, with our signature."""
         try:
             entry = Entry.decode(self.tier.get(f"{key_folder(key)}/{name}") or b"", key)
-        except NotUnderstood:  # a later release's, which is not ours to replace
+        except NotUnderstood:  # an entry from a later release must not be replaced
             return True
         except BadEntry:
             return False
         return self.signing_key is None or is_signed_by(entry, [self.signing_key.public])
 
     def send(self, key: str, names: list[str]) -> list[str]:
-        """Returns the names under which it has written candidates."""
+        """Upload those of the named candidates that the tier lacks. Returns their names in the tier."""
         there = {identity_in(name): name for name in self.shared.indexed(key)}
         sent = []
         for name in names:
@@ -74,7 +75,10 @@ class Push:
         return sent
 
     def send_order(self, keys: list[str], sent_before: dict[str, bytes]) -> None:
-        """Tell the tier's readers what follows what. `sent_before` saves writing a file twice, and is added to."""
+        """Upload an order as `.next` files.
+
+        Files that are in `sent_before` are skipped, and new ones are added to it.
+        """
         files = {path: data for path, data in next_files(keys).items() if sent_before.get(path) != data}
         run_all(lambda path: self.tier.put(path, files[path]), list(files), _THREADS)
         sent_before |= files
@@ -87,7 +91,7 @@ def push(store: Store, selection: Mapping[str, list[str]], shared: SharedCache, 
     sent = dict(zip(keys, run_all(lambda key: pusher.send(key, selection[key]), keys, _THREADS), strict=True))
     files_sent: dict[str, bytes] = {}
     for order in stored_orders(store):
-        pusher.send_order([step["key"] for step in order if step["key"] in selection], files_sent)
+        pusher.send_order([item["key"] for item in order if item["key"] in selection], files_sent)
     unsettled = [key for key in keys if sent[key]]
     for _ in range(_ROUNDS):
         if not unsettled:

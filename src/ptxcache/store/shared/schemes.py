@@ -21,7 +21,7 @@ SCHEMES = {
 
 
 def make_tier(location: str) -> Tier:
-    """Raises Unreachable for a location that is no tier's."""
+    """The tier for a path or a URL. Raises Unreachable for an unknown URL scheme."""
     scheme, is_url, rest = location.partition("://")
     if not is_url or scheme == "file":
         location = unquote(rest) if is_url else location

@@ -1,4 +1,4 @@
-"""Adds to any tier what they all need: the index of a key's candidates, and giving up on a tier that fails."""
+"""Wraps a tier with what every tier needs: the index of a key's candidates, and back-off after a failure."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from ...base.lazy import lazy_property
 from ..disk import Store
 from ..entry import key_folder, newest_first
 from .schemes import make_tier
-from .tier import LONG_TIMEOUT, LocalTier, Tier, Unreachable, is_patient, read_timeout
+from .tier import LONG_TIMEOUT, LocalTier, Tier, Unreachable, obeys_retry_after, read_timeout
 
-# A tier that failed is left alone this long, so that it costs one timeout and not one per kernel.
-_REST = 300.0
+# A tier that failed is not asked again for this many seconds, so that it costs one timeout and not one per kernel.
+_BACKOFF_SECONDS = 300.0
 # A wrong server must not keep us busy with an endless list.
 _MAX_INDEXED = 1024
-# A tier is dropped once it has cost this many seconds more than it has saved, unless it answers promptly.
+# We also back off from a tier that has cost this many seconds more than it has saved, unless its average lookup takes
+# less than `_FAST_LOOKUP_SECONDS` seconds.
 _LOSS_ALLOWED = 2.5
-_PROMPT = 0.25
+_FAST_LOOKUP_SECONDS = 0.25
 
 
 def redacted(location: str) -> str:
@@ -34,7 +35,8 @@ def redacted(location: str) -> str:
     except ValueError:
         return f"{location.partition('://')[0]}://..."
     user, _, host = url.netloc.rpartition("@")
-    if url.scheme in ("abfs", "abfss", "az") and user and ":" not in user:  # there it is the container's name
+    # In Azure's URLs, the user part is the container's name.
+    if url.scheme in ("abfs", "abfss", "az") and user and ":" not in user:
         host = url.netloc
     # A password with a bare slash in it looks like a port and a path.
     if "@" in url.path and ":" in host and not host.rpartition(":")[2].isdigit():
@@ -52,9 +54,10 @@ class Fetched(NamedTuple):
 
 class SharedCache:
     def __init__(self, location: str, store: Store | None = None, *, is_shipped: bool = False) -> None:
-        """Never fails: whatever is wrong with a location shows when it is used.
+        """This never fails: a bad location is reported when it is first used.
 
-        A bundle at a URL is copied into `store`. One that `is_shipped` was named by a library, and not by the user.
+        A bundle at a URL is copied into `store`. `is_shipped` marks a bundle that a library added with `use_bundle`, as
+        opposed to one that the user configured.
         """
         self.location = location
         self.name = redacted(location)
@@ -64,7 +67,7 @@ class SharedCache:
         self.is_remote = is_url and not self.is_download
         self.take_fetched: Callable[[str], Fetched | None] = lambda path: None  # see cache/ahead/fetching.py
         self._store = store
-        self._resting_until = 0.0
+        self._backoff_until = 0.0
         self._failure = ""
         self._lookups = 0
         self._seconds_spent = 0.0
@@ -82,7 +85,7 @@ class SharedCache:
 
     @lazy_property
     def local(self) -> LocalTier | None:
-        """Raises OSError for a bundle that cannot be fetched."""
+        """The tier if it is a `LocalTier`, else None. Raises OSError for a bundle that cannot be downloaded."""
         return self.tier if isinstance(self.tier, LocalTier) else None
 
     @property
@@ -112,8 +115,8 @@ class SharedCache:
     def note_saving(self, milliseconds: int) -> None:
         self._seconds_saved += milliseconds / 1000
 
-    def _rest(self, problem: str) -> None:
-        self._resting_until = time.monotonic() + _REST
+    def _back_off(self, problem: str) -> None:
+        self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
         self._failure = problem
         self._lookups = 0
         self._seconds_spent = self._seconds_saved = 0.0
@@ -121,20 +124,22 @@ class SharedCache:
 
     def _is_slower_than_compiling(self) -> bool:
         lost = self._seconds_spent - self._seconds_saved
-        return not self.is_download and lost > _LOSS_ALLOWED and self._seconds_spent > _PROMPT * self._lookups
+        return (
+            not self.is_download and lost > _LOSS_ALLOWED and self._seconds_spent > _FAST_LOOKUP_SECONDS * self._lookups
+        )
 
     def candidates(self, key: str, can_compile: bool) -> Iterator[bytes]:
         """A key's entries, unverified, newest first. Raises Unreachable.
 
-        A process that `can_compile` gives up for a while on a tier that fails or is slow. One that
-        cannot has nothing better to do than to ask again. It also waits longer, until the tier first fails.
+        A process that `can_compile` backs off from a tier that fails or is slow. A process that cannot compile has no
+        alternative, so it keeps asking, and uses a longer timeout until the tier first fails.
         """
         if can_compile and self._is_slower_than_compiling():
-            self._rest("it is slower than compiling")
-        if can_compile and time.monotonic() < self._resting_until:
+            self._back_off("it is slower than compiling")
+        if can_compile and time.monotonic() < self._backoff_until:
             raise Unreachable(self._failure)
         asking = copy_context()
-        asking.run(is_patient.set, not can_compile)
+        asking.run(obeys_retry_after.set, not can_compile)
         if not can_compile and not self._failure:
             asking.run(read_timeout.set, LONG_TIMEOUT)
         self._lookups += 1
@@ -150,7 +155,7 @@ class SharedCache:
         except OSError as error:
             problem = error.strerror or str(error)
             if can_compile:
-                self._rest(problem)
+                self._back_off(problem)
             self._failure = problem
             raise Unreachable(problem) from None
 
@@ -159,7 +164,7 @@ _servers: dict[str, SharedCache] = {}
 
 
 def open_shared(location: str, store: Store | None = None) -> SharedCache:
-    """There is one for each server in a process, so that a dead one costs one timeout in all."""
+    """The `SharedCache` for a location. A process has one per URL, so that a dead server costs one timeout in total."""
     if "://" not in location or location.startswith("file://"):
         return SharedCache(location)
     return _servers.setdefault(location, SharedCache(location, store))

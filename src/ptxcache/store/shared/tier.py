@@ -6,36 +6,43 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import IO, Protocol, runtime_checkable
 
-# For each wait on the network. About what a heavy compile costs: waiting longer would be no gain.
+# The timeout of each network wait, in seconds. A heavy compile takes about this long, so waiting longer gains nothing.
 TIMEOUT = 2.0
-# For a process that cannot compile. Giving up ends it, and a busy machine alone can hold up an answer for seconds.
+# The timeout for a process that cannot compile. Giving up is fatal there, and even a busy machine can delay an answer
+# by seconds.
 LONG_TIMEOUT = 15.0
 
-# Which of the two applies to the lookup that is under way.
+# The timeout that applies to the current lookup.
 read_timeout: ContextVar[float] = ContextVar("read_timeout", default=TIMEOUT)
-# False while a process that could compile instead is asking. It does not wait as long as a server may tell it to.
-is_patient: ContextVar[bool] = ContextVar("is_patient", default=True)
+# Whether to wait when a server sends Retry-After. False when the process could compile instead.
+obeys_retry_after: ContextVar[bool] = ContextVar("is_patient", default=True)
 
 
 class Unreachable(OSError):
-    """A tier does not answer, or not as it should. The text never holds a credential."""
+    """A tier does not answer, or answers wrongly. The message never holds a credential."""
 
 
 class Tier(Protocol):
-    """Files under paths like `ptxcache-v1/entries/ab/KEY/NAME`. It is made from its URL, and used by many threads."""
+    """Stores files under paths like `ptxcache-v1/entries/ab/KEY/NAME`.
+
+    A tier is constructed from its URL, and many threads call it at once.
+    """
 
     def get(self, path: str) -> bytes | None:
-        """None if there is no such file. Raises OSError for any other failure."""
+        """The file's bytes, or None if there is no such file. Raises OSError for any other failure."""
 
     def put(self, path: str, data: bytes) -> None:
-        """A reader must see all of the file or none of it. Raises OSError."""
+        """Write a file atomically: a reader must see all of it or none of it. Raises OSError."""
 
 
 class Downloads(Protocol):
     """A tier whose URL can name one large file."""
 
     def download(self, file: IO[bytes], version: str, limit: int) -> str | None:
-        """Write the file, and give a text that tells its version. None if it still has `version`. Raises OSError."""
+        """Download into `file`, and return a string that identifies the version.
+
+        Returns None, and downloads nothing, if the server still has `version`. Raises OSError.
+        """
 
 
 def too_large(limit: int) -> Unreachable:
@@ -44,7 +51,7 @@ def too_large(limit: int) -> Unreachable:
 
 @runtime_checkable
 class ListingTier(Protocol):
-    """A tier may have this too. `push` then mends an index that has lost a name."""
+    """A tier that can list a folder. With this optional method, `push` repairs an index that has lost a name."""
 
     def list(self, folder: str) -> list[str]:
         """The names of the files in a folder. Raises OSError."""
@@ -52,13 +59,13 @@ class ListingTier(Protocol):
 
 @runtime_checkable
 class LocalTier(Tier, ListingTier, Protocol):
-    """A tier that is cheap to go through. It needs no index, and a frozen miss is explained from it."""
+    """A tier that is cheap to scan. It needs no index, and is searched to explain a miss in a frozen cache."""
 
     def walk(self, prefix: str = "") -> Iterable[tuple[str, str]]:
         """(key, name) of every entry whose key starts with `prefix`."""
 
     def open(self, path: str) -> IO[bytes]:
-        """For reading only the start of a file. Raises OSError."""
+        """Open a file, to read only its start. Raises OSError."""
 
     def stat(self, path: str) -> tuple[int, float]:
         """A file's size, and when it was written."""

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from ..backend import Compiled, Workspace
     from ..tools import ProbeAnswer, ProbeInputs, Tool
 
-# Lies beside an `nvcc` that is our launcher, and holds the real one's path.
+# A file with this name marks the `nvcc` beside it as our launcher, and holds the real nvcc's path.
 LAUNCHER_MARK = ".ptxcache-shim"
 
 
 def real_nvcc(nvcc: str) -> str:
-    """The nvcc that `nvcc` stands in for, if it is our launcher."""
+    """The path of the real nvcc if `nvcc` is our launcher, or else `nvcc` itself."""
     for path in (nvcc, os.path.realpath(nvcc)) if os.path.islink(nvcc) else (nvcc,):
         try:
             with open(os.path.join(os.path.dirname(path), LAUNCHER_MARK), "rb") as file:
@@ -38,7 +38,7 @@ def named_nvcc(name: str) -> str:
 
 
 def find_nvcc(*, on_path: bool = True) -> str | None:
-    """On PATH, else under CUDA_HOME or CUDA_PATH, else from NVIDIA's wheel or conda's, else in the usual place."""
+    """Look on PATH, under CUDA_HOME or CUDA_PATH, in NVIDIA's wheel, in conda's prefix, and in /usr/local/cuda."""
     found = which("nvcc") if on_path else None
     if found is None:
         homes = [home for name in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(name))]
@@ -52,12 +52,16 @@ def _host_compiler_in_variables() -> str | None:
     now = settings()
     try:
         return options.parse((), now).host_compiler if any(now.nvcc_flags) else None
-    except ValueError:  # a compile will say what is wrong with them
+    except ValueError:  # a compile will report what is wrong with the variables
         return None
 
 
 def _condas_host_compiler(nvcc: str) -> str | None:
-    """conda-forge has no program called gcc. In an environment that is not activated, nothing names its own."""
+    """conda's C++ compiler beside `nvcc`, if there is one.
+
+    conda-forge installs no program called gcc, and in an environment that is not activated no variable names the
+    compiler.
+    """
     name = f"{os.uname().machine}-conda-linux-gnu-c++" if os.name == "posix" else "cl"
     return which(os.path.join(os.path.dirname(nvcc), name))
 
@@ -84,7 +88,7 @@ class NvccBackend:
     def accepts(self, request: CompileRequest) -> str | None:
         return None
 
-    def lasting_options(self, request: CompileRequest) -> list[str]:
+    def sticky_options(self, request: CompileRequest) -> list[str]:
         return []
 
     def can_assemble(self, tool: Tool, code: bytes) -> bool:

@@ -27,7 +27,7 @@ def _quoted(text: str) -> str:
 
 
 def _preprocessor_arguments(request: CompileRequest, tool: Tool, folder: str) -> list[str]:
-    """Macros and paths.
+    """The arguments for macros and include paths.
 
     nvcc would split them at commas and paste them into a shell command, so they go to the host
     compiler in a response file.
@@ -70,7 +70,11 @@ def _own_arguments(request: CompileRequest) -> tuple[list[str], dict[str, str]]:
 
 
 def _expression_lines(request: CompileRequest) -> bytes:
-    """Naming a template in host code instantiates it. In a second pass, a device pointer to it shows its symbol."""
+    """Source lines that instantiate the name expressions, and reveal their symbols.
+
+    Naming a template in host code instantiates it. In a second pass, a device pointer to it shows its symbol in the
+    PTX.
+    """
     lines = ["", '#line 1 "name expressions"']
     for index, expression in enumerate(request.expressions):
         pointer = f"const void* ptxcache_name_{index} = (const void*)({expression});"
@@ -88,12 +92,15 @@ def _lowered_names(request: CompileRequest, ptx: str) -> dict[str, str]:
 
 
 def _write_source(request: CompileRequest, folder: str) -> str:
-    """Returns the file's name. It ends up in a shell command and in symbols, so it is a tame one."""
+    """Write the file that nvcc compiles, and return its name.
+
+    The name ends up in a shell command and in symbols, so it is reduced to safe characters.
+    """
     file = re.sub(r"[^\w.]", "_", os.path.basename(request.name), flags=re.ASCII)[-100:].lstrip(".") or "kernel.cu"
     while file in request.headers:
         file = "_" + file
     if request.is_on_disk():
-        # Only the file itself then sees the headers beside it, as under plain nvcc.
+        # Include the original file, so that only that file finds the headers beside it, as under plain nvcc.
         source = os.fsencode(f'#include "{request.shown_path()}"\n')
     elif request.shown_path() != file:
         source = os.fsencode(f"#line 1 {_quoted(request.shown_path())}\n") + request.source

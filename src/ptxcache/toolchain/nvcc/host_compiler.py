@@ -17,7 +17,7 @@ from ..probing import first_line
 class HostCompiler(NamedTuple):
     version: str  # like `gcc 12.2.0 x86_64`
     include_dirs: list[str]
-    home: str  # the folder that it is installed in
+    home: str  # the compiler's installation prefix
 
 
 def named_in(dry_run: str, search_path: str | None) -> str | None:
@@ -38,6 +38,6 @@ def examine(host: str) -> HostCompiler:
 
     listed = text.partition("#include <...> search starts here:")[2].partition("End of search list")[0]
     include_dirs = [os.path.realpath(line.strip()) for line in listed.strip().splitlines()]
-    # This is where the program lies that does the work, whatever wrappers led to it.
+    # cc1plus does the actual work, so its path shows the installation, whatever wrappers led to it.
     inner = re.search(r"^ (/\S+?)/(?:bin/\.\./)?lib\w*/gcc/\S+/cc1plus ", text, re.MULTILINE)
     return HostCompiler(version, include_dirs, inner[1] if inner else os.path.dirname(os.path.realpath(host)))

@@ -33,20 +33,20 @@ def _beside(tool: Tool, program: str) -> str:
 
 
 def _command(request: LinkRequest, tool: Tool, folder: str) -> list[str]:
-    steps = split_link_options(request.options)
+    by_tool = split_link_options(request.options)
     has_ltoir = request.inputs[0].kind == Kind.LTOIR
     if request.relocatable and not has_ltoir:
-        return [_beside(tool, "ptxas"), "-c", *steps.ptxas]
-    command = [tool.path, *steps.linker]
-    if steps.ptxas:
-        command.append(f"-Xptxas={' '.join(steps.ptxas)}")
-    if "-g" in steps.ptxas:
+        return [_beside(tool, "ptxas"), "-c", *by_tool.ptxas]
+    command = [tool.path, *by_tool.linker]
+    if by_tool.ptxas:
+        command.append(f"-Xptxas={' '.join(by_tool.ptxas)}")
+    if "-g" in by_tool.ptxas:
         command.append("-g")
     if has_ltoir:
         command += ["-dlto", f"-nvvmpath={nvvm_folder(tool, folder)}"]
         # The square root's precision is fixed in the LTO-IR already, and nvlink refuses to be told it again.
-        command += [f"-Xnvvm={word}" for word in steps.lto if not word.startswith("-prec-sqrt")]
-        command += [word for word in steps.ptxas if word.startswith("-maxrregcount=")][-1:]
+        command += [f"-Xnvvm={word}" for word in by_tool.lto if not word.startswith("-prec-sqrt")]
+        command += [word for word in by_tool.ptxas if word.startswith("-maxrregcount=")][-1:]
         if request.relocatable:
             command += ["-force-partial-lto", "-emit-ptx"]
     return command

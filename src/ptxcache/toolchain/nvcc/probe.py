@@ -1,4 +1,4 @@
-"""Asks nvcc and its host compiler who they are."""
+"""Asks nvcc and its host compiler for their versions, targets and directories."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _include_dirs(variables: dict[str, str]) -> list[str]:
 
 
 def probe_nvcc(nvcc: str, host_on_path: str | None, ccbin: str | None) -> ProbeAnswer:
-    """The programs are started together, since a first compile waits for all of them."""
+    """Probe nvcc. Its three queries run in parallel, because a first compile waits for all of them."""
     arguments = ["--dryrun", "-ptx", "-x", "cu", os.devnull, "-allow-unsupported-compiler"]
     if ccbin:
         arguments += ["-ccbin", ccbin]
@@ -39,7 +39,7 @@ def probe_nvcc(nvcc: str, host_on_path: str | None, ccbin: str | None) -> ProbeA
     here = variables["_HERE_"].strip()  # `nvcc` may be a wrapper script
     programs = {name: os.path.join(here, name + EXE) for name in ("nvcc", "ptxas", "nvlink")}
     programs["cicc"] = os.path.join(variables.get("CICC_PATH", f"{here}/../nvvm/bin").strip(), "cicc" + EXE)
-    # nvcc asks the one on our PATH about itself, and only then puts its own directories first.
+    # nvcc can use two host compilers: it queries the one on our PATH, and only then puts its own directories first.
     host_paths = dict.fromkeys([host_path, host_on_path or host_path])
     hosts = [host_compiler.examine(path) for path in host_paths]
     parts = [name for name in ("cicc", "ptxas", "nvlink") if os.path.isfile(programs[name])]

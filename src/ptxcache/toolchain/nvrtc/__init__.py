@@ -42,16 +42,21 @@ class NvrtcBackend:
         refused = [] if request.choice.verbatim else options_for_nvcc_only(request.options)
         return f"NVRTC does not have the option {refused[0]}" if refused else None
 
-    def lasting_options(self, request: CompileRequest) -> list[str]:
-        """NVRTC is known to keep -restrict. Nothing is known of options for its inner tools, or of unlisted ones."""
+    def sticky_options(self, request: CompileRequest) -> list[str]:
+        """NVRTC is known to keep applying -restrict.
+
+        To be safe, assume the same of unknown options and of -Xnvvm and -Xcicc.
+        """
         from ...request.option_table import parse_word
 
         parsed = [(word, parse_word(word)[0]) for word in request.options]
         return [word for word, option in parsed if option is None or option.name in ("-restrict", "-Xnvvm", "-Xcicc")]
 
     def can_assemble(self, tool: Tool, code: bytes) -> bool:
-        """nvJitLink has `-r` from CUDA 13. But it fixes offsets into constant and shared memory there
-        and then, and the final link silently reads the wrong data."""
+        """nvJitLink can assemble without linking (`-r`) from CUDA 13 on, but not code with constant or shared data.
+
+        It fixes the offsets of such data too early, and the final link then silently reads the wrong data.
+        """
         if code.startswith(b"\x7fELF"):
             from ...binary.elf import Cubin
 

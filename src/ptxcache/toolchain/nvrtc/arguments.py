@@ -15,7 +15,7 @@ from ...request.option_table import Nvrtc
 from ..tools import Tool
 
 PRELUDE = "ptxcache/prelude.h"
-# Our headers name each other relative to these.
+# Our headers include each other by paths that are relative to these folders.
 _SUPPLIED_FOLDERS = ("ptxcache", "cuda/std", "cuda/std/__cuda")
 # NVRTC gives a `static const` member that is used by reference no value, and only warns.
 _REFUSE_UNDEFINED_STATICS = "-diag-error=20044"
@@ -30,7 +30,10 @@ _WARNING_KINDS = {
 
 
 class Dialect(Enum):
-    """How far the compile is made to look like nvcc's. A source written for NVRTC alone may need a later one."""
+    """How closely the compile imitates nvcc, closest first.
+
+    A source that was written for NVRTC may need a later dialect.
+    """
 
     NVCC = "nvcc"
     NVRTC_TYPES = "NVRTC's integer types"  # `int64_t` is `long long`, as CCCL has it under NVRTC
@@ -38,12 +41,12 @@ class Dialect(Enum):
 
 
 def _translated(parsed: Parsed) -> list[str] | None:
-    """None if only nvcc can honour the option."""
+    """The NVRTC arguments for an nvcc option, or None if only nvcc can honour the option."""
     word, option, value = parsed
     if option.name == "-Xcompiler" and _HARMLESS_FOR_HOST.fullmatch(value):
         return []
     if option.name == "-w":
-        return ["-Xptxas=-w"]  # the front end's warnings are read first, and taken out of the log afterwards
+        return ["-Xptxas=-w"]  # we need the front end's warnings, and remove them from the log afterwards
     if option.name == "-Werror":
         return [word for kind in value.split(",") for word in _WARNING_KINDS.get(kind, ())]
     if isinstance(option.nvrtc, tuple):
@@ -63,20 +66,23 @@ def _translated_options(options: tuple[str, ...]) -> list[str]:
 
 
 def _callers_arguments(request: CompileRequest, tool: Tool) -> list[str]:
-    """For a compile that was caught at NVRTC's interface. Nothing is added that could change its result."""
+    """The arguments for a compile that was intercepted at NVRTC's C API.
+
+    Nothing is added that could change the result.
+    """
     arguments = list(request.as_called[1:])
     if not request.as_called:
         arguments = [with_target(word, request.arch) for word in request.callers_options or ()]
         arguments += [f"-I{folder}" for _, folder in request.include_path(tool.include_roots[1:])]
         arguments += [f"--pre-include={path}" for path in request.search.pre_include_paths()]
     has_own_cache = tool.release >= (12, 9) and not any(word.endswith("-no-cache") for word in arguments)
-    # NVRTC's own precompiled header would hide which headers it stands for.
+    # With NVRTC's automatic precompiled header, we would not see which headers the compile depends on.
     arguments = [word for word in arguments if not re.fullmatch(r"--?(pch|pch-dir=.*)", word)]
     return [*arguments, "--no-cache"] if has_own_cache else arguments
 
 
 def arguments_for(request: CompileRequest, tool: Tool, dialect: Dialect) -> list[str]:
-    """All but the seed, which differs from source to source."""
+    """NVRTC's arguments for a request, except the random seed, which differs from source to source."""
     if request.callers_options is not None:
         return _callers_arguments(request, tool)
     supplied, *toolkit = tool.include_roots

@@ -18,15 +18,15 @@ from .library import Output, library_of
 from .preprocessed import NvidiasFiles, users_lines
 from .texts import Text, text_at
 
-# In an error, the signs that it may come from what the prelude declares.
+# Error text that suggests a clash with something that our prelude header declares.
 _ABOUT_THE_PRELUDE = re.compile(
     r"/nvrtc/include/|int\w*_t\b|\blong\b|\bu(int|short|long)\b|\bM_[A-Z0-9]|INFINITY|NAN|_M(AX|IN)\b|pow\b|\bEOF\b"
 )
 _IGNORED_ATTRIBUTE = re.compile(r"^(.*): warning #(?:1097|1835|1866)-D: (.*)", re.MULTILINE)
 _FRONT_END_WARNING = re.compile(r": warning(?: #\d+-D)?: |^Remark: ")
 _UNDEFINED_STATIC = "is treated as a static definition"
-# NVRTC reads the clock for every compile, so only its preprocessor can tell whether the code uses it. It is asked if
-# a word is the name of one of the clock's macros, or could be pasted into one.
+# NVRTC reads the clock in every compile, so only the preprocessed source shows whether the code uses the time. We
+# preprocess if a word is the name of a date or time macro, or could be token-pasted into one.
 _START_OF_A_CLOCK_MACRO = re.compile(rb"_(?<!\w_)(?:_(?:T|TI|TIM|D|DA|DAT|(?:TIME|DATE)_?_?)?)?\b")
 _TIME_OR_DATE = re.compile(rb'"(?:\d\d:\d\d:\d\d|[A-Z][a-z]{2} [ \d]\d \d{4})\\?"')
 _KEEP_POW = "-DPTXCACHE_NVRTC_POW"
@@ -37,7 +37,7 @@ _DIALECT_WARNINGS = {
 
 
 def _without_our_noise(log: str, supplied: str) -> str:
-    """A CCCL on the user's include path defines some macros again after our headers have. The user cannot mend that."""
+    """Drop the warnings about macros that the user's CCCL redefines after our headers. The user cannot fix those."""
     said = [text for text in log.split("\n\n") if not ("#47-D" in text and f" of {supplied}/" in text)]
     if all(text.startswith("Remark: ") for text in said):
         return ""
@@ -45,7 +45,7 @@ def _without_our_noise(log: str, supplied: str) -> str:
 
 
 def _without_warnings(log: str) -> str:
-    """What -w would have left. NVRTC is not given that option, because we read its warnings."""
+    """The log as -w would have left it. NVRTC is not given -w, because we need to read its warnings."""
     return "\n\n".join(text for text in log.split("\n\n") if not _FRONT_END_WARNING.search(text))
 
 
@@ -105,8 +105,8 @@ class _Compile:
         self.extra += renames
         return bool(renames)
 
-    def _attempt_and_mend(self, dialect: Dialect) -> Compiled:
-        """Try again with another option, where the failure shows that one is needed."""
+    def _attempt_with_fixes(self, dialect: Dialect) -> Compiled:
+        """Compile, and retry with an additional option whenever the error shows that one is needed."""
         try:
             return self._attempt(dialect)
         except Failed as failure:
@@ -119,19 +119,19 @@ class _Compile:
                 pass
             elif not blames_a_name or not self._rename_reserved(dialect):
                 raise
-        return self._attempt_and_mend(dialect)
+        return self._attempt_with_fixes(dialect)
 
     def _first_that_compiles(self, dialects: list[Dialect]) -> tuple[Compiled, Dialect]:
-        """Raises the first attempt's failure, since that is the one that nvcc would share."""
+        """Try the dialects in order. If all fail, raises the first one's failure, which is the closest to nvcc's."""
         try:
-            return self._attempt_and_mend(dialects[0]), dialects[0]
+            return self._attempt_with_fixes(dialects[0]), dialects[0]
         except Failed as error:
             failure = error
         if failure.retire_worker or not _ABOUT_THE_PRELUDE.search(failure.log):
             raise failure
         for dialect in dialects[1:]:
             try:
-                return self._attempt_and_mend(dialect), dialect
+                return self._attempt_with_fixes(dialect), dialect
             except Failed as error:
                 failure.retire_worker |= error.retire_worker
         raise failure
@@ -198,7 +198,8 @@ def _enter_working_directory(request: CompileRequest, workspace: Workspace) -> N
         os.chdir(folders[0])
         workspace.trace.directory = folders[0]
     elif not request.headers and sys.platform == "linux":
-        os.rmdir(os.getcwd())  # or its random name ends up in LTO-IR and line info, and no two builds are alike
+        # Remove the folder, or its random name ends up in LTO-IR and line info, and no two builds are alike.
+        os.rmdir(os.getcwd())
 
 
 def compile_with_nvrtc(request: CompileRequest, workspace: Workspace) -> Compiled:
@@ -210,7 +211,7 @@ def compile_with_nvrtc(request: CompileRequest, workspace: Workspace) -> Compile
 
 
 def preprocess_with_nvrtc(request: CompileRequest, workspace: Workspace) -> bytes:
-    """Raises Failed unless the output is whole."""
+    """The preprocessed source. Raises Failed if the output is incomplete."""
     _enter_working_directory(request, workspace)
     marked = request.replace(source=request.source + b"\n\nptxcache_end\n")
     output = _Compile(marked, workspace).preprocess(Dialect.NVRTC if request.choice.verbatim else Dialect.NVCC)

@@ -1,6 +1,6 @@
 """Finds the layout attributes that NVRTC drops or misreads. Host and device would then disagree about the data.
 
-Its front end is not in GNU mode, so it:
+NVRTC's front end is not in GNU mode, so it:
 - drops an attribute after a type's closing brace, or gives it to the typedef instead of the type;
 - ignores `[[gnu::...]]`, `[[no_unique_address]]` and `vector_size`;
 - lets `aligned` lower an alignment, where gcc only lets it raise one.
@@ -50,8 +50,8 @@ class _Token(NamedTuple):
 
 
 class _Attribute(NamedTuple):
-    names: set[str]  # only those that shape data
-    alignment: int | None  # if it asks for one with a plain number
+    names: set[str]  # only the names that affect data layout
+    alignment: int | None  # set if the attribute gives the alignment as a plain number
     in_brackets: bool
     line: Line
 
@@ -64,7 +64,7 @@ class _Statement:
     has_base: bool = False
     is_data: bool = True
     in_declarator: bool = True  # before any array bound or initial value
-    needs: int = 1  # the alignment of its type, where that is a built-in one
+    needs: int = 1  # the alignment of the declared type, if that is a built-in type
     aligned: _Attribute | None = None
 
 
@@ -75,7 +75,7 @@ class _Body:
 
 
 def _tokens(lines: Iterable[Line]) -> Iterator[_Token]:
-    """Leaves out the preprocessor's lines."""
+    """The tokens of the lines, without preprocessor directives."""
     in_directive = False
     for line in lines:
         in_directive = in_directive or line.text.lstrip().startswith((b"#", b"%:"))
@@ -87,7 +87,7 @@ def _tokens(lines: Iterable[Line]) -> Iterator[_Token]:
 
 
 def _read_attribute(first: _Token, rest: Iterator[_Token]) -> _Attribute:
-    """Takes the attribute's remaining tokens from `rest`."""
+    """Parse the attribute that starts with `first`, consuming its other tokens from `rest`."""
     in_brackets = first.text.startswith("[")
     opening, closing = "[]" if in_brackets else "()"
     depth = 2 if in_brackets else 0
@@ -187,7 +187,7 @@ def _plain_lines(texts: Mapping[str, Text]) -> Iterator[Line]:
 
 
 def dropped_attributes(texts: Mapping[str, Text], preprocess: Callable[[], Iterable[Line]]) -> list[str]:
-    """What is wrong, and where, in the source and the user's headers."""
+    """A message, with file and line, for each attribute in the user's code that NVRTC drops or misreads."""
     if not any(_MAY_HAVE_ATTRIBUTES.search(text.code) for text in texts.values()):
         return []
     # The plain text settles most sources. Macros and #if need the preprocessor, which is slow with large headers.

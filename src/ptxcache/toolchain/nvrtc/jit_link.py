@@ -15,7 +15,7 @@ from ..backend import Failed
 from ..tools import Tool
 from .printed import captured_output
 
-# The error log and the other log, as they are.
+# nvJitLink's error log and info log, unchanged.
 Logs = tuple[str, str]
 # `nvJitLinkInputType` of <nvJitLink.h>.
 INPUT_TYPES = {Kind.CUBIN: 1, Kind.PTX: 2, Kind.LTOIR: 3, Kind.FATBIN: 4, Kind.OBJECT: 5, Kind.LIBRARY: 6}
@@ -37,7 +37,7 @@ class NvJitLink:
         self._c = ctypes.CDLL(path)
 
     def _function(self, name: str) -> Any:
-        """The first releases of CUDA 12 have only names with a version in them."""
+        """Look up an nvJitLink function. The first releases of CUDA 12 export only versioned names."""
         return getattr(self._c, f"nvJitLink{name}", None) or self._c[f"__nvJitLink{name}_12_0"]
 
     def release(self) -> str:
@@ -73,12 +73,12 @@ class NvJitLink:
 
 
 def link_as_the_caller_would(request: LinkRequest, tool: Tool) -> tuple[bytes, Logs]:
-    """For a link that was caught at nvJitLink's own interface."""
+    """Repeat a link that was intercepted at nvJitLink's C API, with the caller's options."""
     options = [with_target(word, request.arch) for word in request.options]
-    if tool.release >= (12, 5) and "-no-cache" not in options:  # with its own cache on, it starts the driver
+    if tool.release >= (12, 5) and "-no-cache" not in options:  # with its own cache on, nvJitLink starts the driver
         options.append("-no-cache")
     with captured_output() as printed:
         result = NvJitLink(tool.path).link(options, [(item.kind, item.data, item.name) for item in request.inputs])
-    if printed.getvalue():  # the caller is to see that, from its own library
+    if printed.getvalue():  # fail, so that the caller's own library does the link and prints this
         raise Failed(printed.getvalue().decode(errors="replace"), retire_worker=True)
     return result

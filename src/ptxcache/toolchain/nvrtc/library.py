@@ -1,6 +1,6 @@
 """NVRTC's C interface.
 
-It is called through ctypes, so cuda-bindings is not needed. Importing that takes longer than a small compile.
+We call NVRTC through ctypes, because importing cuda-bindings takes longer than a small compile.
 """
 
 from __future__ import annotations
@@ -23,10 +23,10 @@ _GETTERS = {Kind.PTX: "PTX", Kind.CUBIN: "CUBIN", Kind.LTOIR: "LTOIR"}
 
 class Output(NamedTuple):
     data: bytes
-    ptx: bytes  # beside a cubin, the PTX that it was made from
+    ptx: bytes  # for a cubin, the PTX that it was made from
     log: str
     names: dict[str, str]
-    heap_needed: int  # for a precompiled header, if one was to be made
+    heap_needed: int  # the heap size that NVRTC needs, if it was asked to make a precompiled header
 
 
 def _strings(items: Iterable[bytes]) -> ctypes.Array[ctypes.c_char_p]:

@@ -21,15 +21,15 @@ _SEVERITY_MARK = re.compile(r"^(?:@[A-Z]@)+", re.MULTILINE)
 
 
 def _options(request: LinkRequest, tool: Tool) -> list[str]:
-    steps = split_link_options(request.options)
-    options = [f"-arch={request.arch}", *steps.linker]
+    by_tool = split_link_options(request.options)
+    options = [f"-arch={request.arch}", *by_tool.linker]
     if tool.release >= (12, 5):
         options.append("-no-cache")
-    for word in steps.ptxas:
+    for word in by_tool.ptxas:
         is_its_own = word in ("-g", "-lineinfo") or word.startswith("-maxrregcount=")
         options.append(word if is_its_own else f"-Xptxas={word}")
     if any(item.kind == Kind.LTOIR for item in request.inputs):
-        options += ["-lto", *steps.lto]
+        options += ["-lto", *by_tool.lto]
     if request.relocatable:
         options.append("-r")
     return options
@@ -41,17 +41,17 @@ def link_with_nvjitlink(request: LinkRequest, tool: Tool) -> tuple[bytes, str]:
         with captured_output() as output:
             image, logs = NvJitLink(tool.path).link(_options(request, tool), inputs)
         log = "\n".join(map(readable, logs)).strip()
-        # For a duplicate symbol, or declarations that disagree, it prints an error and reports success.
+        # For a duplicate symbol, or declarations that disagree, nvJitLink prints an error but reports success.
         printed = _SEVERITY_MARK.sub("", output.getvalue().decode(errors="replace"))
         said = f"{log}\n{printed}".strip()
         if _ERROR_LINE.search(said):
-            raise Failed(said, retire_worker=True)  # it can crash in the link after such a one
+            raise Failed(said, retire_worker=True)  # after such an error, nvJitLink can crash in the next link
         return image, log
 
     try:
         return link_named(request, link_once)
     except Failed as failure:
-        # It can drop the functions in LTO-IR that only the other inputs call, and then misses them.
+        # nvJitLink can drop LTO-IR functions that only the other inputs call, and then report them as undefined.
         if not mixes_ltoir(request) or "Undefined reference" not in failure.log:
             raise
         with contextlib.suppress(Failed):

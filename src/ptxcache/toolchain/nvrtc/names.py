@@ -21,7 +21,10 @@ _RESERVED_VARIABLE = re.compile(rb"(?m)^\.(?:global|const) [^;=\n]*?" + _RESERVE
 
 
 def renaming_pow_would_show(code: bytes, *, is_linked_later: bool) -> bool:
-    """The prelude renames `pow` to give it nvcc's overloads. That must change no symbol or string of the user's."""
+    """Whether renaming `pow` would change one of the user's symbols or strings.
+
+    The prelude renames `pow` in order to give it nvcc's overloads.
+    """
     if b"pow" not in code:
         return False
     code = _USING_POW.sub(b"", _STRING.sub(b'""', code))

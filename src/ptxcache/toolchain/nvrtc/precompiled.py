@@ -1,11 +1,11 @@
-"""When to make a precompiled header (PCH), and how to use one so that it changes nothing.
+"""Decides when to make a precompiled header (PCH), and uses one only where it cannot change the result.
 
-NVRTC would go on using a PCH after one of its headers was edited, and does not look at the headers
-inside one. So a PCH is made from a source's opening alone and keeps the trace of that compile. It
-serves only sources with the very same opening and no later #include, and only while those files stay.
+NVRTC does not check the headers inside a PCH, so it would go on using a PCH after one of them was edited. We therefore
+make a PCH from a source's include prefix alone, and store the trace of that compile with it. The PCH is used only for
+sources with exactly the same prefix and no later #include, and only while the traced files are unchanged.
 
-A PCH is large and slow to make, so one is made only on evidence that it will be used: the same opening
-and options have come before, with another body.
+A PCH is large and slow to make, so we make one only when it is likely to be used: when the same prefix and options have
+been compiled before with another body.
 """
 
 from __future__ import annotations
@@ -23,28 +23,28 @@ from ...request.compile import CompileRequest
 from ...watching.libraries import watching_library
 from ...watching.trace import READ, Trace
 from ..backend import Failed, Workspace
-from ..pch import CachesPchFolder, PchFolder, PchInfo
+from ..pch import CachePchFolder, PchFolder, PchInfo
 from ..seed import seed_option
 from ..tools import RECIPE
 from ..workers import layout
 from ..workers.scratch import remove_with_worker
+from .include_prefix import has_stateful_pragma, include_prefix_of, uses_changing_macro
 from .library import Output, library_of
-from .opening import has_lasting_pragma, opening_of, uses_changing_macro
 from .preprocessed import NvidiasFiles, users_lines
 from .texts import Text, text_at
 
-# Only address space, until it is used. If a PCH needs more, NVRTC says how much.
+# The heap takes only address space until it is used. If a PCH needs a larger heap, NVRTC reports the size.
 _FIRST_HEAP_SIZE = 512 << 20
 _LARGEST_HEAP = 3 << 30
 _WORKERS_OWN_BUDGET = 700 << 20
 _ABOUT_THE_PCH = re.compile(r"^.*(?:\bPCH\b|precompiled header).*\n*", re.MULTILINE)
-# An opening's history is one of these, or else the digest of the body that it last came with.
+# The history of an include prefix is one of these outcomes, or else the digest of the body that last followed it.
 _REFUSED = "refused"
 _TOO_LARGE = "too large"
 
 
 class Plan:
-    """One compile, through a PCH where that pays. On any doubt, the plain compile decides."""
+    """One compile, which uses a PCH if that saves time. In any doubt, it compiles without one."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Plan:
         self.nvidias = nvidias
         possible = workspace.pch is not None and self.tool.release >= (12, 8) and sys.platform == "linux"
         wanted = possible and not request.headers and not has_address_limit()
-        self.opening = opening_of(request.source) if wanted else None
+        self.include_prefix = include_prefix_of(request.source) if wanted else None
         self.key = self._key()
         self.own_folder = PchFolder(workspace.scratch, _WORKERS_OWN_BUDGET)
         self.folder = self._caches_folder() or self.own_folder
@@ -70,34 +70,39 @@ class Plan:
 
     def _key(self) -> str:
         search = self.request.search
-        opening = (self.opening or b"").decode("latin-1")
-        # Debug information, and a warning about a macro, name the file that the opening was in.
-        names_file = "define" in opening or any(word in self.arguments for word in ("-G", "-lineinfo"))
+        include_prefix = (self.include_prefix or b"").decode("latin-1")
+        # Debug information and macro warnings name the source file, so its name then has to be in the key.
+        names_file = "define" in include_prefix or any(word in self.arguments for word in ("-G", "-lineinfo"))
         return memo_name(
             "pch",
             RECIPE,
-            (self.tool.version, signature(self.tool.path), layout.addresses, os.geteuid() if self.opening else 0),
-            (opening, self.request.shown_path() if names_file else ""),
+            (
+                self.tool.version,
+                signature(self.tool.path),
+                layout.addresses,
+                os.geteuid() if self.include_prefix else 0,
+            ),
+            (include_prefix, self.request.shown_path() if names_file else ""),
             (self.arguments, search.kinds, search.roots),
         )
 
     def _caches_folder(self) -> PchFolder | None:
         """The cache to keep the PCH in, if another process could use it from there."""
         plan = self.workspace.pch
-        has_headers = bool(self.opening or self.request.search.pre_includes)
+        has_headers = bool(self.include_prefix or self.request.search.pre_includes)
         if plan is None or plan["directory"] is None or layout.addresses is None or not has_headers:
             return None
-        folder = CachesPchFolder(plan["directory"], plan["max_size"])
+        folder = CachePchFolder(plan["directory"], plan["max_size"])
         return folder if os.access(folder.root, os.W_OK) else None
 
     def _history(self) -> str | None:
-        """What happened with this opening, if the user's headers are still as they were then."""
+        """The last outcome for this include prefix, if there is one and the user's headers are unchanged."""
         outcome, headers = json.loads(self.memo.get(memo_name("pch history", self.key)) or b"[null, {}]")
         is_current = all(file_digest(path) == digest for path, digest in headers.items())
         return outcome if is_current else None
 
     def _remember(self, outcome: str) -> None:
-        """It comes after the compile, since only then are the headers known."""
+        """Store the outcome in the history. Call this after the compile, because only then are the headers known."""
         headers = {path: file_digest(path) for path in self.workspace.trace.paths(READ) if path not in self.nvidias}
         self.memo.put(memo_name("pch history", self.key), json.dumps([outcome, headers]).encode())
 
@@ -106,7 +111,7 @@ class Plan:
         return library_of(self.tool).compile(request, arguments)
 
     def _run_with_heap(self, request: CompileRequest, heap_size: int, option: str) -> Output:
-        layout.free_room_for_heap()
+        layout.release_heap_reservation()
         library_of(self.tool).set_pch_heap_size(heap_size)
         return self._run(request, option, "--pch-messages=false")
 
@@ -139,36 +144,38 @@ class Plan:
         if output is not None and not _ABOUT_THE_PCH.search(output.log):
             self.workspace.trace.events |= self._trace_of(info).events
             return output
-        # NVRTC would not take it.
+        # NVRTC rejected the PCH.
         folder.discard(self.key)
         self.outcome = _REFUSED
         return None
 
     def _create(self, path: str) -> tuple[int, Trace] | None:
         """Write the PCH to `path`. Returns its heap's size and its trace, or None if it must not be used."""
-        opening = self.request.replace(source=(self.opening or b"") + b"\ntypedef int ptxcache_end;\n", expressions=())
-        preprocessed = library_of(self.tool).preprocess(opening, self.arguments)
-        if has_lasting_pragma(users_lines(preprocessed, self.nvidias)):
+        prefix_only = self.request.replace(
+            source=(self.include_prefix or b"") + b"\ntypedef int ptxcache_end;\n", expressions=()
+        )
+        preprocessed = library_of(self.tool).preprocess(prefix_only, self.arguments)
+        if has_stateful_pragma(users_lines(preprocessed, self.nvidias)):
             return None
         heap_size = _FIRST_HEAP_SIZE
 
         trace = Trace(self.workspace.trace.temporary)
         trace.directory = self.workspace.trace.directory
         with watching_library(self.tool.path, trace):
-            output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
+            output = self._run_with_heap(prefix_only, heap_size, f"--create-pch={path}")
             if heap_size < output.heap_needed < _LARGEST_HEAP:
                 heap_size = (output.heap_needed // (64 << 20) + 2) * (64 << 20)
-                output = self._run_with_heap(opening, heap_size, f"--create-pch={path}")
+                output = self._run_with_heap(prefix_only, heap_size, f"--create-pch={path}")
         # NVRTC also looks at the file that the source is named after, which changes with every body.
-        no_inputs = (os.path.dirname(path), os.path.normpath(trace.full_path(opening.shown_path())))
+        no_inputs = (os.path.dirname(path), os.path.normpath(trace.full_path(prefix_only.shown_path())))
         events = [event for event in trace.events if event[0] == READ or event[2] not in no_inputs]
         trace.events = {event: None for event in events if event[2] != path}
-        # A warning from the opening would be missing from the logs of later compiles.
+        # A warning from the include prefix would be missing from the logs of later compiles.
         if output.log or trace.gap() or trace.changed_file() or not os.path.exists(path):
             return None
         texts = [text_at(header) for header in trace.paths(READ) if header not in self.nvidias]
-        # A header can also use a macro that the opening or an option defines.
-        texts += [Text(opening.source), Text(as_bytes("\n".join(opening.options)))]
+        # A header can also use a macro that the include prefix or an option defines.
+        texts += [Text(prefix_only.source), Text(as_bytes("\n".join(prefix_only.options)))]
         return None if any(text is None or uses_changing_macro(text) for text in texts) else (heap_size, trace)
 
     def _make(self, folder: PchFolder) -> None:
@@ -190,7 +197,7 @@ class Plan:
             remove(path)
 
     def _make_if_worthwhile(self) -> bool:
-        """There is no PCH to use. Returns whether there may be one now."""
+        """Make a PCH if this include prefix was seen before with another body. Returns whether a PCH may exist now."""
         earlier = self.outcome or self._history()
         if earlier is None:
             self.outcome = self.body
@@ -200,7 +207,7 @@ class Plan:
         if folder is self.own_folder:
             self._make(folder)
             return True
-        # If another process is making it, the plain compile is quicker than waiting.
+        # If another process is making this PCH, compiling without it is quicker than waiting.
         with folder.making(self.key) as is_free:
             if is_free and self._find() is None:
                 self._make(folder)
@@ -208,7 +215,7 @@ class Plan:
 
     def compile(self) -> Output:
         output = None
-        if self.opening is not None:
+        if self.include_prefix is not None:
             output = self._use()
             if output is None and self._make_if_worthwhile():
                 output = self._use()

@@ -1,4 +1,4 @@
-"""The user's share of what NVRTC reads: which files are NVIDIA's, and the preprocessed lines of the others."""
+"""Separates the user's code from NVIDIA's headers, both among files and in the preprocessor's output."""
 
 from __future__ import annotations
 
@@ -35,10 +35,10 @@ def _has_notice(path: str) -> bool:
 
 
 class NvidiasFiles:
-    """The headers that are written for NVRTC too, and so need none of our checks.
+    """The set of NVIDIA's headers, which are written for NVRTC too and so need none of our checks.
 
-    Such a header lies below a directory of NVIDIA's libraries and carries their notice. Neither alone will do:
-    projects keep their own headers beside a copy of Thrust, and NVIDIA's samples carry the notice.
+    A header counts if it is below a directory of NVIDIA's libraries and also has their copyright notice. Neither test
+    is enough alone: projects keep their own headers beside a copy of Thrust, and NVIDIA's samples have the notice.
     """
 
     def __init__(self, tool: Tool, search: Search) -> None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def captured_output() -> Iterator[io.BytesIO]:
-    """Collect what a library in this process prints. A full disk would cut a file short, so it is a pipe."""
+    """Capture what a library in this process prints. This uses a pipe, because a full disk would truncate a file."""
     printed = io.BytesIO()
     reading, writing = os.pipe()
 

@@ -25,7 +25,10 @@ def _cuda_major(include_dir: str) -> int | None:
 
 
 def _places_for_headers(library: str, release: tuple[int, int]) -> Iterator[str | None]:
-    """Those nearest to NVRTC come first. Asking pathfinder can start a process, so it is asked only if need be."""
+    """The directories that may hold the toolkit's headers, nearest to NVRTC first.
+
+    cuda-pathfinder can start a process, so it is asked only if the earlier directories are not enough.
+    """
     home = os.path.dirname(os.path.dirname(library))
     yield f"{home}/include"
     yield from sorted(glob.glob(f"{glob.escape(home)}/targets/*/include"))  # conda's layout
@@ -71,9 +74,9 @@ def _nvrtc(path: str, headers: str) -> ToolFields:
     fields = ToolFields(name="nvrtc", version="", path=path)
     library = library_of(Tool(fields))
     major, minor = library.version()
-    # NVRTC opens this one by name. In some wheels it is found only if it is loaded already.
+    # NVRTC opens its builtins library by name. In some wheels that works only if the library is loaded already.
     builtins = glob.glob(f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins.so.{major}.{minor}")
-    # A wheel that carries its own copy has given both other names.
+    # A wheel that bundles its own copy of NVRTC has renamed both libraries.
     builtins = builtins or glob.glob(f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins-*.so.{major}.{minor}*")
     fields["libraries"] = [*builtins, path]
     fields["version"] = version_inside(path, f"{major}.{minor}")
@@ -92,7 +95,7 @@ def _nvjitlink(path: str, nvrtc: ToolFields | None) -> ToolFields:
 
 
 def probe_libraries(library: str | None, sites: list[str], headers: str) -> ProbeAnswer:
-    """With a `library`, only that one is looked at."""
+    """Find NVRTC and nvJitLink. If `library` is given, probe only that library."""
     enable_site()
     watched = ["/etc/ld.so.cache", "/usr/local/cuda", f"{sys.prefix}/lib", headers]
     for site in sites:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from ...base.fingerprints import FileFindings, signature
+from ...base.fingerprints import PerFileCache, signature
 
 _COMMENT_OR_LITERAL = re.compile(
     rb"//[^\n]*+"
@@ -35,11 +35,11 @@ class Text:
 
     @cached_property
     def code(self) -> bytes:
-        """With continued lines joined and comments taken out."""
+        """The text with continued lines joined and comments removed."""
         return without_comments(self.data.replace(b"\\\n", b"")).replace(b"\\\n", b"")
 
 
-_texts = FileFindings(Text)
+_texts = PerFileCache(Text)
 
 
 def text_at(path: str) -> Text | None:

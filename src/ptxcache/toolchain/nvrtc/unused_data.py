@@ -17,7 +17,7 @@ from ..tools import Tool
 from .arguments import Dialect, arguments_for
 from .library import Output, library_of
 
-# Never a `.visible` one, nor one that a user's own `namespace cuda` could hold.
+# Matches CCCL's variables, but never a `.visible` one, nor one that could be in a user's own `namespace cuda`.
 _IN_CCCL = (
     rb"\d+_INTERNAL_\w+?(?:4cuda|3cub|6thrust)\d|4cuda(?:3std|3ptx|\d+__)|(?:3cub|6thrust)\d+(?:CUB_|THRUST_|_V_)"
 )
@@ -29,7 +29,7 @@ _WORTH_ASSEMBLING = 32
 
 
 def without_unused(ptx: bytes) -> tuple[bytes, int]:
-    """The PTX without the libraries' variables that nothing in it names, and how many those were."""
+    """The PTX without CCCL's unreferenced variables, and the number of variables that were removed."""
     if not _LIBRARY_VARIABLE.search(ptx) or b".debug_info" in ptx:
         return ptx, 0
     mentions = Counter(re.findall(rb"\w*_ZN\w+", ptx))

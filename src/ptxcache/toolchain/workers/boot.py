@@ -1,7 +1,7 @@
 """The script that a worker process starts with: `boot.py SCRATCH IDLE_SECONDS LIBRARIES SYS_PATH...`.
 
 It loads the compiler before anything else, so that every worker has it at the same address. It also
-steps around `ptxcache/__init__.py`, whose imports a worker does not need.
+skips `ptxcache/__init__.py`, whose imports a worker does not need.
 """
 
 import os
@@ -16,7 +16,7 @@ def _start() -> None:
     if libraries:
         from ptxcache.toolchain.workers import layout
 
-        layout.settle(libraries.split(os.pathsep))
+        layout.load_at_fixed_addresses(libraries.split(os.pathsep))
     sys.path += [path for path in paths if path not in sys.path]
     from ptxcache.toolchain.workers.main import serve
 

@@ -1,11 +1,11 @@
 """Gives every worker the same address layout.
 
-NVRTC's precompiled header is an image of its heap, pointers and all. Another process can use it only
-if the library and the heap lie at the same addresses there. So a worker starts with address
-randomisation off, loads the library first, and reserves room for the heap until NVRTC wants it.
+NVRTC's precompiled header is an image of its heap, including pointers. Another process can use it only if the library
+and the heap are at the same addresses there. So a worker starts with address randomisation off, loads the library
+first, and reserves an address range for the heap until NVRTC needs it.
 
-Many containers do not let a process turn randomisation off. There a worker reserves all the address space
-above a fixed line, so that the library and the heap land just below that line.
+Many containers do not let a process turn randomisation off. There a worker reserves all free address space above
+`_CEILING`, so that the library and the heap land just below that address.
 """
 
 import ctypes
@@ -16,22 +16,26 @@ from ...base.threads import has_address_limit
 _NO_RANDOMISATION = 0x0040000  # ADDR_NO_RANDOMIZE in <sys/personality.h>
 _ASK = 0xFFFFFFFF
 _PRIVATE_ANONYMOUS_NORESERVE = 0x4022
-# Linux gives out the highest gap that fits. Small allocations take the upper gap, so only the heap takes the lower.
+# The reservation is later released as two gaps, with a separator between them. Linux maps memory into the highest gap
+# that fits, so small allocations take the upper gap, and only the heap takes the lower one.
 _LOWER_GAP = 4 << 30
-_WALL = 2 << 20
+_SEPARATOR = 2 << 20
 _UPPER_GAP = 448 << 20
 
-# Below where Linux starts to place libraries, and above where it places the program.
-_LINE = 0x6800_0000_0000
+# This address is below where Linux starts to place libraries, and above where it places the program.
+_CEILING = 0x6800_0000_0000
 _PAGE = 4096
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 _reserved: int | None = None
-# Where the compiler and the room for its heap are; None if another worker could have them elsewhere.
+# The addresses of the compiler and of the heap's reservation. None if they could differ in another worker.
 addresses: tuple[int, int] | None = None
 
 
 def set_randomisation(on: bool) -> bool:
-    """For programs that this thread starts from now on. Returns whether it was on. Some containers refuse."""
+    """Turn address randomisation on or off for the programs that this thread starts from now on.
+
+    Returns whether it was on before. Some containers refuse the change.
+    """
     before: int = _libc.personality(ctypes.c_ulong(_ASK)) if _libc else -1
     if _libc is None or before < 0:
         return True
@@ -40,47 +44,50 @@ def set_randomisation(on: bool) -> bool:
 
 
 def _reserve(size: int) -> int:
-    """The address, or -1. This takes no memory."""
+    """Reserve address space, which takes no memory. Returns the address, or -1."""
     assert _libc is not None
     _libc.mmap.restype = ctypes.c_ssize_t
     return int(_libc.mmap(None, ctypes.c_size_t(size), 0, _PRIVATE_ANONYMOUS_NORESERVE, -1, ctypes.c_long(0)))
 
 
-def _reserve_all_above_the_line() -> bool:
-    if _libc is None or _reserve(_PAGE) < _LINE:
+def _reserve_all_above_ceiling() -> bool:
+    if _libc is None or _reserve(_PAGE) < _CEILING:
         return False
     size = 1 << 44
     while size >= _PAGE:
         start = _reserve(size)
-        if start < _LINE:  # no gap above the line holds that much any more
+        if start < _CEILING:  # no gap above the ceiling is that large any more
             if start != -1:
                 _libc.munmap(ctypes.c_void_p(start), ctypes.c_size_t(size))
             size //= 2
     return True
 
 
-def settle(libraries: list[str]) -> None:
-    """A worker's first step. The last of `libraries` is the compiler."""
+def load_at_fixed_addresses(libraries: list[str]) -> None:
+    """Load `libraries`, of which the last is the compiler, and reserve the heap.
+
+    A worker calls this before all else.
+    """
     global _reserved, addresses
     was_randomised = set_randomisation(True)  # for nvcc and whatever else this worker starts
     may_reserve = bool(_libc and libraries) and not has_address_limit()
-    is_fixed = may_reserve and (not was_randomised or _reserve_all_above_the_line())
+    is_fixed = may_reserve and (not was_randomised or _reserve_all_above_ceiling())
     try:
         # NVRTC finds a renamed library of built-ins only by its symbols.
         modes = {True: ctypes.RTLD_GLOBAL, False: ctypes.RTLD_LOCAL}
         loaded = [ctypes.CDLL(path, modes["-builtins-" in path]) for path in libraries]
-    except OSError:  # the job that needs it will say so
+    except OSError:  # the job that needs the library will report the error
         return
-    start = _reserve(_LOWER_GAP + _WALL + _UPPER_GAP) if is_fixed else -1
+    start = _reserve(_LOWER_GAP + _SEPARATOR + _UPPER_GAP) if is_fixed else -1
     if start != -1:
         _reserved = start
         addresses = ctypes.cast(loaded[-1].nvrtcVersion, ctypes.c_void_p).value or 0, start
 
 
-def free_room_for_heap() -> None:
+def release_heap_reservation() -> None:
     """Call this just before NVRTC first works with a precompiled header."""
     global _reserved
     if _libc is not None and _reserved is not None:
         _libc.munmap(ctypes.c_void_p(_reserved), ctypes.c_size_t(_LOWER_GAP))
-        _libc.munmap(ctypes.c_void_p(_reserved + _LOWER_GAP + _WALL), ctypes.c_size_t(_UPPER_GAP))
+        _libc.munmap(ctypes.c_void_p(_reserved + _LOWER_GAP + _SEPARATOR), ctypes.c_size_t(_UPPER_GAP))
         _reserved = None

@@ -28,7 +28,7 @@ _SET_CHILD_SUBREAPER = 36  # in <sys/prctl.h>
 _SECONDS_FOR_COMPILERS = 0.5
 
 # Once this is set, no answer may go out: it would blame the source for a compiler that we ended.
-_is_leaving = threading.Event()
+_is_exiting = threading.Event()
 
 
 def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, list[bytes]]:
@@ -42,7 +42,7 @@ def _run(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer, li
         return link_job(BACKENDS[message["backend"]], message, blobs, scratch)
     if message["op"] == "probe":
         answer = TOOLCHAINS[message["backend"]].probe(message["inputs"])
-        # A probe that has loaded a library has it at an address that no other worker will.
+        # A library that a probe loaded is not at the fixed address (see layout.py), so this worker must not compile.
         loaded = any("libraries" in tool for tool in answer["tools"])
         return {"outcome": "probed", "answer": answer, "retire_worker": loaded}, []
 
@@ -63,28 +63,29 @@ def _answer(message: Message, blobs: list[bytes], scratch: str) -> tuple[Answer,
         return {"outcome": "broken", "log": str(error)}, []
 
 
-def _collect_compilers() -> None:
-    """End the compilers that are running, and wait for them. In a container, nobody else may ever do that."""
+def _reap_compilers() -> None:
+    """Kill the running compilers and reap them. In a container, there may be no init process that would."""
     import ctypes
 
-    from ..commands import start_no_more
+    from ..commands import block_new_programs
 
-    start_no_more()
+    block_new_programs()
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # their own children then become ours
     deadline = time.monotonic() + _SECONDS_FOR_COMPILERS
     with contextlib.suppress(ChildProcessError):
         while time.monotonic() < deadline:
-            os.killpg(0, signal.SIGUSR1)  # it ends all but this process
+            # This ends every process in the group but the worker, which handles the signal.
+            os.killpg(0, signal.SIGUSR1)
             if not os.waitpid(-1, os.WNOHANG)[0]:
                 time.sleep(0.001)
 
 
 def _leave(scratch: str) -> NoReturn:
     """End this process and any compiler that it started."""
-    _is_leaving.set()
+    _is_exiting.set()
     try:
         if sys.platform == "linux":
-            _collect_compilers()
+            _reap_compilers()
         os.chdir(os.path.dirname(scratch))
         remove_scratch(scratch)
     finally:
@@ -102,7 +103,10 @@ def _listen(requests: IO[bytes], jobs: queue.SimpleQueue[tuple[Envelope, list[by
 
 
 def _watch_parent(parent: int, scratch: str) -> None:
-    """Leave on SIGTERM, or with the parent. The pipe stays open if a child that the parent forked in C outlives it."""
+    """Exit on SIGTERM or SIGHUP, or when the parent dies.
+
+    Waiting for the pipe to close is not enough: a child that the parent forked from C code can keep it open.
+    """
     try:
         sweep_orphans(scratch)
     except OSError:
@@ -122,11 +126,11 @@ def serve(scratch: str, idle_seconds: float) -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.path[:] = [os.path.abspath(path) for path in sys.path if os.path.exists(path)]
-    if _STOP_SIGNALS:  # a handler would not run until the compiler returned, so a thread waits for them
+    if _STOP_SIGNALS:  # a signal handler would not run until the compiler returned, so a thread waits instead
         signal.pthread_sigmask(signal.SIG_SETMASK, _STOP_SIGNALS)
         signal.signal(signal.SIGUSR1, lambda *_: None)
     jobs: queue.SimpleQueue[tuple[Envelope, list[bytes]]] = queue.SimpleQueue()
-    # These two watch for as long as the process lives. They are not tasks, so they need no executor.
+    # These two threads run for as long as the process lives, so they need no executor.
     threading.Thread(target=_listen, args=(requests, jobs, scratch), daemon=True).start()
     threading.Thread(target=_watch_parent, args=(os.getppid(), scratch), daemon=True).start()
     environment = None
@@ -142,7 +146,7 @@ def serve(scratch: str, idle_seconds: float) -> NoReturn:
             os.environ.clear()
             os.environ.update(environment, TMPDIR=f"{scratch}/job")
         answer = _answer(envelope["message"], blobs, scratch)
-        if _is_leaving.is_set():
+        if _is_exiting.is_set():
             _leave(scratch)
         replies.write(wire.pack(*answer))
         replies.flush()

@@ -7,19 +7,19 @@ from typing import Literal, NotRequired, TypedDict
 from ...request.compile import RequestFields
 from ...watching.facts import Facts
 from ...watching.trace import Event
-from ..pch import PchPlan
+from ..pch import PchSettings
 from ..tools import ProbeAnswer, ProbeInputs, ToolFields
 
 
 class CompileMessage(TypedDict):
-    """The source goes with it."""
+    """Asks for a compile. The one blob is the source."""
 
     op: Literal["compile", "preprocess"]
     backend: str
     tool: ToolFields
     request: RequestFields
     as_called: list[str]
-    pch: PchPlan | None
+    pch: PchSettings | None
 
 
 class InputFields(TypedDict):
@@ -29,7 +29,7 @@ class InputFields(TypedDict):
 
 
 class LinkMessage(TypedDict):
-    """Each input's bytes go with it."""
+    """Asks for a link. The blobs are the inputs."""
 
     op: Literal["link"]
     backend: str
@@ -38,7 +38,7 @@ class LinkMessage(TypedDict):
     options: list[str]
     arch: str
     relocatable: bool
-    events: list[Event]  # how the caller found the toolkit's libraries among the inputs
+    events: list[Event]  # the caller's reads of the toolkit libraries that are among the inputs
     verbatim: bool
 
 
@@ -77,11 +77,11 @@ class Reply(_Answer):
     kernels: dict[str, str]
     variables: dict[str, str]
     milliseconds: int
-    logs: NotRequired[tuple[str, str]]  # of a verbatim link: its error log and its other log, as they are
+    logs: NotRequired[tuple[str, str]]  # for a verbatim link: nvJitLink's error log and info log, unchanged
 
 
 class ToolReply(Reply):
-    """The result goes with it, and the lists of what the tool touched."""
+    """A worker's reply to a compile or link. The blobs are the result and its dependency lists."""
 
     touched: Facts
     not_stored: tuple[str, str] | None  # a `Reason` and its text
@@ -89,13 +89,13 @@ class ToolReply(Reply):
 
 
 class PreprocessReply(_Answer):
-    """The preprocessor's output goes with it."""
+    """The one blob is the preprocessor's output."""
 
     outcome: Literal["preprocessed"]
 
 
 class Failure(_Answer):
-    # `refused` by the tool; `crashed` with it; or `broken`, because the worker cannot use its directory.
+    # `refused`: the tool rejected the input. `crashed`: the worker died. `broken`: the worker cannot use its directory.
     outcome: Literal["refused", "crashed", "broken"]
     log: str
 

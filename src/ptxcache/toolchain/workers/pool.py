@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...base import wire
 from ...base.fingerprints import signature
-from ...base.threads import check_cancelled, is_guessing, on_cancel, usable_cpus
+from ...base.threads import check_cancelled, is_speculative, on_cancel, usable_cpus
 from ...errors import ToolchainError
 from ..tools import Tool
 from .process import Worker, library_variables, worker_environment
@@ -32,8 +32,8 @@ def _state_of(tool: Tool) -> object:
     return tool.path, tool.version, signature(tool.path)
 
 
-def _suits(worker: Worker, tool: Tool | None) -> bool:
-    """A process cannot load another version of a library that it has loaded, not even from the same path."""
+def _can_run(worker: Worker, tool: Tool | None) -> bool:
+    """Whether `worker` can run `tool`. A process cannot load a second version of a library, even from the same path."""
     if tool is None:  # a probe, which has to find the libraries for itself
         return not worker.libraries
     if not _libraries_of(tool):
@@ -64,11 +64,14 @@ class Pool:
             if not self.workers:
                 self.idle.append(self._start(tool))
 
-    def _take(self, tool: Tool | None, lasting_options: frozenset[str]) -> tuple[Worker, bool]:
-        """A worker, and whether it is new. The last one used is the likeliest to hold a useful PCH."""
+    def _take(self, tool: Tool | None, sticky_options: frozenset[str]) -> tuple[Worker, bool]:
+        """Take a worker, and say whether it is new.
+
+        The most recently used one is the likeliest to hold a useful PCH.
+        """
         with self.lock:
             for worker in reversed(self.idle):
-                if _suits(worker, tool) and worker.lasting_options <= lasting_options:
+                if _can_run(worker, tool) and worker.sticky_options <= sticky_options:
                     self.idle.remove(worker)
                     return worker, False
             if self.idle and len(self.workers) >= self.size:
@@ -85,7 +88,7 @@ class Pool:
         worker.is_busy = True
         try:
             with on_cancel(worker.stop):
-                taken = worker.hand(message)
+                taken = worker.submit(message)
                 return taken, wire.unpack(worker.receive.read) if taken else None
         except EOFError:
             return taken, None
@@ -93,10 +96,10 @@ class Pool:
             self._retire(worker)
             raise
 
-    def call(self, message: bytes, tool: Tool | None, lasting_options: frozenset[str]) -> tuple[Any, list[bytes]]:
+    def call(self, message: bytes, tool: Tool | None, sticky_options: frozenset[str]) -> tuple[Any, list[bytes]]:
         while True:
-            worker, is_new = self._take(tool, lasting_options)
-            worker.lasting_options = lasting_options
+            worker, is_new = self._take(tool, sticky_options)
+            worker.sticky_options = sticky_options
             taken, reply = self._exchange(worker, message)
             if reply is not None:
                 self._hand_back(worker, tool, reply[0])
@@ -134,40 +137,40 @@ class Pool:
             self._retire(worker)
 
 
-_NICENESS_OF_GUESSES = 10
+_SPECULATIVE_NICENESS = 10
 
 current = Pool()
-# For looking ahead, so that a program's own request never waits for a worker that a guess has.
-guesses = Pool(_NICENESS_OF_GUESSES)
+# Speculative builds have their own pool, so that they never hold a worker that the program is waiting for.
+speculative = Pool(_SPECULATIVE_NICENESS)
 
 
 def call(
-    message: Message, blobs: Sequence[bytes] = (), tool: Tool | None = None, lasting_options: Iterable[str] = ()
+    message: Message, blobs: Sequence[bytes] = (), tool: Tool | None = None, sticky_options: Iterable[str] = ()
 ) -> tuple[Any, list[bytes]]:
     """Run a job in a worker. The answer is the reply for that kind of message, or a `Failure`.
 
-    A worker whose compiler has had one of `lasting_options` serves only jobs that have that option too.
+    A worker whose compiler has had one of `sticky_options` serves only jobs that have that option too.
     """
-    pool = guesses if is_guessing() else current
+    pool = speculative if is_speculative() else current
     with pool.slots:
         check_cancelled()
-        return pool.call(_packed(message, blobs), tool, frozenset(lasting_options))
+        return pool.call(_packed(message, blobs), tool, frozenset(sticky_options))
 
 
 @atexit.register
 def shutdown() -> None:
-    guesses.shutdown()
+    speculative.shutdown()
     current.shutdown()
 
 
 def _forget_after_fork() -> None:
-    global current, guesses
-    for worker in (*current.workers, *guesses.workers):
+    global current, speculative
+    for worker in (*current.workers, *speculative.workers):
         worker.send.close()
         worker.receive.close()
-        worker.process.returncode = 0  # it is not this process's child
+        worker.process.returncode = 0  # the worker is not this process's child
     current = Pool()
-    guesses = Pool(_NICENESS_OF_GUESSES)
+    speculative = Pool(_SPECULATIVE_NICENESS)
 
 
 if hasattr(os, "register_at_fork"):

@@ -15,7 +15,7 @@ _answers: dict[str, Installation] = {}
 
 
 def probe(name: str, backend: Toolchain, inputs: ProbeInputs) -> Installation:
-    """`name` stands for the probe's inputs."""
+    """Probe a toolchain in a worker, or reuse this process's answer. `name` is a hash of the probe's inputs."""
     with _lock:
         if name not in _answers or not _answers[name].is_current():
             reply: ProbeReply | Failure

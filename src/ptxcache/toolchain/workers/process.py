@@ -33,13 +33,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def worker_environment() -> dict[str, str]:
-    """What a compiler of ours is started with. It runs on sources that others wrote, so it gets no private key."""
+    """The environment for a compiler that we start. It omits the signing key, because the sources may be untrusted."""
     environment = {name: value for name, value in os.environ.items() if name not in ("PTXCACHE_SIGNING_KEY", CATCH)}
     return environment | {IS_OURS: "1"}
 
 
 def library_variables() -> list[str | None]:
-    """A library keeps the values that it was loaded with."""
+    """The current values of `LIBRARY_VARIABLES`. A loaded library keeps the values that it saw when it was loaded."""
     return [os.environ.get(name) for name in LIBRARY_VARIABLES]
 
 
@@ -68,7 +68,7 @@ def _interpreter_flags() -> list[str]:
 
 @contextmanager
 def _no_sigpipe() -> Iterator[None]:
-    """A program may have set SIGPIPE back to killing it."""
+    """Block SIGPIPE during the block. The program may have restored the default action, which kills the process."""
     if not hasattr(signal, "sigtimedwait"):
         yield
         return
@@ -82,7 +82,7 @@ def _no_sigpipe() -> Iterator[None]:
 
 @contextmanager
 def _fixed_addresses(libraries: tuple[str, ...]) -> Iterator[None]:
-    """For starting a worker that loads NVRTC. `layout.py` says why."""
+    """Turn address randomisation off while a worker that loads NVRTC is started. `layout.py` says why."""
     if not libraries:
         yield
         return
@@ -97,7 +97,7 @@ def _fixed_addresses(libraries: tuple[str, ...]) -> Iterator[None]:
 
 
 def _wait_for_end(pipe: IO[bytes]) -> None:
-    """Until the worker that writes to `pipe` has left, or has had its time to."""
+    """Wait, for a limited time, until the worker that writes to `pipe` has exited."""
     if not pipe.closed and hasattr(select, "poll"):
         waiting = select.poll()
         waiting.register(pipe, select.POLLHUP)
@@ -106,10 +106,10 @@ def _wait_for_end(pipe: IO[bytes]) -> None:
 
 class Worker:
     def __init__(self, libraries: tuple[str, ...]) -> None:
-        self.libraries = libraries  # which it loads at its start, for good
-        self.states: dict[str, object] = {}  # of the libraries that it has used
+        self.libraries = libraries  # the worker loads these at start-up, and never unloads them
+        self.states: dict[str, object] = {}  # for each tool that the worker has run: its path, version and signature
         self.variables = library_variables()
-        self.lasting_options: frozenset[str] = frozenset()  # which its compiler may still remember
+        self.sticky_options: frozenset[str] = frozenset()  # options that the worker's compiler may still apply
         self.is_busy = False
         command = [interpreter(), *_interpreter_flags(), _BOOT]
         environment = worker_environment()
@@ -135,7 +135,7 @@ class Worker:
         self.receive = self.process.stdout
 
     def lower_priority(self, niceness: int) -> None:
-        """Its compilers inherit that."""
+        """Lower the worker's CPU priority. The compilers that it starts inherit that."""
         with suppress(OSError, AttributeError):
             os.setpriority(os.PRIO_PGRP, self.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
 
@@ -147,7 +147,10 @@ class Worker:
                 os.killpg(self.process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
-        """A busy worker is asked to leave, so that it can collect the compilers that it started."""
+        """Kill an idle worker.
+
+        A busy worker gets SIGTERM instead, so that it can reap the compilers that it started.
+        """
         if self.is_busy and os.name != "nt":
             with suppress(OSError):
                 os.kill(self.process.pid, signal.SIGTERM)
@@ -155,7 +158,7 @@ class Worker:
             self._kill_its_group()
 
     def close(self) -> str:
-        """Stop it and clean up. Returns how it ended, with the last that it printed."""
+        """Stop the worker and clean up. Returns its exit status or signal, and the end of its output, as text."""
         self.stop()
         try:
             if self.is_busy:
@@ -170,8 +173,8 @@ class Worker:
         ending = f"signal {-status}" if status < 0 else f"status {status}"
         return f"{ending}: {last_words}" if last_words else ending
 
-    def hand(self, message: bytes) -> bool:
-        """Whether it took the job. An idle worker may have just left."""
+    def submit(self, message: bytes) -> bool:
+        """Send a job, and return whether the worker acknowledged it. An idle worker may have just exited."""
         try:
             with _no_sigpipe():
                 rest = memoryview(message)

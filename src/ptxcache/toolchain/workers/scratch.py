@@ -12,7 +12,7 @@ PREFIX = "ptxcache-worker-"
 OUTPUT = "output"  # all that the worker and its compiler print
 # A symlink to a large file that the worker is writing elsewhere, and that must not outlive it.
 UNFINISHED = "unfinished"
-# A live worker changes its directory at every job and leaves when idle, and no job takes this long.
+# A live worker modifies its directory in every job and exits when idle, and no job takes this many seconds.
 _ORPHANED_AFTER = 6 * 3600
 
 

@@ -1,4 +1,4 @@
-"""A source's opening: the lines up to its last #include, which a precompiled header can stand for."""
+"""A source's include prefix: the lines up to its last #include, which a precompiled header can replace."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from .preprocessed import Line
 from .texts import Text, without_comments
 
-# A precompiled header keeps macros and declarations. It loses the state of pragmas, and what was printed.
+# The directives that an include prefix may have. A precompiled header keeps macros and declarations, but loses the
+# state of pragmas and any messages.
 _KEPT = (b"include", b"define", b"undef", b"if", b"ifdef", b"ifndef", b"elif", b"else", b"endif")
 _DIRECTIVE = re.compile(rb"(?:\s|\\\n)*+#[ \t]*(\w*)(?:[^\n\\]++|\\.)*+", re.DOTALL)
 _LINE_DIRECTIVE = re.compile(rb"#\s*(?:line\b|\d)")  # with a precompiled header, NVRTC crashes on it
@@ -21,8 +22,11 @@ _CHANGING_MACROS = re.compile(rb"__BASE_FILE__|__COUNTER__|__DATE__|__TIME")
 _LONGEST = 1 << 16
 
 
-def opening_of(source: bytes) -> bytes | None:
-    """Without its comments, but with its line numbers. None if no precompiled header can serve this source."""
+def include_prefix_of(source: bytes) -> bytes | None:
+    """The include prefix, with comments removed and line numbers kept.
+
+    None if the source cannot use a precompiled header.
+    """
     code = without_comments(source)
     at = end = depth = 0
     has_new_include = False
@@ -33,11 +37,12 @@ def opening_of(source: bytes) -> bytes | None:
         if has_new_include and depth == 0:
             end = at
             has_new_include = False
-    opening, rest = code[:end], code[end:]
-    # The facts that are kept with the header must cover every file that the compile reads or asks about.
+    prefix, rest = code[:end], code[end:]
+    # The trace that is stored with a precompiled header must cover every file that the compile reads or looks for, so
+    # no `#include` or `__has_include` may follow the prefix.
     if b"include" in rest.replace(b"\\\n", b"") or _LINE_DIRECTIVE.search(code):
         return None
-    return opening if len(opening) < _LONGEST else None
+    return prefix if len(prefix) < _LONGEST else None
 
 
 def uses_changing_macro(text: Text) -> bool:
@@ -45,6 +50,6 @@ def uses_changing_macro(text: Text) -> bool:
     return bool(_CHANGING_MACROS.search(text.code))
 
 
-def has_lasting_pragma(preprocessed: Iterable[Line]) -> bool:
+def has_stateful_pragma(preprocessed: Iterable[Line]) -> bool:
     """Whether the lines have a pragma whose effect a precompiled header would forget."""
     return any(_PRAGMA.search(_HARMLESS_PRAGMA.sub(b"", line.text)) for line in preprocessed)
