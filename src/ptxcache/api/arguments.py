@@ -107,7 +107,7 @@ class SharedArguments:
     ) -> None:
         self.choice = choice
         self.sees_working_dir = True  # False for a framework that gives NVRTC a name in a temporary directory
-        self.flags = options.parse(words, now, as_nvrtc_reads_them=choice is Choice.HOSTS_NVRTC)
+        self.flags = options.parse(words, now, as_nvrtc_reads_them=choice is Choice.VERBATIM_NVRTC)
         self.include_dirs: tuple[PathLike, ...] = ()
         if include_dirs != ():
             self.include_dirs = (include_dirs,) if isinstance(include_dirs, (str, os.PathLike)) else tuple(include_dirs)
@@ -165,7 +165,7 @@ class SharedArguments:
         if self.choice.verbatim:
             search, toolkit = _split_off_toolkit(search)
             # NVRTC looks beside the program's name, which for a bare name is the working directory.
-            if self.choice is Choice.HOSTS_NVRTC and folder is None and self.sees_working_dir:
+            if self.choice is Choice.VERBATIM_NVRTC and folder is None and self.sees_working_dir:
                 search = search.with_working_dir(absolute(os.path.dirname(name) or os.curdir))
         if relocatable is None:
             by_default = output in (Kind.PTX, Kind.LTOIR) and not self.choice.verbatim

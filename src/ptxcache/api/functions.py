@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ..base import log
 from ..base.config import Settings, settings
 from ..base.files import PathLike, absolute
 from ..base.keys import DEFAULT_NAME
@@ -203,6 +204,10 @@ def cached(
         raise TypeError(f"name must be a string, not {name!r}")
     paths = [absolute(path) for path in ([files] if isinstance(files, (str, os.PathLike)) else files)]
     job = BytesJob(as_bytes(key) if isinstance(key, str) else key, make, name, paths)
+    if settings().recordings:
+        log.warn_once(
+            "cached", "`ptxcache.cached` is not recorded; to warm it, run the program and then `ptxcache export`"
+        )
     return lookup_for(None, settings()).fetch(job)[0].data
 
 

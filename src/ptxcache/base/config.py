@@ -50,7 +50,7 @@ CATCH_NAMED = "PTXCACHE_RUN_NAMED"
 RUN_BUNDLES = "PTXCACHE_RUN_BUNDLES"
 # Set in the environment of every compiler that we start. That compiler may be a wrapper that calls our launcher, which
 # must then bypass the cache, or it would wait for the lock that we hold.
-IS_OURS = "PTXCACHE_IN_COMPILE"
+IN_OUR_COMPILE = "PTXCACHE_IN_COMPILE"
 # Frameworks insist on a CUDA toolkit directory. On a machine that has only wheels, or only a cache, adapters give them
 # this placeholder.
 NO_TOOLKIT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "adapters", "no_toolkit")

@@ -8,6 +8,7 @@ from typing import NotRequired, TypedDict
 # A description's `output` is a compile's `Kind`, or one of these.
 ASSEMBLY = "assembly"  # one PTX input of a link, assembled alone
 LINK = "link"
+BYTES = "bytes"  # a call of `cached`
 BUILD = "build"  # a whole call of `build`
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import NamedTuple
 
-from ..base.keys import BUILD, DEFAULT_NAME, VERBATIM_MARK, Description
+from ..base.keys import BUILD, BYTES, DEFAULT_NAME, VERBATIM_MARK, Description
 from ..base.miss import Miss, Reason
 from ..store.record import Record, tools_of
 from ..store.shapes import can_be_described
@@ -72,7 +72,8 @@ def _differences(old: Description, new: Description) -> list[Miss]:
         changed = [f"link input `{name}` changed" for name, _, digest in new["inputs"] if digest not in before]
         found += [Miss(Reason.INPUT, text) for text in changed or ["the link's inputs changed"]]
     elif old["source"] != new["source"]:
-        found.append(Miss(Reason.SOURCE, f"the source of `{subject(new)}` changed"))
+        what = "key" if new["output"] == BYTES else "source"
+        found.append(Miss(Reason.SOURCE, f"the {what} of `{subject(new)}` changed"))
     elif old["name"] != new["name"] and "inputs" not in new:
         found.append(Miss(Reason.NAME, f"name `{new['name']}` was `{old['name']}`"))
     if old["arch"] != new["arch"]:

@@ -45,7 +45,7 @@ def make_cuda_home(directory: str) -> str:
         raise ValueError(f"{home} is not empty, and ptxcache did not make it; name a new directory")
     found = installation(BACKENDS["nvcc"])
     if "nvcc" not in found.tools:
-        raise ToolchainError(f"there is no toolkit to stand in for: {found.problem}")
+        raise ToolchainError(f"there is no toolkit to link to: {found.problem}")
     nvcc = found.tools["nvcc"]
     real = Path(nvcc.fields["homes"][0]).parent
     mark.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from ..api.cache import lookup_for, use_bundle
 from ..base import log
-from ..base.config import CATCH_NAMED, IS_OURS, RUN_BUNDLES, settings
+from ..base.config import CATCH_NAMED, IN_OUR_COMPILE, RUN_BUNDLES, settings
 from ..base.files import write_file
 from ..base.programs import which
 from ..cache.counters import count
@@ -65,7 +65,7 @@ def _cached(job: CommandJob, lookup: Lookup) -> int:
 def _try_cache(compiler: str, program: str | None, arguments: list[str], *, may_compile: bool) -> int | None:
     """The exit status, or None if the real compiler must take the command. `may_compile` is about a frozen miss."""
     lookup = lookup_for(None, settings())
-    if not lookup.store.keeps_entries or IS_OURS in os.environ:
+    if not lookup.store.keeps_entries or IN_OUR_COMPILE in os.environ:
         return None
     for place in os.environ.get(RUN_BUNDLES, "").splitlines():
         use_bundle(place)

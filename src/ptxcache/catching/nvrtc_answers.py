@@ -92,7 +92,7 @@ def _compile_job(question: Question, output: Kind | None) -> Job:
     arch = None if any(parse_word(word)[0] is SPELLINGS["-arch"] for word in words) else default_target
     with _directory_lock:
         os.chdir(question.directory)
-        arguments = SharedArguments(settings(), words, (), headers, arch, choice=Choice.HOSTS_NVRTC)
+        arguments = SharedArguments(settings(), words, (), headers, arch, choice=Choice.VERBATIM_NVRTC)
         expressions = expressions_of(question.texts("expression"))
         request = arguments.request(source, question.name, output or Kind(nvrtc_output(words)), expressions)
     # The order of name expressions shows in the code.
@@ -104,7 +104,7 @@ def _compile_job(question: Question, output: Kind | None) -> Job:
 def _link_input(question: Question, declared: bytes, name: str, field: str, data: bytes) -> LinkInput:
     if field == "file":
         data = read_file(os.path.join(question.directory, name))
-    item = LinkInput.as_it_is(data, name)
+    item = LinkInput.verbatim(data, name)
     if int.from_bytes(declared, sys.byteorder) not in (INPUT_TYPES[item.kind], _ANY_INPUT):
         raise _NotOurs("input", f"`{name}` is not of the kind that it is said to be")
     return item
@@ -120,7 +120,7 @@ def _link_job(question: Question) -> Job:
     inputs = [_link_input(question, declared, name, *content) for declared, name, content in described]
     options = tuple(_TARGET.sub("{}", word) if word.startswith("-arch=") else word for word in words)
     return LinkJob(
-        LinkRequest(inputs, options, (), parse_arch(targets[0]), Choice.HOSTS_NVRTC), program=question.library
+        LinkRequest(inputs, options, (), parse_arch(targets[0]), Choice.VERBATIM_NVRTC), program=question.library
     )
 
 

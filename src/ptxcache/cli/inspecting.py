@@ -142,7 +142,7 @@ def _print_details(details: dict[str, Any]) -> None:
         "kind": [f"{details['kind']} for {details['arch']}"],
         "size": [output.size(details["size"])],
         "last used": [output.ago(details["last_used"])],
-        "toolchain": [details["toolchain"]],
+        "toolchain": [details["toolchain"]] if details["toolchain"] else [],
         "signature": ["present, not checked here"] if details["signed"] else [],
         "options": [" ".join(details["options"]) or "none"],
         "expressions": list(details["name_expressions"]),

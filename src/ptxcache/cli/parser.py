@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 
-from ..base.keys import ASSEMBLY, BUILD, LINK
+from ..base.keys import ASSEMBLY, BUILD, BYTES, LINK
 from ..base.version import VERSION
 from ..binary.kinds import Kind
 from ..request.choice import BACKEND_NAMES
@@ -23,6 +23,7 @@ environment:
   PTXCACHE_TRUSTED_KEYS  public keys, with commas between: only what they signed comes in
   PTXCACHE_VERIFY=1  build every hit again, and fail if the code differs
   PTXCACHE_FROZEN=1  a miss is an error, not a compile
+  PTXCACHE_ANY_PATH=1  accept an entry whose messages and debug information name another folder
   PTXCACHE_DISABLE=1 bypass the cache
   PTXCACHE_AHEAD=0   do not build or fetch ahead
   PTXCACHE_LOG=1     print each hit and miss
@@ -79,7 +80,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="only entries whose file or kernel name has this text, or matches this glob",
     )
     sub.add_argument("--arch", help="only this target")
-    kinds = [*(kind.value for kind in Kind if kind is not Kind.LIBRARY), ASSEMBLY, LINK, BUILD]
+    kinds = [*(kind.value for kind in Kind if kind is not Kind.LIBRARY), ASSEMBLY, LINK, BUILD, BYTES]
     sub.add_argument(
         "--kind", choices=kinds, help="only this kind; assembly is one input of a link, build a whole build"
     )
@@ -147,7 +148,7 @@ def make_parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="link-time optimisation (default: for several files)",
     )
-    sub.add_argument("--backend", choices=list(BACKEND_NAMES), help="default: auto, which is nvcc wherever nvcc works")
+    sub.add_argument("--backend", choices=list(BACKEND_NAMES), help="default: auto, which compiles with nvcc")
     sub.add_argument(
         "-o",
         "--output",

@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 from hashlib import file_digest
 
 from ..base.fingerprints import signature
-from ..base.keys import ANY_TARGET, Description, digest, key_of
+from ..base.keys import ANY_TARGET, BYTES, Description, digest, key_of
 from ..base.miss import Miss, Reason
 from ..cache.job import Context, Job
 from ..store.entry import Entry
 from .entries import make_entry
-
-KIND = "bytes"
 
 
 def _digest_of(path: str) -> str:
@@ -35,14 +33,16 @@ class BytesJob(Job):
         self.key = key_of(bytes1=[digest(text)], file=self.digests)
 
     def describe(self) -> Description:
-        names = [os.path.basename(path) for path in self.paths]
+        files: dict[str, list[str]] = {}
+        for path, contents in zip(self.paths, self.digests, strict=True):
+            files.setdefault(f"`{os.path.basename(path)}`", []).append(contents[:16])
         return {
             "name": self.name,
             "arch": ANY_TARGET,
-            "output": KIND,
+            "output": BYTES,
             "source": digest(self.source)[:16],
             "options": [],
-            "more": {f"`{name}`": [contents[:16]] for name, contents in zip(names, self.digests, strict=True)},
+            "more": files,
         }
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
@@ -56,7 +56,7 @@ class BytesJob(Job):
         data = self.make()
         if not isinstance(data, (bytes, bytearray, memoryview)):
             raise TypeError(f"make() must return bytes, not {type(data).__name__}")
-        entry = make_entry(self, KIND, bytes(data), milliseconds=int((time.monotonic() - started) * 1000))
+        entry = make_entry(self, BYTES, bytes(data), milliseconds=int((time.monotonic() - started) * 1000))
         if not self._files_are_unchanged():
             entry.not_stored = Miss(Reason.CHANGED, "one of its files changed while it was made")
         return entry

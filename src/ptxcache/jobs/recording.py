@@ -200,7 +200,7 @@ def plan_in(line: Line, unpacker: Unpacker, makers: Mapping[str, Packed]) -> Pla
             Call.BUILD, parse_arch(sources[0].arch), sources[0].choice, sources, LinkExtras(options, files, libraries)
         )
     choice = Choice.of(line["backend"], verbatim=line.get("verbatim", False))
-    read_input = LinkInput.as_it_is if choice.verbatim else LinkInput.of
+    read_input = LinkInput.verbatim if choice.verbatim else LinkInput.of
     inputs: list[CompileRequest | LinkInput] = [
         unpacker.unpack(makers[contents]) if contents in makers else read_input(unpacker.contents[contents], name)
         for name, contents in line["inputs"]

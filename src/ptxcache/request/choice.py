@@ -19,8 +19,8 @@ class Choice(Enum):
     NVCC = ("nvcc", False)
     NVRTC = ("nvrtc", False)
     # Only the named compiler, verbatim. Adapters use these for their host framework's compiles.
-    HOSTS_NVCC = ("nvcc", True)
-    HOSTS_NVRTC = ("nvrtc", True)
+    VERBATIM_NVCC = ("nvcc", True)
+    VERBATIM_NVRTC = ("nvrtc", True)
     # A build's own g++ command, which only the launcher runs.
     CXX = ("cxx", False)
 

@@ -37,7 +37,7 @@ class LinkInput:
         self.options = options
 
     @classmethod
-    def as_it_is(cls, data: bytes, name: str) -> "LinkInput":
+    def verbatim(cls, data: bytes, name: str) -> "LinkInput":
         """An input of an intercepted nvJitLink call, without the checks that `of` makes.
 
         PTX is made to end in exactly one NUL, as NVRTC's output does, so that its digest matches that of the compile

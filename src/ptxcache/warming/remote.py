@@ -100,7 +100,7 @@ def serve(encoded: bytes) -> bytes:
     choice = Choice.of(message["backend"], verbatim=message["verbatim"])
 
     def ready(item: _Input) -> LinkInput:
-        return (LinkInput.as_it_is if choice.verbatim else LinkInput.of)(contents[item["digest"]], item["name"])
+        return (LinkInput.verbatim if choice.verbatim else LinkInput.of)(contents[item["digest"]], item["name"])
 
     try:
         with scratch_folder() as scratch:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from ...base.config import CATCH, IS_OURS, LIBRARY_VARIABLES
+from ...base.config import CATCH, IN_OUR_COMPILE, LIBRARY_VARIABLES
 from ...base.files import read_or_empty
 from ...base.scratch import make_private_folder
 from ...base.threads import has_address_limit
@@ -35,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 def worker_environment() -> dict[str, str]:
     """The environment for a compiler that we start. It omits the signing key, because the sources may be untrusted."""
     environment = {name: value for name, value in os.environ.items() if name not in ("PTXCACHE_SIGNING_KEY", CATCH)}
-    return environment | {IS_OURS: "1"}
+    return environment | {IN_OUR_COMPILE: "1"}
 
 
 def library_variables() -> list[str | None]:
