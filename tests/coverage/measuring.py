@@ -14,7 +14,7 @@ import sys
 
 FOLDER = os.environ.get("PTXCACHE_TEST_COVERAGE")
 LINES_PER_FILE = 1024
-SCRIPTS = ("/workers/boot.py", "/launcher/start.py")
+SCRIPTS = ("/workers/boot.py", "/catching/start.py")
 
 
 def _files():
