@@ -8,26 +8,61 @@ sys.path.insert(0, os.path.dirname(__file__))
 pytest.register_assert_rewrite("support")
 
 from servers import nginx, no_remembered_servers, s3, seaweed, tls_nginx  # noqa: E402, F401
-from support import has_tool, python, why_no_gpu  # noqa: E402
+from support import has_tool, python, tool, why_no_gpu, write  # noqa: E402
 
 import ptxcache  # noqa: E402
 from ptxcache.base import log  # noqa: E402
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "lean_headers: its kernels call no library, so nvcc can skip most of its headers"
+    )
+    config.addinivalue_line("markers", "whole_headers: an exception in a file that has lean_headers")
+
+
 @pytest.fixture(scope="session")
-def probed(tmp_path_factory):
-    """A cache that knows the toolchain and has no entry. Probing takes longer than most tests do."""
+def lean_path(tmp_path_factory):
+    """PATH with a script in front that runs the real nvcc with some of its headers' include guards defined.
+
+    nvcc spends three fifths of a small compile on the maths, C library and texture headers that it includes unasked.
+    NVCC_APPEND_FLAGS would not do: ptxcache hands that to NVRTC too, whose built-in header has the same guards.
+    """
+    if not has_tool("nvcc"):
+        return os.environ["PATH"]
+    guards = ["COMMON_FUNCTIONS_H", "DEVICE_FUNCTIONS_HPP", "SM_32_INTRINSICS_H"]
+    guards += ["TEXTURE_INDIRECT_FUNCTIONS_H", "SURFACE_INDIRECT_FUNCTIONS_H"]
+    defines = ",".join(f"-D__{guard}__" for guard in guards)
+    folder = tmp_path_factory.mktemp("lean")
+    write(folder / "nvcc", f'#!/bin/sh\nexec "{tool("nvcc").path}" -Xcompiler={defines} "$@"\n').chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
+
+
+@pytest.fixture(scope="session")
+def probed(tmp_path_factory, lean_path):
+    """A cache that knows the toolchain, has the native hooks, and has no entry. Those take longer than most tests."""
     folder = tmp_path_factory.mktemp("probed")
     code = """
+        import contextlib
+        from ptxcache.base import native
         for backend in ("nvcc", "nvrtc"):
             ptxcache.toolchain.discovery.find_tool(backend, ptxcache.api.cache.lookup_of(ptxcache.Cache()).store.memo)
+        with contextlib.suppress(native.CannotBuild):
+            native.native_library("exec"), native.native_library("nvrtc")
         """
-    python(code, PTXCACHE_DIR=folder)
+    for path in (os.environ["PATH"], lean_path):
+        python(code, PTXCACHE_DIR=folder, PATH=path)
     return folder
 
 
+@pytest.fixture
+def new_cache(probed):
+    """Makes another machine's cache directory, which starts as this test's own did."""
+    return lambda folder: shutil.copytree(probed, folder)
+
+
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch, probed):
+def isolated(request, tmp_path, monkeypatch, probed, lean_path):
     """Each test has its own cache and working directory, and none of the user's settings."""
     if not request.node.get_closest_marker("empty_cache"):
         shutil.copytree(probed, tmp_path / "cache")
@@ -45,6 +80,8 @@ def isolated(request, tmp_path, monkeypatch, probed):
         pytest.skip(reason)
     if request.node.get_closest_marker("any_compiler") and has_tool("nvrtc"):
         monkeypatch.setenv("PTXCACHE_BACKEND", "nvrtc")
+    if request.node.get_closest_marker("lean_headers") and not request.node.get_closest_marker("whole_headers"):
+        monkeypatch.setenv("PATH", lean_path)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     log.forget_warnings()

@@ -1,6 +1,6 @@
 """A small project with a manifest, and the application whose calls the manifest describes."""
 
-from support import KERNELS, LIBRARY, STORES_VALUE, define, write
+from support import KERNELS, LIBRARY, STORES_VALUE, TOOLKIT_HEADER, define, write
 
 MANIFEST = """
 arch = ["sm_80", "sm_90"]
@@ -34,6 +34,6 @@ print(all(module.hit for module in modules), *{module.arch for module in modules
 def make_project(folder="project"):
     define(f"{folder}/include/value.h", "100 + N")
     fill = "template <class T> __global__ void fill(T* x) { *x = N; }\nnamespace { __device__ int own; }\n"
-    write(f"{folder}/src/tile.cu", f'#include <cuda_fp16.h>\n#include "value.h"\n{fill}{STORES_VALUE}')
+    write(f"{folder}/src/tile.cu", f'{TOOLKIT_HEADER}#include "value.h"\n{fill}{STORES_VALUE}')
     write(f"{folder}/src/library.cu", LIBRARY), write(f"{folder}/src/kernels.cu", KERNELS)
     return write(f"{folder}/kernels.toml", MANIFEST)

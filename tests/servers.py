@@ -1,6 +1,7 @@
 """Real servers at 127.0.0.1, for the tests of shared tiers. conftest.py offers the fixtures."""
 
 import contextlib
+import functools
 import http.client
 import http.server
 import os
@@ -31,7 +32,7 @@ def server(command, port, **keywords):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     try:
-        wait_until(listening)
+        wait_until(listening, pause=0.02)
         yield
     finally:
         process.kill()
@@ -107,22 +108,26 @@ def seaweed():
         optional = {"-master.telemetry": "false", "-s3.port.iceberg": "0", "-s3.port.lance": "0"}
         command += [f"{flag}={value}" for flag, value in optional.items() if flag in usage]
         with server(command, port, cwd=home):
-            yield port
+            yield {
+                "AWS_ENDPOINT": f"http://127.0.0.1:{port}",
+                "AWS_ACCESS_KEY_ID": "key",
+                "AWS_SECRET_ACCESS_KEY": TOKEN,
+                "AWS_REGION": "us-east-1",
+            }
+
+
+@functools.cache
+def make_bucket(endpoint):
+    """An administrator's first write makes it, once the volume server has come up."""
+    code = "import ptxcache.store.shared.schemes as s; s.make_tier('s3://kernels').put('ready', b'1')"
+    wait_until(lambda: python(code, status=None, AWS_ENDPOINT=endpoint).returncode == 0, pause=0.5)
 
 
 @pytest.fixture
 def s3(seaweed, monkeypatch):
-    variables = {
-        "ENDPOINT": f"http://127.0.0.1:{seaweed}",
-        "ACCESS_KEY_ID": "key",
-        "SECRET_ACCESS_KEY": TOKEN,
-        "REGION": "us-east-1",
-    }
-    for name, value in variables.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    # An administrator's first write makes the bucket, once the volume server has come up.
-    code = "ptxcache.store.shared.schemes.make_tier('s3://kernels').put('ready', b'1')"
-    wait_until(lambda: python("import ptxcache.store.shared.schemes\n" + code, status=None).returncode == 0)
+    for name, value in seaweed.items():
+        monkeypatch.setenv(name, value)
+    make_bucket(seaweed["AWS_ENDPOINT"])
     return f"s3://kernels/team{free_port()}"
 
 

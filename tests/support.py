@@ -1,8 +1,12 @@
 """What the tests share."""
 
+import atexit
+import contextlib
 import functools
 import importlib.util
+import io
 import json
+import logging
 import os
 import re
 import shutil
@@ -12,13 +16,17 @@ import sys
 import tempfile
 import textwrap
 import time
+import venv
 from pathlib import Path
 
 import pytest
 
 import ptxcache
 from ptxcache.api.cache import lookup_of
+from ptxcache.base import log
+from ptxcache.base.config import settings
 from ptxcache.cache.history import latest_events
+from ptxcache.cli import main
 from ptxcache.toolchain.discovery import find_tool as tool
 
 REPOSITORY = Path(__file__).parent.parent
@@ -31,6 +39,8 @@ extern __device__ float twice(float);
 __global__ void scale(float* x) { x[threadIdx.x] = twice(x[threadIdx.x]); }
 """
 STORES_VALUE = "__global__ void k(int* x) { *x = VALUE; }\n"
+# For when any header of the toolkit will do. It is small, and neither compiler includes it unasked.
+TOOLKIT_HEADER = "#include <math_constants.h>\n"
 # Keeps a compiler busy for minutes, in little memory.
 ENDLESS = """
 #define A(x) x x x x x x x x x x
@@ -155,8 +165,36 @@ def spawn(code, **variables):
     return subprocess.Popen(command, env=environment(**variables), text=True, **pipes)
 
 
-def cli(*arguments, interpreter=sys.executable, **keywords):
-    done = execute([interpreter, "-m", "ptxcache", *arguments], **keywords)
+# These only read or move files, and starting a Python takes many times as long as that.
+FILE_COMMANDS = {"list", "show", "stats", "explain", "verify", "prune", "clear", "export", "import", "keygen"}
+
+
+def cli_in_process(*arguments, status=0, cwd=".", **variables):
+    """Gives what `cli` does. It changes this process's variables and streams meanwhile, so it is not for threads."""
+    settings()  # so that a relative path in `variables` is not remembered from a call in another directory
+    out, err = (io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2))
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        patch.chdir(cwd)
+        for name, value in variables.items():
+            patch.delenv(name, raising=False) if value is None else patch.setenv(name, str(value))
+        # As in a new process, each warning is new and goes to stderr.
+        patch.setattr(log, "_warned", {})
+        patch.setattr(logging.getLogger("ptxcache"), "propagate", False)
+        patch.setattr(logging.getLogger("ptxcache"), "handlers", [])
+        try:
+            returncode = main(list(map(str, arguments)))
+        except SystemExit as end:
+            returncode = end.code
+    stdout, stderr = (stream.buffer.getvalue().decode(errors="replace") for stream in (out, err))
+    assert status is None or returncode == status, stdout[-3000:] + stderr[-5000:]
+    return subprocess.CompletedProcess(arguments, returncode, stdout, stderr)
+
+
+def cli(*arguments, interpreter=None, **keywords):
+    """Runs the command. One of FILE_COMMANDS gets a process of its own only with an `interpreter` or a PYTHONPATH."""
+    if arguments[0] in FILE_COMMANDS and interpreter is None and "PYTHONPATH" not in keywords:
+        return cli_in_process(*arguments, **keywords)
+    done = execute([interpreter or sys.executable, "-m", "ptxcache", *arguments], **keywords)
     assert "Traceback" not in done.stderr or arguments[0] == "run"
     return done
 
@@ -167,7 +205,7 @@ def cli_json(*arguments, **keywords):
 
 def bare_python(folder):
     """A new virtual environment with ptxcache and its two dependencies, and the variables that hide nvcc."""
-    execute([sys.executable, "-m", "venv", "--without-pip", folder])
+    venv.create(folder, symlinks=True)
     site = next(Path(folder).absolute().glob("lib/python*/site-packages"))
     for package in ("ptxcache", "filelock", "platformdirs"):
         (site / package).symlink_to(importlib.util.find_spec(package).submodule_search_locations[0])
@@ -178,20 +216,22 @@ def bare_python(folder):
 NO_NVCC = {"PATH": "/nonexistent", "CUDA_HOME": "/nonexistent", "CUDA_PATH": None}
 
 
+@functools.cache
 def release(commit):
-    """The variables with which a new process runs an earlier release."""
-    folder = Path(commit).absolute()
+    """The variables with which a new process runs an earlier release. The tests share it, and so its bytecode."""
+    folder = Path(tempfile.mkdtemp(), commit)
+    atexit.register(shutil.rmtree, folder.parent)
     if execute(["git", "-C", REPOSITORY, "archive", "-o", f"{folder}.tar", commit, "src"], status=None).returncode:
         pytest.skip("needs the git history, to run an earlier release")
     shutil.unpack_archive(f"{folder}.tar", folder, filter="data")
     return {"PYTHONPATH": folder / "src"}
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.005):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.005)
+        time.sleep(pause)
     return result
 
 

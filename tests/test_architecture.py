@@ -1,6 +1,7 @@
 """The order of the layers, and what a hit may load. docs/architecture.md describes both."""
 
 import ast
+import functools
 import graphlib
 import sys
 
@@ -12,19 +13,22 @@ LAYERS += ["binary", "cache", "store", "errors", "base"]
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
+@functools.cache
 def imports_of(name, with_types=True):
     """Each module that `name` imports, from inside functions too. Ours come without the package's name."""
     tree = ast.parse(MODULES[name].read_text())
-    for node in ast.walk(tree):
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" and not with_types:
+    for node in () if with_types else ast.walk(tree):
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
             node.body = []
+    found = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (module_named(alias.name.split(".")) for alias in node.names)
+            found += (module_named(alias.name.split(".")) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             start = ["ptxcache", *name.split(".")[: -node.level]] if node.level else []
             parts = start + (node.module.split(".") if node.module else [])
-            yield from (module_named(parts, alias.name) for alias in node.names)
+            found += (module_named(parts, alias.name) for alias in node.names)
+    return found
 
 
 def module_named(parts, member=""):

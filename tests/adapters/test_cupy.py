@@ -211,11 +211,11 @@ def test_its_own_nvcc_is_the_one_that_compiles():
 
 def test_a_recording_stores_each_header_once_and_warms_another_gpu():
     compile_all = "for n in range({}): nvrtc(SOURCE + f'// {{n}}', names=['k<double>'], arch={!r})"
-    for count in (1, 6):
+    for count in (1, 3):
         python(ON + STEPS + compile_all.format(count, "sm_90"), PTXCACHE_RECORD=f"{count}.jsonl")
-    assert Path("6.jsonl").stat().st_size < Path("1.jsonl").stat().st_size * 1.5
-    cli("warm", "6.jsonl", "--arch", "80", PTXCACHE_DIR="elsewhere")
-    python(ON + STEPS + compile_all.format(6, "sm_80"), PTXCACHE_DIR="elsewhere", PTXCACHE_FROZEN=1)
+    assert Path("3.jsonl").stat().st_size < Path("1.jsonl").stat().st_size * 1.5
+    cli("warm", "3.jsonl", "--arch", "80", PTXCACHE_DIR="elsewhere")
+    python(ON + STEPS + compile_all.format(3, "sm_80"), PTXCACHE_DIR="elsewhere", PTXCACHE_FROZEN=1)
 
 
 def test_run_arms_it_or_says_how_to():

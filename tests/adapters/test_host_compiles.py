@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 from judge import nvcc
-from support import STORES_VALUE, cli, compiled, define, kernel, needs, tool, value_in, write
+from support import STORES_VALUE, TOOLKIT_HEADER, cli, compiled, define, kernel, needs, tool, value_in, write
 
 import ptxcache
 from ptxcache.adapters.host_compile import HostCompile
 from ptxcache.adapters.tvm_family.compiles import compile_cached
+
+pytestmark = pytest.mark.lean_headers
 
 
 def toolkit_and_mine():
@@ -32,9 +34,9 @@ def test_a_replay_keeps_the_toolkits_place(backend, monkeypatch):
     toolkit = os.path.dirname(
         next(Path(root, "cuda_fp16.h") for root in tool(backend).include_roots if Path(root, "cuda_runtime.h").exists())
     )
-    write("mine/cuda_fp16.h", "#error the toolkit comes first")
+    write("mine/math_constants.h", "#error the toolkit comes first")
     keywords = {"options": [f"-I{toolkit}", "-Imine"], "backend": backend, "verbatim": True}
-    source = "#include <cuda_fp16.h>\n" + kernel(100)
+    source = TOOLKIT_HEADER + kernel(100)
     monkeypatch.setenv("PTXCACHE_RECORD", "kernels.jsonl")
     compiled(source, **keywords)
     cli("warm", "kernels.jsonl", PTXCACHE_DIR="elsewhere", PTXCACHE_RECORD=None)

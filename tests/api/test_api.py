@@ -5,10 +5,25 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import KERNELS, LIBRARY, compiled, execute, kernel, needs, python, spawn, tool, value_in, write
+from support import (
+    KERNELS,
+    LIBRARY,
+    TOOLKIT_HEADER,
+    compiled,
+    execute,
+    kernel,
+    needs,
+    python,
+    spawn,
+    tool,
+    value_in,
+    write,
+)
 
 import ptxcache
 from ptxcache.binary.elf import Cubin
+
+pytestmark = pytest.mark.lean_headers
 
 TEMPLATE = """
 template <class T> __global__ void fill(T* x) { *x = 1; }
@@ -151,7 +166,7 @@ def test_the_default_directory_is_platformdirs(monkeypatch, tmp_path):
 
 
 def test_a_warm_process_starts_nothing_and_imports_nothing_heavy(backend):
-    write("inc/a.h", "#include <cuda_fp16.h>")
+    write("inc/a.h", TOOLKIT_HEADER)
     code = f"""
         import sys
         started = []
@@ -217,6 +232,7 @@ def test_libraries_by_path_and_by_name(backend):
     assert "scale" in ptxcache.build(KERNELS, options="-L elsewhere -ltwice").kernels
 
 
+@pytest.mark.whole_headers
 @needs("nvcc", "nvrtc")
 def test_auto_takes_host_code():
     host = "#include <vector>\n" + kernel(100) + "int main() { std::vector<int> v(1); k<<<1, 1>>>(v.data()); }"

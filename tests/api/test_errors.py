@@ -23,6 +23,8 @@ from support import (
 
 import ptxcache
 
+pytestmark = pytest.mark.lean_headers
+
 
 def test_a_compile_error_shows_file_line_and_text_and_is_not_cached(backend, cache):
     with pytest.raises(ptxcache.CompileError, match=r'bad one\.cu\(3\): error: identifier "nope"') as caught:
@@ -156,6 +158,7 @@ def test_host_code_under_nvrtc():
     assert "need nvcc" in python("ptxcache.compile_to_ptx('int main() {}', backend='nvrtc')", status=1).stderr
 
 
+@pytest.mark.whole_headers
 @pytest.mark.parametrize("call", ["compile_source(source)", "build([source, source + ' '], lto=False)"])
 def test_ctrl_c_stops_a_compile_and_the_library_still_works(backend, call):
     process = spawn(

@@ -133,6 +133,7 @@ def test_a_guess_has_low_priority_and_ends_with_the_program():
     assert not list(Path(os.environ["PTXCACHE_DIR"]).glob("*/locks/*"))
 
 
+@pytest.mark.lean_headers
 @needs("nvcc")
 def test_random_edits_across_processes_give_the_plain_compilers_results():
     chance = random.Random(25)

@@ -185,13 +185,15 @@ def test_files_honour_the_umask():
 def test_kill_9_at_every_step_of_a_miss(cache):
     """A forked child is killed at its Nth file operation, for every N until one gets through."""
     done = python(
-        CHECK
-        + """
+        """
 import os, sys, signal, filelock
+def check(value):
+    made = []
+    assert ptxcache.cached(str(value), lambda: made.append(value) or b"%d" % value) == b"%d" % value
+    return not made
 check(100)
 for step in range(1, 500):
     if (pid := os.fork()) == 0:
-        ptxcache.compile_source("", cache=False)
         left = [step]
         def die(event, arguments):
             if event.startswith(("open", "os.", "fcntl")) and event != "os.kill":

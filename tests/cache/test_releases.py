@@ -1,11 +1,13 @@
 """Entries of other releases, and PTXCACHE_VERIFY."""
 
 import os
+import sys
 
 import pytest
 from support import (
     KERNELS,
     LIBRARY,
+    TOOLKIT_HEADER,
     bare_python,
     cli,
     compiled,
@@ -20,6 +22,8 @@ from support import (
 
 import ptxcache
 from ptxcache.store.entry import Entry
+
+pytestmark = pytest.mark.lean_headers
 
 
 def rewrite(path, change):
@@ -109,7 +113,7 @@ def test_0_2_0_shares_a_cache_and_a_tier_with_this_one():
     pytest.importorskip("cryptography")
     older = release("4ef51c4")
     ptxcache.compile_to_ptx(kernel(100))
-    cli("keygen", "team.key")
+    cli("keygen", "team.key", interpreter=sys.executable)
     cli("push", "tier", PTXCACHE_SIGNING_KEY="team.key")
     ours = entry_files() + entry_files("tier")
     code = "print(ptxcache.__version__); [ptxcache.compile_to_ptx(kernel(v)) for v in (100, 200)]"
@@ -124,7 +128,7 @@ def test_0_2_0_shares_a_cache_and_a_tier_with_this_one():
 
 @needs("nvcc")
 def test_a_later_releases_lists_are_a_miss():
-    source = "#include <cuda_fp16.h>\n" + kernel(100)
+    source = TOOLKIT_HEADER + kernel(100)
     python(f"ptxcache.compile_source({source!r}, output='ptx')")
     rewrite(entry_files()[0], lambda entry: entry.record["parts"][0]["touched"].update(tools="other"))
     rewrite(entry_files()[0], lambda entry: setattr(entry, "lists", b"?" * len(entry.lists)))
@@ -140,13 +144,13 @@ OLD_PROGRAM = """
 
 @pytest.mark.parametrize("old_backend", ["nvcc", "nvrtc"])
 def test_what_0_3_0_built_serves_auto_only_where_nothing_can_be_built(old_backend):
-    write("src/k.cu", '#include <cuda_fp16.h>\n#include "v.h"\n__global__ void NAME() {}')
+    write("src/k.cu", TOOLKIT_HEADER + '#include "v.h"\n__global__ void NAME() {}')
     write("inc/v.h", "#define NAME old")
     python(OLD_PROGRAM, PTXCACHE_BACKEND=old_backend, **release("e6b3575"))
     for machine in ({"PTXCACHE_FROZEN": 1}, bare_python("bare")):
         assert python(OLD_PROGRAM, **machine).stdout == "True ['old']\n"
     assert "k.cu" in cli("list").stdout and "v.h" in cli("show", ptxcache.Cache().entries()[0].key).stdout
-    for path in ("first/v.h", "first/cuda_fp16.h", "src/v.h"):
+    for path in ("first/v.h", "first/math_constants.h", "src/v.h"):
         shadow = write(path, "#define NAME shadow")
         assert "is new on the include path" in python(OLD_PROGRAM, status=1, PTXCACHE_FROZEN=1).stderr
         shadow.unlink()

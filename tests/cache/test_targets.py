@@ -10,6 +10,8 @@ import ptxcache
 from ptxcache.api import arguments
 from ptxcache.binary.kinds import arch_of
 
+pytestmark = pytest.mark.lean_headers
+
 
 @pytest.fixture
 def gpu_is(monkeypatch):

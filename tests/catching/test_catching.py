@@ -11,7 +11,7 @@ from support import cli, define, execute, kernel, needs, tool, value_in, write
 import ptxcache
 from ptxcache.base.native import FLAGS, LIBRARIES, SOURCES
 
-pytestmark = needs("nvcc")
+pytestmark = [pytest.mark.lean_headers, needs("nvcc")]
 
 # Starts `NAME -ptx k.cu` in one way after another, and prints each status or error.
 STARTER = r"""
@@ -176,6 +176,7 @@ def test_trouble_of_ours_goes_to_the_real_compiler():
     assert "runs without the cache" in done.stderr and Path("f.o").exists()
 
 
+@pytest.mark.empty_cache
 def test_with_no_c_compiler_it_says_so_once_and_goes_on():
     done = cli("run", "--with", "nvcc,cxx", "/bin/echo", "ran", PATH="/nonexistent")
     assert done.stdout == "ran\n" and done.stderr.count("\n") == 1 and "no C compiler" in done.stderr

@@ -10,7 +10,7 @@ from support import STORES_VALUE, bare_python, cli, cli_json, define, execute, k
 
 import ptxcache
 
-pytestmark = needs("nvcc")
+pytestmark = [pytest.mark.lean_headers, needs("nvcc")]
 SOURCE = '#include "v.h"\n__global__ void idle() { int unused; }\n' + STORES_VALUE
 
 

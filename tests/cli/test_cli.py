@@ -28,7 +28,7 @@ from support import (
 
 import ptxcache
 
-pytestmark = pytest.mark.any_compiler
+pytestmark = [pytest.mark.lean_headers, pytest.mark.any_compiler]
 
 
 @pytest.fixture
@@ -175,6 +175,7 @@ def test_a_wrong_variable():
     assert "PTXCACHE_MAX_SIZE must be" in cli("stats", PTXCACHE_MAX_SIZE="big", status=2).stderr
 
 
+@pytest.mark.whole_headers
 def test_doctor():
     found = {item["what"]: item for item in cli_json("doctor")}
     assert found["compiling"]["status"] == found["cache"]["status"] == "ok"

@@ -12,7 +12,7 @@ import ptxcache
 from ptxcache.base.fingerprints import SETTLE_NS
 from ptxcache.binary.fatbin import members_of
 
-pytestmark = pytest.mark.any_compiler
+pytestmark = [pytest.mark.lean_headers, pytest.mark.any_compiler]
 
 COMMENTED = "// Größe in µm\n" + kernel(100)
 
@@ -131,6 +131,7 @@ def test_nvrtc_alone_has_the_common_headers(source):
     assert (cold.kernels, cold.log, warm.hit) == (["k"], "", True)
 
 
+@pytest.mark.whole_headers
 def test_ndebug_turns_assert_off(backend):
     source = "#include <assert.h>\n__global__ void k(int* x) { assert(*x); }"
     assert b"assertfail" in ptxcache.compile_to_ptx(source)

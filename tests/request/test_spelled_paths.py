@@ -8,6 +8,8 @@ from support import STORES_VALUE, cli, compiled, define, kernel, needs, python, 
 
 import ptxcache
 
+pytestmark = pytest.mark.lean_headers
+
 
 def test_the_directory_in_a_line_directive(backend):
     results = [compiled(f'#line 1 "/{place}/k.cu"\n#include <assert.h>\n' + kernel(100)) for place in ("a", "b/c")]

@@ -29,8 +29,8 @@ INCLUDES = '#include "v.h"\n' + STORES_VALUE
 
 
 @pytest.fixture
-def bundle():
-    source = ptxcache.Cache("source")
+def bundle(new_cache):
+    source = ptxcache.Cache(new_cache("source"))
     for value in (100, 200):
         compiled(kernel(value), cache=source)
     export_bundle(lookup_of(source), "good.zip", [], None)

@@ -37,6 +37,7 @@ def test_a_bundle():
     assert_serves_the_application()
 
 
+@pytest.mark.lean_headers
 @pytest.mark.parametrize("file", ["manifest.toml", "recording.jsonl"])
 def test_what_warming_reads(file):
     assert ptxcache.warm(file).ok

@@ -1,7 +1,6 @@
 """PTXCACHE_PUSH."""
 
 import os
-import shutil
 import signal
 import threading
 
@@ -15,7 +14,7 @@ pytestmark = pytest.mark.any_compiler
 
 
 @pytest.mark.parametrize("kind", ["nginx", "s3"])
-def test_eight_processes_fill_a_failing_tier_and_a_ninth_finds_everything(kind, request, tmp_path, monkeypatch, probed):
+def test_eight_processes_fill_a_failing_tier_and_a_ninth_finds_everything(kind, request, tmp_path, monkeypatch):
     tier = request.getfixturevalue(kind)
     pytest.importorskip("cryptography")
     public_key = cli_json("keygen", "key")["public_key"]
@@ -25,13 +24,13 @@ def test_eight_processes_fill_a_failing_tier_and_a_ninth_finds_everything(kind, 
         else:
             tier = url
         # As servers do, they live on after their last compile.
-        code = "for value in (0, %d, 10 + %d): ptxcache.build(kernel(value))\nprint(flush=True); input()"
+        code = "for n in (0, %d, 10 + %d): ptxcache.cached(str(n), lambda: bytes(n + 1))\nprint(flush=True); input()"
         signed = {"PTXCACHE_PUSH": tier, "PTXCACHE_SIGNING_KEY": "key"}
-        fleet = [spawn(code % (n, n), PTXCACHE_DIR=shutil.copytree(probed, f"cache{n}"), **signed) for n in range(8)]
+        fleet = [spawn(code % (n, n), PTXCACHE_DIR=f"cache{n}", **signed) for n in range(8)]
         assert all(process.stdout.readline() for process in fleet)
         reader = {"PTXCACHE_SHARED": tier, "PTXCACHE_FROZEN": 1, "PTXCACHE_TRUSTED_KEYS": public_key}
-        everything = "for value in [*range(8), *range(10, 18)]: ptxcache.build(kernel(value))"
-        wait_until(lambda: python(everything, status=None, **reader).returncode == 0)
+        everything = "for n in [*range(8), *range(10, 18)]: assert ptxcache.cached(str(n), bytes) == bytes(n + 1)"
+        wait_until(lambda: python(everything, status=None, **reader).returncode == 0, pause=0.5)
         assert [process.communicate("\n")[0] for process in fleet] == [""] * 8
     assert failures and len(entry_files()) == 16
 

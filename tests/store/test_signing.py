@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import all_files, cli, cli_json, compiled, entry_files, kernel, python, write
+from support import all_files, cli, cli_in_process, cli_json, compiled, entry_files, kernel, python, write
 
 import ptxcache
 from ptxcache.store.entry import Entry
@@ -46,15 +46,16 @@ def signed_by_a_stranger(entry, other):
 def publish(route, request, tmp_path):
     """Sign two kernels, and share them by `route`. Returns the place, and the folder that its files are in."""
     source = {"PTXCACHE_DIR": "source", "PTXCACHE_SIGNING_KEY": "team.key"}
+    cache = ptxcache.Cache(request.getfixturevalue("new_cache")("source"))
     for value in (100, 200):
-        compiled(kernel(value), cache=ptxcache.Cache("source"))
+        compiled(kernel(value), cache=cache)
     if route in ("bundle", "import"):
         cli("export", "bundle.zip", **source)
         with zipfile.ZipFile("bundle.zip") as bundle:
             bundle.extractall("files")
         return "bundle.zip", Path("files")
     place = request.getfixturevalue("nginx") if route == "http" else "files"
-    cli("push", place, **source)
+    cli_in_process("push", place, **source)
     return place, tmp_path / "nginx/files/team" if route == "http" else Path("files")
 
 
@@ -76,10 +77,10 @@ def contents(path):
 
 @pytest.mark.parametrize("forgery", [altered, moved, moved_as_it_is, unsigned, signed_by_a_stranger])
 @pytest.mark.parametrize("route", ["directory", "http", "bundle", "import"])
-def test_a_forgery_never_comes_in(route, forgery, request, tmp_path):
+def test_a_forgery_never_comes_in(route, forgery, request, tmp_path, new_cache):
     public = keygen("team.key")
     place, folder = publish(route, request, tmp_path)
-    genuine = ptxcache.Cache("before", shared=place, frozen=True, trusted_keys=public)
+    genuine = ptxcache.Cache(new_cache("before"), shared=place, frozen=True, trusted_keys=public)
     assert compiled(kernel(100), cache=genuine) == (100, True)
     forge(folder, forgery)
     if route == "import":

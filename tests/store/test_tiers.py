@@ -75,6 +75,7 @@ def test_what_is_fetched_is_verified_and_a_push_mends_it(nginx, tmp_path, warnin
     assert compiled(kernel(100), cache=ptxcache.Cache("third", shared=nginx)) == (100, True)
 
 
+@pytest.mark.lean_headers
 def test_wrong_credentials_are_reported_and_never_shown(tier):
     if "://" not in tier:
         tier = "/proc/nope"

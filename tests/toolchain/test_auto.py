@@ -67,6 +67,7 @@ def test_a_static_const_member_is_never_read_as_zero():
             ptxcache.compile_source(source, backend=backend, options="-w -diag-suppress=20044")
 
 
+@pytest.mark.lean_headers
 @needs("nvjitlink")
 def test_nvjitlinks_entry_does_not_serve_where_there_is_nvlink():
     ptx = [ptxcache.compile_to_ptx(kernel(1))]
@@ -99,6 +100,7 @@ def test_with_no_nvcc_nothing_of_nvrtcs_is_taken(frozen):
         assert "ToolchainError" in error and "`nvcc` extra" in error and 'backend="nvrtc"' in error
 
 
+@pytest.mark.lean_headers
 def test_with_no_nvlink_nvjitlink_links_only_what_it_checks_as_well():
     write("a.ptx", ptxcache.compile_to_ptx(LIBRARY)), write("b.ptx", ptxcache.compile_to_ptx(KERNELS))
     write("a.ltoir", ptxcache.compile_source(LIBRARY, output="ltoir").data)

@@ -8,7 +8,7 @@ import pytest
 from judge import nvcc
 from support import compiled, kernel, needs, nvcc_wrapper, python, tool, value_in, write
 
-pytestmark = needs("nvcc")
+pytestmark = [pytest.mark.lean_headers, needs("nvcc")]
 SOURCE = kernel("(char)200 < 0 ? 111 : 222")
 
 
@@ -67,7 +67,8 @@ def test_a_gcc_in_nvccs_own_directory():
 @pytest.mark.parametrize("kib", [4, 12])
 def test_nvrtc_lists_every_header_on_a_full_disk(kib):
     """The file size limit cuts a file short as a full disk does."""
-    source = '#include <cuda/std/type_traits>\n#include "v.h"\n' + kernel("VALUE")
+    many = [write(f"{'long_name_' * 10}{n}.h", "").name for n in range(200)]
+    source = "".join(f'#include "{name}"\n' for name in [*many, "v.h"]) + kernel("VALUE")
     call = f"print(ptxcache.compile_to_ptx({source!r}, include_dirs=['.'], backend='nvrtc').decode())"
     write("v.h", "#define VALUE 100")
     python(f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({kib << 10},) * 2)\n{call}")

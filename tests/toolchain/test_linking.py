@@ -9,7 +9,7 @@ from support import KERNELS, LIBRARY, execute, needs, tool, write
 import ptxcache
 from ptxcache.binary.elf import Cubin
 
-pytestmark = needs("nvcc", "nvrtc")
+pytestmark = [pytest.mark.lean_headers, needs("nvcc", "nvrtc")]
 
 
 def made_by_nvcc(name, source, *options):
@@ -45,14 +45,15 @@ def test_an_input_that_a_linker_would_drop_is_refused_by_name(mode, name):
         ("__device__ int a[4];", "extern __device__ int a[8];", "a[*x]", "Size"),
     ],
 )
-def test_declarations_that_disagree_are_refused_as_by_nvcc(backend, definition, declaration, use, words):
+def test_declarations_that_disagree_are_refused_as_by_nvcc(definition, declaration, use, words):
     sources = [write("a.cu", definition), write("b.cu", f"{declaration} __global__ void k(int* x) {{ *x = {use}; }}")]
     plain = execute([tool("nvcc").path, "-arch=sm_90", "-rdc=true", "-dlink", *sources], status=None)
     assert re.search(f"{words}.* doesn't match", plain.stderr)
-    with pytest.raises(ptxcache.LinkError, match=f"{words}.* doesn't match .*b.cu.*a.cu"):
-        ptxcache.build(sources, lto=False)
-    with pytest.raises(ptxcache.LinkError, match=f"{words}.* doesn't match"):
-        ptxcache.link_modules([ptxcache.compile_to_ptx(source) for source in sources])
+    for backend in ("nvrtc", "nvcc"):
+        with pytest.raises(ptxcache.LinkError, match=f"{words}.* doesn't match .*b.cu.*a.cu"):
+            ptxcache.build(sources, lto=False, backend=backend)
+        with pytest.raises(ptxcache.LinkError, match=f"{words}.* doesn't match"):
+            ptxcache.link_modules([ptxcache.compile_to_ptx(s, backend=backend) for s in sources], backend=backend)
 
 
 @pytest.mark.parametrize("space", ["__device__", "__constant__"])
@@ -79,12 +80,13 @@ def test_an_array_of_another_size_in_a_cubin_is_refused(backend):
     assert "scale" in ptxcache.build([LIBRARY, KERNELS], lto=False).kernels
 
 
-def test_declarations_that_differ_harmlessly_link_as_under_nvcc(backend):
+def test_declarations_that_differ_harmlessly_link_as_under_nvcc():
     library = write("a.cu", '__device__ int a[4]; extern "C" __device__ char f(unsigned, short) { return 1; }')
     declarations = 'extern __device__ int a[]; extern "C" __device__ int f(float, int);'
     user = write("b.cu", declarations + "__global__ void k(int* x) { *x = f(a[*x], 2); }")
     execute([tool("nvcc").path, "-arch=sm_90", "-rdc=true", "-dlink", library, user])
-    assert "k" in ptxcache.build([library, user], lto=False).kernels
+    for backend in ("nvrtc", "nvcc"):
+        assert "k" in ptxcache.build([library, user], lto=False, backend=backend).kernels
 
 
 @pytest.mark.parametrize("lto", [True, False])
@@ -109,6 +111,7 @@ def test_two_static_kernels_of_one_name_are_ambiguous(backend, lto):
             look_up(name)
 
 
+@pytest.mark.whole_headers
 @pytest.mark.parametrize("lto", [True, False])
 def test_modules_from_both_compilers_share_names_and_layouts(lto):
     shared = "#include <stdint.h>\nstruct Item { int_fast32_t id; int weight; };\n__device__ uint64_t weigh(Item*, uint64_t, uintptr_t);\n"

@@ -11,7 +11,7 @@ import ptxcache
 from ptxcache.binary.elf import Cubin
 from ptxcache.binary.fatbin import members_of
 
-pytestmark = needs("nvcc", "nvrtc")
+pytestmark = [pytest.mark.lean_headers, needs("nvcc", "nvrtc")]
 SOURCE = """#include <cuda_fp16.h>
 extern "C" __global__ void k(float* p, __half* h, int n) {
     float a[48];
@@ -56,6 +56,7 @@ def traits(image):
     }
 
 
+@pytest.mark.whole_headers
 @pytest.mark.parametrize("options", SETS, ids=" ".join)
 def test_random_options_give_nvccs_machine_code(options):
     one = nvcc(SOURCE, *options, output="cubin")
@@ -75,6 +76,7 @@ def test_random_options_give_nvccs_machine_code(options):
                 assert machine_code(ours.image, "k") == machine_code(theirs, "k"), route
 
 
+@pytest.mark.whole_headers
 @pytest.mark.parametrize("options", SETS, ids=" ".join)
 def test_nvrtc_of_the_same_release_gives_nvccs_machine_code(options):
     """Only for one source: from the same PTX, nvJitLink and ptxas make different machine code."""
@@ -83,6 +85,7 @@ def test_nvrtc_of_the_same_release_gives_nvccs_machine_code(options):
     assert machine_code(ours.image) == machine_code(nvcc(SOURCE, *options, output="cubin"))
 
 
+@pytest.mark.whole_headers
 def test_modules_that_are_optimised_together_with_other_options_warn(backend):
     parts = [ptxcache.compile_source(s, output="ltoir", options=o) for s, o in ((SOURCE, "-fmad=false"), (OTHER, ""))]
     module = ptxcache.link_modules(parts)
@@ -165,6 +168,7 @@ def test_the_host_compilers_options_come_before_nvccs_own(monkeypatch):
         assert answers_in(ptxcache.compile_to_ptx(source, options=options, backend=backend)) == [2, 1, 1, 1, 1]
 
 
+@pytest.mark.whole_headers
 @pytest.mark.parametrize(
     "options", ["-maxrregcount=32 -Xptxas -maxrregcount=64", "-Xptxas -maxrregcount=64 -Xptxas --maxrregcount,32"]
 )
@@ -188,6 +192,7 @@ def test_a_latin_1_literal_is_taken_as_the_compiler_takes_it():
     assert answers_in(ptxcache.compile_to_ptx(write("k.cu", source), backend="nvrtc")) in ([2], [3])
 
 
+@pytest.mark.whole_headers
 def test_the_drop_ins_cubin_is_that_of_pycudas_command():
     source = "static __device__ int n; namespace { __device__ float m; }\n" + SOURCE.partition("\n")[2].replace(
         "__half", "double"

@@ -36,6 +36,7 @@ def test_a_worker_is_isolated_when_its_parent_is():
     )
 
 
+@pytest.mark.lean_headers
 def test_an_application_in_the_place_of_python_is_never_run():
     app = write("app", f"#!/bin/sh\ntouch {os.getcwd()}/ran")
     app.chmod(0o755)

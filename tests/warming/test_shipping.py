@@ -113,6 +113,7 @@ def test_a_url_is_fetched_once_checked_for_change_and_gets_no_token(release_page
     assert not list(Path(ptxcache.Cache().directory).rglob("bundles"))
 
 
+@pytest.mark.lean_headers
 def test_a_url_in_the_variable(release_page):
     url, _ = release_page
     shutil.copy(bundle("k.zip", 100), "k.bundle")

@@ -52,6 +52,7 @@ def test_a_pair_is_one_capability_or_two_targets(arch, targets, cache):
     assert sorted(entry.arch for entry in cache.entries()) == targets
 
 
+@pytest.mark.lean_headers
 def test_what_is_warmed_is_what_the_application_looks_up(backend):
     manifest = make_project()
     assert len(cli_json("warm", manifest, "--check", status=1)["missing"]) == BUILDS and not entry_files()

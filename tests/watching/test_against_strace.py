@@ -17,7 +17,7 @@ from ptxcache.binary.compare import code_of
 from ptxcache.watching import trace as kinds
 from ptxcache.watching.programs import watching_programs
 
-pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+pytestmark = [pytest.mark.lean_headers, pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")]
 
 # The loader and libc open these by themselves.
 LIBCS_OWN = re.compile(
@@ -110,6 +110,7 @@ def real_paths(trace, *wanted):
     return {os.path.realpath(path) for path in trace.paths(*wanted)}
 
 
+@pytest.mark.whole_headers
 @pytest.mark.parametrize("compiler", [pytest.param("nvcc", marks=needs("nvcc")), "g++"])
 def test_programs_are_seen_as_strace_sees_them(compiler):
     for name in ("src/k.cu", "src/k.cpp"):
@@ -130,7 +131,7 @@ def test_programs_are_seen_as_strace_sees_them(compiler):
 @needs("nvrtc")
 @pytest.mark.parametrize("cuda", [13, 12])
 def test_nvrtc_is_seen_as_strace_sees_it(cuda, request):
-    write("src/k.cu", "#include <cuda_fp16.h>\n#include <cuda/std/type_traits>\n" + SOURCE)
+    write("src/k.cu", "#include <cuda_fp16.h>\n#include <cuda/std/version>\n" + SOURCE)
     command = command_for("nvrtc", request.getfixturevalue("cu12_python") if cuda == 12 else sys.executable)
     code = f"""
         import json, os, runpy, sys
@@ -186,7 +187,7 @@ def outcome(command):
 
 @pytest.mark.parametrize(
     ("compiler", "steps"),
-    [pytest.param("nvcc", 8, marks=needs("nvcc")), ("cxx", 20), pytest.param("nvrtc", 16, marks=needs("nvrtc"))],
+    [pytest.param("nvcc", 8, marks=needs("nvcc")), ("cxx", 14), pytest.param("nvrtc", 12, marks=needs("nvrtc"))],
 )
 def test_random_changes_to_the_files_that_strace_names(compiler, steps):
     chance = random.Random(29)

@@ -25,7 +25,7 @@ from support import (
 
 import ptxcache
 
-pytestmark = needs("nvcc")
+pytestmark = [pytest.mark.lean_headers, needs("nvcc")]
 
 
 def script(path, text):

@@ -10,7 +10,7 @@ from support import STORES_VALUE, compiled, define, execute, last_reason, needs,
 import ptxcache
 from ptxcache.binary.compare import code_of
 
-pytestmark = needs("nvcc")
+pytestmark = [pytest.mark.lean_headers, needs("nvcc")]
 HASH = "__host__ __device__ constexpr int hash(const char* s) { return *s ? (*s + 31 * hash(s + 1)) % 9973 : 0; }\n"
 LAUNCHER = [sys.executable, "-m", "ptxcache", "nvcc"]
 

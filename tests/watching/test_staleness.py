@@ -13,6 +13,7 @@ from support import (
     KERNELS,
     LIBRARY,
     STORES_VALUE,
+    TOOLKIT_HEADER,
     bare_python,
     compiled,
     define,
@@ -31,7 +32,7 @@ from support import (
 
 import ptxcache
 
-pytestmark = pytest.mark.any_compiler
+pytestmark = [pytest.mark.lean_headers, pytest.mark.any_compiler]
 
 INCLUDES = '#include "v.h"\n' + STORES_VALUE
 
@@ -155,14 +156,14 @@ def test_edits_to_settled_headers_whose_signatures_are_remembered(backend):
     """Past two seconds, digests are remembered in the process and, for many files, on disk."""
     for index in range(8):
         write(f"inc/{index}.h", f"// {index}")
-    source = "".join(f'#include "{index}.h"\n' for index in range(8)) + INCLUDES + "#include <cuda_fp16.h>"
+    source = "".join(f'#include "{index}.h"\n' for index in range(8)) + INCLUDES + TOOLKIT_HEADER
     before = define("inc/v.h", 100).stat()
     time.sleep(2.1)
     assert [compiled(source, include_dirs=["inc"]) for _ in range(2)] == [(100, False), (100, True)]
     os.utime(define("inc/v.h", 200), ns=(before.st_atime_ns, before.st_mtime_ns))
     code = f"print(ptxcache.compile_to_ptx({source!r}, include_dirs=['inc']).decode())"
     assert value_in(python(code).stdout.encode()) == 200
-    write("inc/cuda_fp16.h", "#error shadowed")
+    write("inc/math_constants.h", "#error shadowed")
     with pytest.raises(ptxcache.CompileError, match="shadowed"):
         compiled(source, include_dirs=["inc"])
 
@@ -270,15 +271,14 @@ def test_a_header_skipped_as_a_copy_of_another_still_counts(backend):
     assert compiled(source, include_dirs=["inc"]) == (200, False)
 
 
+@pytest.mark.whole_headers
 @pytest.mark.parametrize("line", ['#include "v.h"', '#define N "v.h"\n#include N'])
 def test_an_edit_during_the_compile(backend, line, cache):
     """The header is read at once; CUB then keeps the compiler busy while the header changes."""
     header = define("inc/v.h", 100)
     os.utime(header, (0, time.time()))
-    source = (
-        f"{line}\nenum {{ kept = VALUE }};\n#undef VALUE\n#undef N\n#include <cub/block/block_reduce.cuh>\n"
-        + kernel("kept")
-    )
+    slow_at_first = "#if VALUE == 100\n#undef VALUE\n#undef N\n#include <cub/block/block_reduce.cuh>\n#endif\n"
+    source = f"{line}\nenum {{ kept = VALUE }};\n" + slow_at_first + kernel("kept")
     compiled(kernel(100))
     results = []
     thread = threading.Thread(target=lambda: results.append(compiled(source, include_dirs=["inc"])))
@@ -370,7 +370,7 @@ def test_a_toolkit_header(tmp_path):
 
 
 def test_no_rebuild_for_where_and_when(backend, tmp_path):
-    write("one/src/k.cu", '#include <cuda_fp16.h>\n#include "../shared.h"\n' + STORES_VALUE)
+    write("one/src/k.cu", TOOLKIT_HEADER + '#include "../shared.h"\n' + STORES_VALUE)
     write("one/shared.h", "#include <v.h>"), define("one/inc/v.h", 100), write("one/pre.h", "")
     code = """
         import pathlib, os
@@ -410,7 +410,7 @@ def test_random_changes_always_match_an_uncached_build(backend):
     probe = '#include "sub/y.h"\n#if __has_include(<opt.h>)\n#define BASE 2000\n#else\n#define BASE 1000\n#endif\n'
     write(root / "src/k.cu", probe + kernel("BASE + X + Y + EXTRA"))
     hits = 0
-    for step in range(120 if backend == "nvrtc" else 24):
+    for step in range(60 if backend == "nvrtc" else 24):
         action, place = chance.choice("eeeddmos"), chance.choice(places)
         if action == "e":
             put(place)

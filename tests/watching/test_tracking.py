@@ -7,7 +7,7 @@ from support import STORES_VALUE, compiled, define, entry_files, kernel, write
 
 import ptxcache
 
-pytestmark = pytest.mark.any_compiler
+pytestmark = [pytest.mark.lean_headers, pytest.mark.any_compiler]
 
 
 def test_a_macro_include_beside_dotted_spellings_ends(backend):
