@@ -1,16 +1,19 @@
 """Notes which lines of ptxcache run, in every process of a test run. coverage.py makes the report.
 
 Starting coverage.py takes a fifth of a second, the tests start thousands of Pythons, and many of those end by exec or
-SIGKILL. So all of them mark lines in one shared file, and stop tracing a function once all its lines are marked.
+SIGKILL. Tracing slows every other module too. So ptxcache is compiled once, with `_line_ran[N] = 1` before each of its
+statements. All processes import that code, and their `_line_ran` is one shared file.
 
     measuring.py begin | report     with PTXCACHE_TEST_COVERAGE naming a folder
     measuring.py SCRIPT ARGS...     runs one of ptxcache's scripts, whose Pythons start without `site`
 """
 
-import _thread
+import builtins
+import marshal
 import mmap
 import os
 import sys
+from importlib.machinery import SourceFileLoader
 
 FOLDER = os.environ.get("PTXCACHE_TEST_COVERAGE")
 LINES_PER_FILE = 1024
@@ -22,61 +25,76 @@ def _files():
         return listing.read().splitlines()
 
 
-def _measure_script_in(command):
+def _with_script_measured(command):
     places = [index for index, word in enumerate(command) if str(word).endswith(SCRIPTS)]
     if places and __file__ not in command:
         command.insert(places[0], __file__)
+    return command
+
+
+def _on_audit_event(event, arguments):
+    if event == "subprocess.Popen":  # the list is the one that is about to be run
+        _with_script_measured(arguments[1])
 
 
 def start():
-    offsets = {path: number * LINES_PER_FILE for number, path in enumerate(_files())}
+    numbers = {path: number for number, path in enumerate(_files())}
     with open(f"{FOLDER}/marks", "r+b") as file:
-        marks = mmap.mmap(file.fileno(), 0)
-    unmarked = {}  # for each function, the places of its lines that may not have run yet
+        builtins._line_ran = mmap.mmap(file.fileno(), 0)
+    builtins._with_script_measured = _with_script_measured
+    get_plain_code = SourceFileLoader.get_code
 
-    def on_line(frame, event, value):
-        place = offsets[frame.f_code.co_filename] + (frame.f_lineno or 0)
-        marks[place] = 1
-        unmarked[id(frame.f_code)][1].discard(place)
-        if event == "return" and frame.f_code.co_name == "launcher_command" and value:
-            _measure_script_in(value)
-        return on_line
+    def get_code(loader, name):
+        if loader.path not in numbers:
+            return get_plain_code(loader, name)
+        with open(f"{FOLDER}/{numbers[loader.path]}.code", "rb") as file:
+            return marshal.loads(file.read())
 
-    def on_call(frame, event, value):
-        code = frame.f_code
-        offset = offsets.get(code.co_filename)
-        if offset is None:
-            if code.co_name == "_execute_child" and isinstance(frame.f_locals.get("args"), list):
-                _measure_script_in(frame.f_locals["args"])
-            return None
-        marks[offset + code.co_firstlineno] = 1
-        if id(code) not in unmarked:
-            unmarked[id(code)] = (
-                code,
-                {offset + line for *_, line in code.co_lines() if line and not marks[offset + line]},
-            )
-        return on_line if unmarked[id(code)][1] or code.co_name == "launcher_command" else None
+    SourceFileLoader.get_code = get_code
+    sys.addaudithook(_on_audit_event)
 
-    start_thread = _thread.start_new_thread
 
-    def start_traced_thread(function, *arguments):
-        def traced(*given, **named):
-            sys.settrace(on_call)
-            function(*given, **named)
+def _code_that_marks(path, offset):
+    import ast
+    import itertools
 
-        return start_thread(traced, *arguments)
+    def mark(node):
+        statement = ast.parse(f"_line_ran[{offset + node.lineno}] = 1").body[0]
+        for part in ast.walk(statement):
+            ast.copy_location(part, node)
+        return statement
 
-    # Importing `threading` here would show in the tests of what a hit imports.
-    _thread.start_new_thread = start_traced_thread
-    if "threading" in sys.modules:
-        sys.modules["threading"].settrace(on_call)
-    sys.settrace(on_call)
+    def must_come_first(statement):
+        is_docstring = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        return is_docstring or (isinstance(statement, ast.ImportFrom) and statement.module == "__future__")
+
+    def marked(block):
+        first = list(itertools.takewhile(must_come_first, block))
+        result = [*first, *map(mark, first)]
+        for statement in block[len(first) :]:
+            result += [*map(mark, getattr(statement, "decorator_list", ())), mark(statement), statement]
+        return result
+
+    with open(path, "rb") as file:
+        tree = ast.parse(file.read())
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.FunctionDef) and node.name == "launcher_command":  # C code runs what it returns
+            last = node.body[-1]
+            last.value = ast.Call(ast.Name("_with_script_measured", ast.Load()), [last.value], [])
+        for field in ("body", "orelse", "finalbody"):
+            if isinstance(getattr(node, field, None), list):
+                setattr(node, field, marked(getattr(node, field)))
+        if isinstance(node, (ast.ExceptHandler, ast.match_case)):
+            node.body.insert(0, mark(getattr(node, "pattern", node)))
+    return compile(ast.fix_missing_locations(tree), path, "exec")
 
 
 def begin():
     from pathlib import Path
 
     files = sorted(map(str, Path("src").absolute().rglob("*.py")))
+    for number, path in enumerate(files):
+        Path(FOLDER, f"{number}.code").write_bytes(marshal.dumps(_code_that_marks(path, number * LINES_PER_FILE)))
     Path(FOLDER, "files").write_text("\n".join(files))
     Path(FOLDER, "marks").write_bytes(bytes(len(files) * LINES_PER_FILE))
     os.chmod(f"{FOLDER}/marks", 0o666)  # some tests change their user
@@ -96,8 +114,7 @@ def run_script():
     del sys.argv[0]
     if FOLDER:
         start()
-    with open(sys.argv[0]) as script:
-        code = compile(script.read(), sys.argv[0], "exec")
+    code = SourceFileLoader("__main__", sys.argv[0]).get_code("__main__")
     exec(code, {"__name__": "__main__", "__file__": sys.argv[0]})
 
 
