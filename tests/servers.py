@@ -118,7 +118,7 @@ def seaweed():
 
 @functools.cache
 def make_bucket(endpoint):
-    """An administrator's first write makes it, once the volume server has come up."""
+    """An administrator's first write makes it."""
     code = "import ptxcache.store.shared.schemes as s; s.make_tier('s3://kernels').put('ready', b'1')"
     wait_until(lambda: python(code, status=None, AWS_ENDPOINT=endpoint).returncode == 0, pause=0.5)
 

@@ -28,6 +28,7 @@ import ptxcache
 pytestmark = needs("nvrtc")
 
 
+@pytest.mark.lean_headers
 def test_a_worker_is_isolated_when_its_parent_is():
     hostile = write("path/queue.py", 'raise SystemExit("an unrelated queue.py ran")').parent
     code = f"import sys; sys.path[:] = {sys.path!r}\n" + script("print(ptxcache.build(kernel(1), cache=False).kernels)")
@@ -101,6 +102,7 @@ def test_a_higher_address_limit_is_no_worse():
     assert max(pages) < 1.1 * pages[0]
 
 
+@pytest.mark.lean_headers
 @pytest.mark.parametrize("module", ["selectors", "logging"])  # `subprocess` imports one, and `filelock` the other
 def test_a_fork_during_the_first_compile_does_not_hang_the_child(module):
     code = """
@@ -124,6 +126,7 @@ def test_a_fork_during_the_first_compile_does_not_hang_the_child(module):
     assert (done.stdout, done.stderr) == ("['k']\n", "")
 
 
+@pytest.mark.lean_headers
 def test_exit_is_silent_with_many_descriptors(backend):
     code = """
         import os, resource
