@@ -205,7 +205,9 @@ def test_called_through_itself(inner):
     if "ccache" in inner and not shutil.which("ccache"):
         pytest.skip("needs ccache")
     write("k.cu", kernel(100))
-    script = script_at("bin/nvcc", f"{sys.executable} -m ptxcache nvcc {inner.format(nvcc=tool('nvcc').path)}")
+    # The inner Python is a part of the compiler. If it were measured, the coverage data would be a changing input.
+    python = f"env -u PTXCACHE_TEST_COVERAGE {sys.executable}"
+    script = script_at("bin/nvcc", f"{python} -m ptxcache nvcc {inner.format(nvcc=tool('nvcc').path)}")
     variables = {"PATH": f"{os.getcwd()}/bin:{os.environ['PATH']}", "CCACHE_DIR": os.path.abspath("ccache")}
     for _ in range(2):
         cli("nvcc", script, "-ptx", "k.cu", seconds=60, **variables)
