@@ -1,5 +1,6 @@
 """`ptxcache.cached`, which needs no CUDA."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -107,3 +108,65 @@ def test_verify_makes_it_again_and_compares(monkeypatch):
     assert ptxcache.cached("steady", lambda: b"same") == b"same"
     with pytest.raises(ptxcache.VerificationError):
         ptxcache.cached("unsteady", make)
+
+
+def test_make_can_ask_for_its_own_key():
+    assert ptxcache.cached("k", lambda: ptxcache.cached("k", lambda: b"inner")) == b"inner"
+
+
+def test_a_link_that_is_switched_and_switched_back_means_no_store(cache):
+    write("a/x.txt", "first")
+    write("b/x.txt", "other")
+    os.symlink("a", "current")
+
+    def point_at(folder):
+        os.symlink(folder, "next")
+        os.replace("next", "current")
+
+    def make():
+        point_at("b")
+        text = Path("current/x.txt").read_bytes()
+        point_at("a")
+        return text
+
+    assert ptxcache.cached("k", make, files=["current/x.txt"]) == b"other"
+    assert not cache.entries()
+
+
+def test_an_exception_that_cannot_be_changed_comes_through():
+    @dataclasses.dataclass(frozen=True)
+    class Failed(Exception):
+        status: int
+
+    def make():
+        raise Failed(3)
+
+    try:
+        ptxcache.cached("k", make)
+    except Failed as error:
+        status = error.status
+    assert status == 3
+
+
+def test_a_set_of_files_has_one_key_in_every_process(cache):
+    names = [write(f"{number}.txt", str(number)).name for number in range(8)]
+    code = script(f"ptxcache.cached('k', lambda: b'', files=set({names}))")
+    for seed in "12":
+        subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
+    assert len(cache.entries()) == 1
+
+
+def test_verification_makes_each_nested_result_once(monkeypatch):
+    made = []
+
+    def nested(depth):
+        def make():
+            made.append(depth)
+            return b"".join(map(nested, range(depth))) + b"."
+
+        return ptxcache.cached(f"nested {depth}", make)
+
+    expected = nested(6)
+    made.clear()
+    monkeypatch.setenv("PTXCACHE_VERIFY", "1")
+    assert nested(6) == expected and sorted(made) == list(range(7))

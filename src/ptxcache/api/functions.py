@@ -10,7 +10,6 @@ from ..base import log
 from ..base.config import Settings, settings
 from ..base.files import PathLike, absolute
 from ..base.keys import DEFAULT_NAME
-from ..base.text import as_bytes
 from ..binary.kinds import Kind
 from ..jobs.build import BuildJob
 from ..jobs.compile import CompileJob
@@ -202,8 +201,13 @@ def cached(
         name = getattr(make, "__name__", "").strip("<>") or "cached"
     if not isinstance(name, str):
         raise TypeError(f"name must be a string, not {name!r}")
-    paths = [absolute(path) for path in ([files] if isinstance(files, (str, os.PathLike)) else files)]
-    job = BytesJob(as_bytes(key) if isinstance(key, str) else key, make, name, paths)
+    listed = [files] if isinstance(files, (str, bytes, os.PathLike)) else files
+    if not isinstance(listed, Iterable):
+        raise TypeError(f"files must be a list of paths, not {files!r}")
+    paths = [absolute(path) for path in listed]
+    if isinstance(files, (set, frozenset)):  # its order differs from process to process
+        paths.sort()
+    job = BytesJob(key.encode(errors="surrogatepass") if isinstance(key, str) else key, make, name, paths)
     if settings().recordings:
         log.warn_once(
             "cached", "`ptxcache.cached` is not recorded; to warm it, run the program and then `ptxcache export`"

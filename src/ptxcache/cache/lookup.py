@@ -11,7 +11,7 @@ answer.finish()
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from ..base import log
@@ -206,9 +206,14 @@ class Answer:
     def complete(self) -> tuple[Entry, bool]:
         """After a miss, build the entry with the job's `run` and store it. Then `finish`."""
         if self.entry is None:
-            with self.claim():
+            # A `with` block would set a field of the job's exception, which a frozen dataclass does not allow.
+            claimed = ExitStack()
+            try:
+                claimed.enter_context(self.claim())
                 if self.entry is None:
                     self.store(self.job.run(self.lookup.context))
+            finally:
+                claimed.close()
         return self.finish()
 
     def _keep_and_push(self, entry: Entry) -> Miss | None:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from hashlib import file_digest
+from pathlib import Path
 
 from ..base.fingerprints import signature
 from ..base.keys import ANY_TARGET, BYTES, Description, digest, key_of
@@ -13,6 +14,15 @@ from ..base.miss import Miss, Reason
 from ..cache.job import Context, Job
 from ..store.entry import Entry
 from .entries import make_entry
+
+# The keys and results that PTXCACHE_VERIFY has checked. A `make` can call `cached`, and would check its parts again.
+_verified: set[tuple[str, str]] = set()
+
+
+def _state_of(path: str) -> object:
+    """Differs after any change to the file, or to a symbolic link on the way to it."""
+    links = [part.lstat() for part in (Path(path), *Path(path).parents) if part.is_symlink()]
+    return signature(path), [(link.st_ino, link.st_ctime_ns) for link in links]
 
 
 def _digest_of(path: str) -> str:
@@ -28,7 +38,7 @@ class BytesJob(Job):
         self.make = make
         self.name = name
         self.paths = paths
-        self.signatures = list(map(signature, paths))
+        self.states = list(map(_state_of, paths))
         self.digests = list(map(_digest_of, paths))
         self.key = key_of(bytes1=[digest(text)], file=self.digests)
 
@@ -49,7 +59,16 @@ class BytesJob(Job):
         return None  # everything that the result depends on is in the key
 
     def _files_are_unchanged(self) -> bool:
-        return list(map(signature, self.paths)) == self.signatures and list(map(_digest_of, self.paths)) == self.digests
+        return list(map(_state_of, self.paths)) == self.states and list(map(_digest_of, self.paths)) == self.digests
+
+    def agrees_with_new_result(self, entry: Entry, context: Context) -> bool:
+        subject = self.key, digest(entry.data)
+        if subject in _verified:
+            return True
+        new = self.run(context)
+        if new.data == entry.data:
+            _verified.add(subject)
+        return new.data == entry.data or new.not_stored is not None
 
     def run(self, context: Context) -> Entry:
         started = time.monotonic()

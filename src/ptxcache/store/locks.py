@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ SAY_SO_AFTER = 15.0
 # No sane build takes this long, so the lock's holder must be suspended or disconnected.
 GIVE_UP_AFTER = 600.0
 _POLL = 0.01
+# For each lock that is held, its process and its thread.
+_holders: dict[str, tuple[int, int]] = {}
 
 
 def _try_lock(path: str) -> BaseFileLock | None:
@@ -52,10 +55,14 @@ def _wait_for(path: str, what: str, wait: bool) -> BaseFileLock | None:
 
 @contextmanager
 def locked(path: str, what: str = "", wait: bool = True) -> Iterator[bool]:
-    """Hold the lock at `path` if that can be done. Yields False only if someone else still holds it."""
+    """Hold the lock at `path` if that can be done. Yields False only if it is still held elsewhere."""
+    owner = os.getpid()
+    holder = owner, threading.get_ident()
+    if _holders.get(path) == holder:  # the work under the lock has asked for the same thing
+        yield False
+        return
     lock = None
     free = True
-    owner = os.getpid()
     try:
         lock = _wait_for(path, what, wait)
         free = lock is not None
@@ -63,9 +70,12 @@ def locked(path: str, what: str = "", wait: bool = True) -> Iterator[bool]:
         remove(path)
         log.trace(f"going on without the lock {path}: {error}")
     try:
+        if lock is not None:
+            _holders[path] = holder
         yield free
     finally:
         if lock is not None and os.getpid() == owner:
+            _holders.pop(path, None)
             # Removing the file is safe: a waiter that locks the removed file still repeats its lookup, and finds our
             # entry.
             remove(path)
