@@ -48,7 +48,7 @@ def probed(tmp_path_factory, lean_path):
         for backend in ("nvcc", "nvrtc"):
             ptxcache.toolchain.discovery.find_tool(backend, ptxcache.api.cache.lookup_of(ptxcache.Cache()).store.memo)
         with contextlib.suppress(native.CannotBuild):
-            native.native_library("exec"), native.native_library("nvrtc")
+            native.native_library("catch")
         """
     for path in (os.environ["PATH"], lean_path):
         python(code, PTXCACHE_DIR=folder, PATH=path)

@@ -9,7 +9,6 @@ import pytest
 from support import cli, define, execute, kernel, needs, tool, value_in, write
 
 import ptxcache
-from ptxcache.base.native import FLAGS, LIBRARIES, SOURCES
 
 pytestmark = [pytest.mark.lean_headers, needs("nvcc")]
 
@@ -48,13 +47,6 @@ CXX = '#include <vector>\n#include "v.h"\nint f() { int unused; return std::vect
 
 def run(names, *command, **keywords):
     return cli("run", "--with", names, "--stats", *command, **keywords)
-
-
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_the_hooks_have_no_warnings(library):
-    sources = [f"{SOURCES}/{name}" for name in LIBRARIES[library] if name.endswith(".c")]
-    execute(["gcc", *FLAGS, "-O2", "-Wall", "-Wextra", "-Werror", *sources, "-o", "hook.so"])
-    assert os.path.getsize("hook.so")
 
 
 def test_each_way_of_starting_a_program_and_a_missing_one():

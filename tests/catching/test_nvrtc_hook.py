@@ -127,18 +127,18 @@ print(build(4, "-arch=sm_90", "-Iinc", head="#include <v.h>\\n"))
 print(build("VALUE", name=b"sub/k.cu", head='#include "beside.h"\\n'))
 print(build(6, outputs=["PTX", "CUBIN"]))
 """
-    check(by_path(code), "0 hits, 7 misses, 0 not", "7 hits, 0 misses, 0 not")
+    check(by_path(code), "0 hits, 6 misses, 0 not", "6 hits, 0 misses, 0 not")
     assert {tuple(entry.kernels) for entry in ptxcache.Cache().entries()} == {("k",)}
 
 
-def test_what_we_do_not_know_goes_to_the_real_library_and_is_counted():
+def test_failures_and_unusual_calls():
     code = """
 print(build("undeclared"), build(1, "--no-such-option"), build(1, head="#include <cuda_fp16.h>\\n"))
 print(build(2, outputs=["OptiXIR", "CUBIN"]))
 program = create("__global__ void k() {}")
 print(run(program, "-arch=sm_90"), run(program, "-arch=sm_80"), get(program, "CUBIN"))
 """
-    check(by_path(code), "0 hits, 5 misses, 5 not cached (2 nvrtc-call, 3 nvrtc-failed)")
+    check(by_path(code), "0 hits, 5 misses, 4 not cached (3 nvrtc-failed, 1 nvrtc-call)", "2 hits, 3 misses")
 
 
 def test_cuda_bindings():
@@ -194,7 +194,7 @@ print(build(22))
 
 
 def test_a_helper_that_cannot_start():
-    command = by_path("os.environ['PTXCACHE_RUN_HELPER'] = '/bin/false'; print(build(1), build(2))")
+    command = by_path("os.environ['PTXCACHE_RUN_PYTHON'] = '/bin/false'; print(build(1), build(2))")
     done = caught(*command)
     assert done.stdout == execute(command).stdout and done.stderr.count("does not work") == 1
 
@@ -268,7 +268,47 @@ def test_only_known_functions_are_redirected():
         for name in ("__nvrtcCPEx", "nvrtcGetErrorString", "nvrtcVersion", "nvrtcCompileProgram"):
             info = (ctypes.c_char_p * 4)()
             ctypes.CDLL(None).dladdr(nvrtc[name], info)
-            print(b"libnvrtc" in info[0])
+            print(info[2].decode() == name and b"libnvrtc" in info[0], end=" ")
+            address = ctypes.cast(nvrtc[name], ctypes.c_void_p).value
+            print(*(line.split("/")[-1][:5] for line in open("/proc/self/maps")
+                    if int(line.split("-")[0], 16) <= address < int(line.split()[0].split("-")[1], 16)))
         """
     done = cli("run", "--with", "nvrtc", write("where.py", code), *tool("nvrtc").fields["libraries"])
-    assert done.stdout.split() == ["True", "True", "True", "False"]
+    assert done.stdout.splitlines() == ["True libnv"] * 3 + ["True catch"]
+
+
+def test_a_program_from_the_private_interface_is_the_librarys_and_is_named():
+    code = """
+program = ctypes.c_void_p()
+nvrtc["__nvrtcCPEx"](ctypes.byref(program), b"__global__ void k() {}", b"k.cu", *[None] * 6)
+print(run(program, "-arch=sm_90"), get(program, "CUBIN"))
+"""
+    check(by_path(code), "0 hits, 0 misses, 1 not cached (1 nvrtc-private-interface)")
+
+
+def test_with_nvrtcs_own_precompiled_headers_an_edit_is_still_seen():
+    code = """
+for value in (1, 2, 3):
+    print(build(f"VALUE + {value}", "-arch=sm_90", "--pch", "--pch-messages=false", head='#include "v.h"\\n'))
+"""
+    define("v.h", 100)
+    check(by_path(code), "0 hits, 3 misses, 0 not", "3 hits, 0 misses, 0 not")
+    define("v.h", 200)
+    check(by_path(code), "0 hits, 3 misses, 0 not", PTXCACHE_AHEAD=0)
+
+
+def test_a_replay_elsewhere_has_the_callers_name_and_directory():
+    write("inc/h.h", "__device__ inline const char* where() { return __FILE__; }\n")
+    head = "#include <h.h>\\n__global__ void f(const char** o) { o[0] = __FILE__; o[1] = where(); } // a\\rb\\n"
+    command = by_path(
+        f'print(build(1, "-arch", "sm_90", "-I", "inc", name=b"src/k.cu", outputs=["PTX"], head="{head}"))'
+    )
+    caught("--record", "k.jsonl", *command)
+    os.mkdir("elsewhere")
+    cli("warm", shutil.move("k.jsonl", "elsewhere").removeprefix("elsewhere/"), cwd="elsewhere", PTXCACHE_DIR="../ci")
+    check(command, "1 hit, 0 misses", PTXCACHE_DIR="ci")
+
+
+def test_a_variable_that_the_program_changes_means_no_cache():
+    command = by_path("print(build(1)); os.environ['NVRTC_APPEND_FLAGS'] = '-lineinfo'; print(build(1))")
+    check(command, "0 hits, 1 miss, 1 not cached (1 nvrtc-variable)")

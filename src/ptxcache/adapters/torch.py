@@ -8,7 +8,7 @@ from typing import Any
 
 from ..api.cache import SHIPPED
 from ..base import log
-from ..base.config import CATCH, RUN_BUNDLES
+from ..base.config import CATCH, RUN_BUNDLES, as_variable
 from ..catching.cuda_home import launcher_for
 from ..catching.environment import catching
 from .nvrtc_calls import serve_ctypes
@@ -30,7 +30,7 @@ def _run(original: Original, command: Any, /, *arguments: Any, **keywords: Any) 
     """Wraps `subprocess.run`, so that the C++ compiles that ninja starts are intercepted."""
     if not isinstance(command, str) and os.path.basename(command[0]) == "ninja":
         keywords["env"] = catching(keywords.get("env") or os.environ, ["cxx"])
-        keywords["env"][RUN_BUNDLES] = "\n".join(bundle.location for bundle in SHIPPED)
+        keywords["env"][RUN_BUNDLES] = as_variable([bundle.location for bundle in SHIPPED])
     expect_failure()  # a failure of the command is not the adapter's fault
     return original(command, *arguments, **keywords)
 

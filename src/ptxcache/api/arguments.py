@@ -77,7 +77,7 @@ def _is_toolkit(directory: str) -> bool:
     return has_runtime or directory.startswith(NO_TOOLKIT)
 
 
-def _split_off_toolkit(search: Search) -> tuple[Search, tuple[ToolkitDir, ...]]:
+def split_off_toolkit(search: Search) -> tuple[Search, tuple[ToolkitDir, ...]]:
     """Set apart the toolkit's include directories, which frameworks pass, so that a hit needs no toolkit."""
     kinds = ""
     roots: list[str] = []
@@ -163,7 +163,7 @@ class SharedArguments:
             search = Search.of(folder, self.include_dirs, flags)
         toolkit: tuple[ToolkitDir, ...] = ()
         if self.choice.verbatim:
-            search, toolkit = _split_off_toolkit(search)
+            search, toolkit = split_off_toolkit(search)
             # NVRTC looks beside the program's name, which for a bare name is the working directory.
             if self.choice is Choice.VERBATIM_NVRTC and folder is None and self.sees_working_dir:
                 search = search.with_working_dir(absolute(os.path.dirname(name) or os.curdir))

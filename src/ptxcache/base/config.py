@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -103,6 +104,16 @@ def parse_size(size: int | str, what: str = "size") -> int:
     return total + 1 if remainder else total
 
 
+def as_variable(texts: list[str]) -> str:
+    """A list as the value of a variable. It has no newline, because build tools read the lines that `env` prints."""
+    return json.dumps(texts)
+
+
+def list_in(value: str | None) -> list[str]:
+    """Undoes `as_variable`."""
+    return list(json.loads(value or "[]"))
+
+
 def _parse_switch(values: Mapping[str, str], name: str, default: bool = False) -> bool:
     value = values.get(name, "").strip().lower()
     if not value:
@@ -160,8 +171,8 @@ class Settings:
         self.store_pch = _parse_switch(values, "PTXCACHE_STORE_PCH", default=True)
         self.pch_for_adapters = _parse_switch(values, "PTXCACHE_STORE_PCH")
         self.log = _parse_switch(values, "PTXCACHE_LOG")
-        # When runs of `ptxcache run --record` are nested, PTXCACHE_RUN_RECORDS has the outer runs' files, one per line.
-        recordings = [values.get("PTXCACHE_RECORD"), *values.get("PTXCACHE_RUN_RECORDS", "").splitlines()]
+        # When runs of `ptxcache run --record` are nested, PTXCACHE_RUN_RECORDS has the outer runs' files.
+        recordings = [values.get("PTXCACHE_RECORD"), *list_in(values.get("PTXCACHE_RUN_RECORDS"))]
         self.recordings = list(dict.fromkeys(os.path.abspath(path) for path in recordings if path))
         if self.recordings:
             _watch_reads()

@@ -8,18 +8,10 @@ import sys
 from collections.abc import Iterator, MutableMapping
 
 from .config import NATIVE, settings
-from .files import list_folder, read_file, read_or_empty, remove, temp_name
-from .fingerprints import content_digest, memo_name
+from .files import list_folder, read_file, read_or_empty, remove, temp_name, write_file
+from .fingerprints import content_digest
+from .hook_build import BUILT, build_command, source_digest
 from .programs import which
-
-SOURCES = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "hooks")
-LIBRARIES = {
-    "exec": ("exec_hook.c", "starting.c", "starting.h"),
-    "nvrtc": ("nvrtc_calls.c", "nvrtc_channel.c", "nvrtc_redirect.c", "nvrtc_hook.h"),
-    "watch": ("watch.c", "starting.c", "starting.h"),
-}
-# Without the last flag, gcc would drop our NULL checks on pointers that libc's headers declare non-null.
-FLAGS = ("-shared", "-fPIC", "-O1", "-std=gnu11", "-pthread", "-fno-delete-null-pointer-checks")
 
 
 class CannotBuild(Exception):
@@ -40,6 +32,11 @@ def _is_only_ours(folder: str) -> bool:
     return True
 
 
+def _can_be_preloaded_from(folder: str) -> bool:
+    """The loader splits a path at spaces and colons, and expands `$`."""
+    return not set(folder) & set(" :$") and not os.statvfs(folder).f_flag & os.ST_NOEXEC
+
+
 def _places(*, in_cache: bool) -> Iterator[str]:
     """The folders from which a library can be loaded safely."""
     parents = [os.environ.get("XDG_RUNTIME_DIR"), "/tmp", "/var/tmp", "/dev/shm"]
@@ -49,11 +46,11 @@ def _places(*, in_cache: bool) -> Iterator[str]:
     choices.insert(0 if in_cache else -1, (settings().directory, NATIVE))
     for parent, name in choices:
         folder = os.path.join(os.path.realpath(parent), name) if parent else ""
-        if not folder or set(folder) & set(" :$"):  # the loader would split the path, or expand it
+        if not folder:
             continue
         try:
             os.makedirs(folder, 0o755, exist_ok=True)
-            if _is_only_ours(folder) and not os.statvfs(folder).f_flag & os.ST_NOEXEC:
+            if _is_only_ours(folder) and _can_be_preloaded_from(folder):
                 yield folder
         except OSError:
             continue
@@ -79,14 +76,14 @@ def _c_compiler() -> str:
     return found
 
 
-def _build(sources: list[str], folder: str, prefix: str) -> str:
+def _build(name: str, folder: str, prefix: str) -> str:
     import subprocess
 
     temp = temp_name(folder)
     os.close(os.open(temp, os.O_CREAT | os.O_EXCL, 0o700))  # a read-only folder fails here, and the next is tried
     environment = {"PATH": os.environ.get("PATH", os.defpath), "TMPDIR": folder}
     try:
-        command = [_c_compiler(), *FLAGS, *sources, "-o", temp, "-ldl"]
+        command = build_command([_c_compiler()], name, temp)
         built = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
         if built.returncode:
             said = next((line for line in built.stderr.splitlines() if "error" in line), built.stderr[:200])
@@ -99,22 +96,32 @@ def _build(sources: list[str], folder: str, prefix: str) -> str:
     return path
 
 
+def _copy(library: str, folder: str) -> str:
+    path = os.path.join(folder, os.path.basename(library))
+    write_file(path, read_file(library))
+    return path
+
+
 def native_library(name: str, *, in_cache: bool = True) -> str:
-    """The path of one of `LIBRARIES`, which is built if necessary. Raises CannotBuild.
+    """The path of the "catch" or the "watch" library, which is built unless the wheel has brought it.
+
+    Raises CannotBuild.
 
     With `in_cache`, the cache directory is the preferred location. Otherwise a temporary directory is.
     """
     if sys.platform != "linux":
         raise CannotBuild("that needs Linux")
-    files = [f"{SOURCES}/{file}" for file in LIBRARIES[name]]
-    digests = [content_digest(read_file(file)) for file in files]
-    sources = [file for file in files if file.endswith(".c")]
-    # The name includes the CPU type and the glibc version, because machines that share a home directory can differ.
-    prefix = f"{name}-{memo_name(digests, FLAGS, os.uname().machine, libc_release())[:16]}-"
+    # The name includes the CPU type, because machines that share a home directory can differ.
+    prefix = f"{name}-{os.uname().machine}-{source_digest(name)}-"
+    shipped = _built_already(BUILT, prefix) if libc_release() else None
+    if shipped and _can_be_preloaded_from(BUILT):
+        return shipped
     problem = "there is no folder for its hook that only this user can write, and that allows programs"
     for folder in _places(in_cache=in_cache):
         try:
-            return _built_already(folder, prefix) or _build(sources, folder, prefix)
+            return _built_already(folder, prefix) or (
+                _copy(shipped, folder) if shipped else _build(name, folder, prefix)
+            )
         except OSError as error:
             problem = f"its hook cannot be built in {folder} ({error.strerror})"
     raise CannotBuild(problem)
@@ -128,6 +135,7 @@ def add_word(environment: MutableMapping[str, str], name: str, word: str, separa
 def preload(environment: MutableMapping[str, str], library: str) -> None:
     add_word(environment, "LD_PRELOAD", library, ":")
     # A program that was built with AddressSanitizer refuses to start if another library is loaded before ASan's.
+    # hooks/common.c says the same, for a program that sets the variable anew.
     add_word(environment, "ASAN_OPTIONS", "verify_asan_link_order=0", ":")
 
 

@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Callable
-from typing import NoReturn
 
 from ..api.cache import lookup_for, use_bundle
 from ..base import log
-from ..base.config import CATCH_NAMED, IN_OUR_COMPILE, RUN_BUNDLES, settings
-from ..base.files import write_file
+from ..base.config import CATCH_NAMED, IN_OUR_COMPILE, RUN_BUNDLES, as_variable, list_in, settings
 from ..base.programs import which
+from ..binary.kinds import Kind
 from ..cache.counters import count
 from ..cache.lookup import Lookup
 from ..errors import CacheMissError, ToolchainError, VerificationError
+from ..jobs.command.caller import Caller
 from ..jobs.command.cxx import SOURCE_SUFFIXES, CxxCommand, is_cxx
 from ..jobs.command.job import CommandJob, CompilerFailed
 from ..jobs.command.line import NOT_A_COMPILE, CompilerCommand, Unsupported, is_a_configure_check
+from ..store.entry import Entry
 from ..toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
 from .depfile import dependency_rule
+from .process import become, exit_status, is_closed, say, undo_pythons_changes, write_output
 
 _INPUT_SUFFIXES = (".cu", ".cuh", ".c", ".ptx", ".cubin", ".fatbin", ".o", ".obj", ".a", ".so", *SOURCE_SUFFIXES)
-# The compilers that launchers above this one have chosen, one to a line. Such a one has led back to the launcher.
+# The compilers that the launchers above this one chose. One that comes up again is a wrapper that calls us.
 _TRIED = "PTXCACHE_LAUNCHED"
-
-
-def _say(stdout: bytes, stderr: bytes) -> None:
-    for descriptor, text in ((1, stdout), (2, stderr)):
-        with contextlib.suppress(OSError), open(descriptor, "wb", closefd=False) as stream:
-            stream.write(text)
 
 
 def _command(compiler: str, arguments: list[str]) -> CompilerCommand:
@@ -42,6 +36,17 @@ def _command(compiler: str, arguments: list[str]) -> CompilerCommand:
     return NvccCommand(arguments)
 
 
+def _replay(job: CommandJob, entry: Entry, lookup: Lookup) -> None:
+    """Do what the compiler would have done."""
+    command = job.command
+    if command.depfile:
+        rule = entry.outputs().get(job.spelling_digest()) or dependency_rule(job, entry, lookup)
+        write_output(command.depfile, rule, is_an_object=False)
+    write_output(command.output, entry.data, is_an_object=command.kind is Kind.OBJECT)
+    job.caller.on_taken()
+    say(job.with_paths(entry.record["parts"][0]["stdout"], entry), job.with_paths(entry.record["log"], entry))
+
+
 def _cached(job: CommandJob, lookup: Lookup) -> int:
     # What is called nvcc can be answered even where it cannot run. Any other program has to show what it is.
     is_called_nvcc = os.path.basename(job.program or "nvcc").removesuffix(".exe") == "nvcc"
@@ -49,28 +54,30 @@ def _cached(job: CommandJob, lookup: Lookup) -> int:
         raise Unsupported("unknown-compiler")
     try:
         entry, hit = lookup.fetch(job)
-    except CompilerFailed as failure:
-        _say(failure.done.stdout, failure.done.stderr)
-        status = failure.done.returncode
-        return status if status >= 0 else 128 - status
-    command = job.command
+    except Exception as error:
+        if job.status is None:
+            raise
+        if not isinstance(error, CompilerFailed):  # the compiler has done its work all the same
+            log.trace(f"not stored: {job.request.name}: {error}")
+        return exit_status(job.status)
     if hit:
-        write_file(os.path.realpath(command.output), entry.data)
-    if hit and command.depfile:
-        write_file(os.path.realpath(command.depfile), dependency_rule(job, entry, lookup))
-    _say(job.with_paths(entry.record["parts"][0]["stdout"], entry), job.with_paths(entry.record["log"], entry))
+        _replay(job, entry, lookup)
     return 0
 
 
-def _try_cache(compiler: str, program: str | None, arguments: list[str], *, may_compile: bool) -> int | None:
+def _try_cache(
+    compiler: str, program: str | None, arguments: list[str], caller: Caller, *, may_compile: bool
+) -> int | None:
     """The exit status, or None if the real compiler must take the command. `may_compile` is about a frozen miss."""
     lookup = lookup_for(None, settings())
-    if not lookup.store.keeps_entries or IN_OUR_COMPILE in os.environ:
+    if not lookup.store.keeps_entries or IN_OUR_COMPILE in os.environ or is_closed(1) or is_closed(2):
         return None
-    for place in os.environ.get(RUN_BUNDLES, "").splitlines():
+    if is_closed(0):  # so that none of our files gets that number; the compiler does not inherit this one
+        os.open(os.devnull, os.O_RDONLY)
+    for place in list_in(os.environ.get(RUN_BUNDLES)):
         use_bundle(place)
     try:
-        job = CommandJob(_command(compiler, arguments), program)
+        job = CommandJob(_command(compiler, arguments), program, caller)
         job.always_compares_tools = may_compile
         return _cached(job, lookup)
     except Unsupported as why:
@@ -85,7 +92,7 @@ def _try_cache(compiler: str, program: str | None, arguments: list[str], *, may_
         if not may_compile:
             raise
         log.warn(f"compiling although the cache is frozen: {error}")
-    except OSError as error:  # the compiler will say it in its own words, if it meets it too
+    except (OSError, CompilerFailed) as error:  # the compiler will say it in its own words, if it meets it too
         log.trace(f"the launcher steps aside: {error}")
     return None
 
@@ -105,34 +112,39 @@ def _next_nvcc(tried: list[str]) -> str:
     return found
 
 
-def launch(arguments: list[str], hand_on: Callable[[str, list[str]], NoReturn]) -> int:
+def launch(arguments: list[str]) -> int:
     """The first argument can be the compiler to use, as CMake gives it to a launcher."""
+    undo_pythons_changes()
     program = find_nvcc()
     if arguments and _names_a_compiler(arguments[0]):
         program = named_nvcc(arguments[0])
         arguments = arguments[1:]
-    tried = os.environ.get(_TRIED, "").splitlines()
+    tried = list_in(os.environ.get(_TRIED))
     if program in tried and os.path.basename(program) == "nvcc":
         program = _next_nvcc(tried)
-    os.environ[_TRIED] = "\n".join([*tried, program or ""])
+    os.environ[_TRIED] = as_variable([*tried, program or ""])
     if settings().recordings and not tried:
         log.warn("`ptxcache nvcc` is not recorded; to warm it, run the build and then `ptxcache export`")
-    status = _try_cache("cxx" if program and is_cxx(program) else "nvcc", program, arguments, may_compile=False)
+    status = _try_cache(
+        "cxx" if program and is_cxx(program) else "nvcc", program, arguments, Caller(), may_compile=False
+    )
     if status is not None:
         return status
     if program is None or not os.path.exists(program):
         raise ToolchainError("this command needs the real nvcc, which is not on PATH or under CUDA_HOME")
-    hand_on(program, [program, *arguments])
+    become(program, arguments)
 
 
-def launch_caught(compiler: str, program: str, arguments: list[str]) -> int | None:
+def launch_caught(compiler: str, program: str, arguments: list[str], caller: Caller) -> int | None:
     """For a command that the native hook has caught. None if the real compiler must take it."""
+    undo_pythons_changes()
     program = os.path.abspath(program)
     if real_nvcc(program) != program:  # it leads to the launcher by itself
         return None
     may_compile = compiler not in os.environ.get(CATCH_NAMED, "").split()
     try:
-        return _try_cache(compiler, program, arguments, may_compile=may_compile)
+        return _try_cache(compiler, program, arguments, caller, may_compile=may_compile)
     except (CacheMissError, VerificationError) as error:
+        caller.on_taken()
         log.warn(f"error: {error}")
         return 1

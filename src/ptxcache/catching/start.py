@@ -1,64 +1,35 @@
 """The script that starts the launcher or NVRTC's helper, whatever a build has done to Python's variables.
 
     python -I -S start.py FOLDERS nvcc ARGS...
-    python -I -S start.py FOLDERS caught COMPILER PATH ARGV...
+    python -I -S start.py FOLDERS caught STATE COMPILER PATH ARGV...
     python -I -S start.py FOLDERS helper
 
-FOLDERS has ptxcache and its dependencies. This file imports neither until it can fall back on the compiler.
+FOLDERS has ptxcache and its dependencies. STATE comes from hooks/commands.c, and is four numbers: the pipe to which we
+write a byte if we take the command, the caller's standard error, and whether the caller ignored SIGPIPE and SIGXFSZ.
 """
 
-import errno
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
 
-
-def hand_on(program: str, argv: list[str]) -> "NoReturn":
-    """Become the real compiler."""
-    import signal
-
-    os.environ.pop("PTXCACHE_RUN_CATCH", None)  # or the hook would catch it again
-    if os.name == "nt":
-        import subprocess
-
-        sys.exit(subprocess.call([program, *argv[1:]]))
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execv(program, argv)
-    except OSError as error:
-        if error.errno != errno.ENOEXEC:
-            raise
-    os.execv("/bin/sh", ["sh", program, *argv[1:]])  # as a shell does for a script with no first line
-
-
-def _undo_locale_coercion() -> None:
-    """In the C locale Python sets LC_CTYPE, which would change the quotes in gcc's messages."""
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            given = [pair for pair in file.read().split(b"\0") if pair.startswith(b"LC_CTYPE=")]
-    except OSError:
-        return
-    os.environ.pop("LC_CTYPE", None)
-    if given:
-        os.environb[b"LC_CTYPE"] = given[0].removeprefix(b"LC_CTYPE=")
-
-
-def _caught(compiler: str, program: str, *argv: str) -> int:
+def _caught(state: str, compiler: str, program: str, name: str, *arguments: str) -> int:
+    """Unless the command is taken, the status means nothing, and the compiler runs."""
+    verdict, stderr, *is_ignored = map(int, state.split())
+    os.set_inheritable(verdict, False)  # noqa: FBT003
+    os.dup2(stderr, 2)
+    os.close(stderr)
     try:
         from ptxcache.catching.launcher import launch_caught
+        from ptxcache.jobs.command.caller import Caller
 
-        status = launch_caught(compiler, program, list(argv[1:]))
-        if status is not None:
-            return status
+        ignored = tuple(signal for signal, flag in zip(("SIGPIPE", "SIGXFSZ"), is_ignored, strict=True) if flag)
+        caller = Caller(name, ignored, lambda: os.write(verdict, b"!"))
+        return launch_caught(compiler, program, list(arguments), caller) or 0
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        print(f"ptxcache: {argv[0]} runs without the cache: {type(error).__name__}: {error}", file=sys.stderr)
-    hand_on(program, list(argv))
+        print(f"ptxcache: {name} runs without the cache: {type(error).__name__}: {error}", file=sys.stderr)
+        return 1
 
 
 def _launch(arguments: list[str]) -> int:
@@ -67,33 +38,21 @@ def _launch(arguments: list[str]) -> int:
     from ptxcache.errors import Error
 
     try:
-        return launch(arguments, hand_on)
-    except KeyboardInterrupt:
-        return 130
+        return launch(arguments)
     except (Error, ValueError, OSError) as error:
         print(f"ptxcache: error: {printable_lines(str(error))}", file=sys.stderr)
         return 1
 
 
-def _helper() -> int:
-    """The program that starts it must not notice: it is no child of that one's, and keeps none of its pipes open."""
-    if os.fork():
-        os._exit(0)
-    os.setsid()
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-    from ptxcache.catching.nvrtc_helper import serve
-
-    serve()
-    return 0
-
-
 def _main(folders: str, way_in: str, *arguments: str) -> int:
     sys.path += folders.split(os.pathsep)
-    _undo_locale_coercion()
     if way_in == "caught":
         return _caught(*arguments)
     if way_in == "helper":
-        return _helper()
+        from ptxcache.catching.helper import serve
+
+        serve()
+        return 0
     return _launch(list(arguments))
 
 

@@ -13,9 +13,8 @@ def _dispatch(arguments: list[str]) -> int:
     # These two take another program's arguments, and the launcher starts once per source file.
     if arguments[:1] == ["nvcc"]:
         from ..catching.launcher import launch
-        from ..catching.start import hand_on
 
-        return launch(arguments[1:], hand_on)
+        return launch(arguments[1:])
     if arguments[:1] == ["run"]:
         from .run import run
 

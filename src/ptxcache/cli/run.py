@@ -9,7 +9,7 @@ import signal
 import sys
 
 from ..adapters.registry import ADAPTERS, COMPILERS, check_name, other_adapters
-from ..base.config import CATCH, settings
+from ..base.config import CATCH, as_variable, settings
 
 _STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "adapters", "startup")
 _PLACES = ("PTXCACHE_DIR", "PTXCACHE_PUSH", "PTXCACHE_RECORD")
@@ -75,10 +75,6 @@ def _program(command: list[str]) -> list[str]:
     return [found, *command[1:]]
 
 
-def _is_a_compiler(program: str) -> bool:
-    return any(part in os.path.basename(program) for part in ("cc", "++"))
-
-
 def _adapter_variables(names: list[str], *, mentions_others: bool) -> dict[str, str]:
     """What the sitecustomize needs: which adapters to install, and which to mention, at which import."""
     names = names + [pair.partition("=")[0] for pair in os.environ.get("PTXCACHE_RUN_ON", "").split()]  # an outer run's
@@ -132,13 +128,10 @@ def run(arguments: list[str]) -> int:
         return 2
     environment = _environment(options.adapters)
     command = _program(command)
-    if CATCH in environment and _is_a_compiler(command[0]):
-        # The exec hook is not loaded in this process, but will be in the shell.
-        command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
     if options.record:
         from ..jobs.recording import start_recording
 
-        environment["PTXCACHE_RUN_RECORDS"] = "\n".join(settings().recordings)
+        environment["PTXCACHE_RUN_RECORDS"] = as_variable(settings().recordings)
         environment["PTXCACHE_RECORD"] = os.path.abspath(options.record)
         start_recording(environment["PTXCACHE_RECORD"])
     if options.stats:

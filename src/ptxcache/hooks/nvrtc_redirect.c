@@ -3,8 +3,10 @@
  * The library's own table of symbols is changed, so it makes no difference how a program finds a function.
  * LD_AUDIT could do this too, but under it a program with jemalloc or ThreadSanitizer does not start.
  */
-#include "nvrtc_hook.h"
+#include "catch.h"
 
+#include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -95,14 +97,45 @@ struct loading {
     uintptr_t lowest, highest; /* of its redirected functions */
 };
 
+void write_environment(FILE *stream) {
+    for (char **pair = environ; pair && *pair; pair++) fwrite(*pair, 1, strlen(*pair) + 1, stream);
+}
+
+/* NULL if there is no memory. A library that is loaded again is the same one, with today's environment. */
+static struct library *library_at(const char *name) {
+    char *path = realpath(name, NULL);
+    struct library *library = NULL;
+    for (size_t i = 0; path && i < function_count; i++)
+        if (strcmp(functions[i].library->path, path) == 0) library = (struct library *)functions[i].library;
+    if (!library && path) library = calloc(1, sizeof *library);
+    if (!library) return free(path), NULL;
+    free(library->path);
+    free(library->environment);
+    *library = (struct library){.path = path};
+    FILE *stream = open_memstream(&library->environment, &library->environment_size);
+    if (!stream) return NULL;
+    write_environment(stream);
+    return fclose(stream) == 0 ? library : NULL;
+}
+
 /* A library that is loaded again gets its old entry points. MOST_FUNCTIONS means that there is no room. */
-static size_t number_for(const char *symbol, const char *library) {
+static size_t number_for(const char *symbol, const struct library *library) {
     for (size_t i = 0; i < function_count; i++)
-        if (!strcmp(functions[i].symbol, symbol) && !strcmp(functions[i].library, library)) return i;
-    struct function new = {NULL, strdup(symbol), strdup(library)};
-    if (function_count == MOST_FUNCTIONS || !new.symbol || !new.library) return MOST_FUNCTIONS;
-    functions[function_count] = new;
-    return function_count++;
+        if (functions[i].library == library && strcmp(functions[i].symbol, symbol) == 0) return i;
+    if (function_count == MOST_FUNCTIONS) return MOST_FUNCTIONS;
+    struct function *new = &functions[function_count];
+    const char *rest = symbol + strspn(symbol, "_");
+    rest += strlen(strncmp(rest, "nvrtc", 5) == 0 ? "nvrtc" : "nvJitLink");
+    snprintf(new->verb, sizeof new->verb, "%.*s", (int)strcspn(rest, "_"), rest);
+    new->symbol = strdup(symbol);
+    new->library = library;
+    return new->symbol ? function_count++ : MOST_FUNCTIONS;
+}
+
+const struct function *find_function(const struct library *library, const char *verb) {
+    for (size_t i = 0; i < function_count; i++)
+        if (functions[i].library == library && strcmp(functions[i].verb, verb) == 0) return &functions[i];
+    return NULL;
 }
 
 /* The documented functions that take a program or a link. Any other may take more arguments than we pass on. */
@@ -127,14 +160,28 @@ static bool is_known(const char *symbol) {
     return false;
 }
 
+/* Points the library's own calls of libc at nvrtc_watch.c. False if that fails. */
+static bool watch_imports(const Object *object, ElfW(Sxword) table_tag, ElfW(Sxword) size_tag) {
+    const ElfW(Sym) *symbols = dynamic_table(object, DT_SYMTAB);
+    const char *names = dynamic_table(object, DT_STRTAB);
+    const ElfW(Rela) *table = dynamic_table(object, table_tag);
+    for (size_t i = 0, count = dynamic_value(object, size_tag) / sizeof *table; i < count; i++) {
+        size_t symbol = ELF64_R_SYM(table[i].r_info);
+        void *ours = symbol && symbols[symbol].st_shndx == SHN_UNDEF ? watching_function(names + symbols[symbol].st_name) : NULL;
+        if (ours && !overwrite(object, (void *)(object->dlpi_addr + table[i].r_offset), (uintptr_t)ours)) return false;
+    }
+    return true;
+}
+
 static void redirect_symbols(const Object *object, struct loading *loading) {
     ElfW(Sym) *symbols = dynamic_table(object, DT_SYMTAB);
     const char *names = dynamic_table(object, DT_STRTAB);
-    char *library = realpath(object->dlpi_name, NULL);
-    for (size_t i = 0, count = library ? symbol_count(object) : 0; i < count && !is_off; i++) {
+    struct library *library = NULL;
+    for (size_t i = 0, count = symbol_count(object); i < count && !is_off; i++) {
         const char *name = names + symbols[i].st_name;
         bool is_function = ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC && symbols[i].st_shndx != SHN_UNDEF;
         if (!is_function || !is_known(name)) continue;
+        if (!library && !(library = library_at(object->dlpi_name))) return;
         uintptr_t real = object->dlpi_addr + symbols[i].st_value;
         size_t number = number_for(name, library);
         if (number < MOST_FUNCTIONS) functions[number].real = (Function *)real;
@@ -143,7 +190,7 @@ static void redirect_symbols(const Object *object, struct loading *loading) {
         loading->lowest = real < loading->lowest ? real : loading->lowest;
         loading->highest = real > loading->highest ? real : loading->highest;
     }
-    free(library);
+    if (library) library->is_watched = watch_imports(object, DT_JMPREL, DT_PLTRELSZ) && watch_imports(object, DT_RELA, DT_RELASZ);
 }
 
 static int redirect_if_ours(Object *object, size_t size, void *data) {
@@ -182,8 +229,23 @@ static int redirect_references(Object *object, size_t size, void *loading) {
 /* A hook for profilers. If anyone defines it, each library calls it before its constructors. */
 void __gmon_start__(void) {
     struct loading loading = {(uintptr_t)__builtin_return_address(0), UINTPTR_MAX, 0};
-    const char *wanted = getenv("PTXCACHE_RUN_CATCH");
-    if (!wanted || !strstr(wanted, "nvrtc")) return;
+    if (!is_caught("nvrtc")) return;
+    int error = errno;
     dl_iterate_phdr(redirect_if_ours, &loading);
     if (loading.highest) dl_iterate_phdr(redirect_references, &loading);
+    errno = error;
+}
+
+/* A program finds NVRTC's folder by asking where one of its functions is. */
+int dladdr(const void *address, Dl_info *info) {
+    static int (*real_dladdr)(const void *, Dl_info *);
+    if (!real_dladdr) real_dladdr = (int (*)(const void *, Dl_info *))dlsym(RTLD_NEXT, "dladdr");
+    for (size_t i = 0; i < function_count; i++) {
+        if (address != (const void *)entries[i]) continue;
+        int is_found = real_dladdr((const void *)functions[i].real, info);
+        info->dli_sname = functions[i].symbol;
+        info->dli_saddr = (void *)address;
+        return is_found;
+    }
+    return real_dladdr(address, info);
 }

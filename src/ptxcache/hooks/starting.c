@@ -25,17 +25,10 @@ __attribute__((constructor)) static void find_real_functions(void) {
     real_spawnp = (Spawn *)dlsym(RTLD_NEXT, "posix_spawnp");
 }
 
-const char *variable(char *const environment[], const char *name) {
-    size_t length = strlen(name);
-    for (; environment && *environment; environment++)
-        if (strncmp(*environment, name, length) == 0 && (*environment)[length] == '=') return *environment + length + 1;
-    return NULL;
-}
-
 /* These are system calls, since the library's own `stat` and `access` may be watched. */
 static bool is_program(const char *path) {
     struct stat status;
-    bool is_file = syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) == 0 && S_ISREG(status.st_mode);
+    bool is_file = status_at(AT_FDCWD, path, &status, 0) == 0 && S_ISREG(status.st_mode);
     return is_file && syscall(SYS_faccessat, AT_FDCWD, path, X_OK) == 0;
 }
 

@@ -1,8 +1,8 @@
-/* starting.c takes the place of every function that starts a program. A library that has it defines `on_start`. */
-#define _GNU_SOURCE
+/* starting.c takes the place of every function that starts a program. watch.c defines `on_start`. */
+#include "common.h"
+
 #include <limits.h>
 #include <spawn.h>
-#include <stdbool.h>
 
 #pragma GCC visibility push(hidden)
 
@@ -25,7 +25,5 @@ int start_for_real(const struct start *start);
 
 /* The file that would run, or NULL. `passed_over`, if there is one, is told of each place on PATH before it. */
 const char *find_program(const struct start *start, char found[PATH_MAX], void (*passed_over)(const char *));
-
-const char *variable(char *const environment[], const char *name);
 
 #pragma GCC visibility pop

@@ -1,4 +1,5 @@
-/* Preloaded into a compiler and all that it starts. It notes what they open, look for and run, and changes nothing.
+/* Preloaded into a compiler and all that it starts. It notes what they open, look for and run.
+ * The only thing that it changes is that some temporary files are kept.
  *
  *   PTXCACHE_WATCH_LOG        a file that all the processes map. It starts with the number of bytes that are used.
  *   PTXCACHE_WATCH_TEMPORARY  the compile's own temporary folder
@@ -6,6 +7,7 @@
  * An event is five texts, each with a NUL: its kind, the process, a path, the working directory if the path is
  * relative, and a detail. watching/trace.py describes the kinds.
  */
+#include "notes.h"
 #include "starting.h"
 
 #include <dlfcn.h>
@@ -44,10 +46,6 @@ static void *find_once(void **real, const char *name) {
     return *real;
 }
 
-static int status_at(int folder, const char *path, struct stat *status, int flags) {
-    return (int)syscall(SYS_newfstatat, folder, path, status, flags);
-}
-
 static void map_log(void) {
     const char *path = variable(environ, "PTXCACHE_WATCH_LOG"), *folder = variable(environ, "PTXCACHE_WATCH_TEMPORARY");
     int file = path && folder ? (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC) : -1;
@@ -59,8 +57,7 @@ static void map_log(void) {
     close(file);
 }
 
-/* `folder` is a descriptor, or AT_FDCWD. */
-static void note_at(const char *kind, int folder, const char *path, const char *detail) {
+void note_at(const char *kind, int folder, const char *path, const char *detail) {
     int error = errno;
     char process[16], directory[PATH_MAX] = "", link[32];
     if (!log_start) map_log();
@@ -84,69 +81,11 @@ static void note_at(const char *kind, int folder, const char *path, const char *
 
 static void note(const char *kind, const char *path, const char *detail) { note_at(kind, AT_FDCWD, path, detail); }
 
-static bool is_temporary(const char *path) { return temporary[0] && strncmp(path, temporary, strlen(temporary)) == 0; }
-
-static int note_look(int result, int folder, const char *path) {
-    bool is_absent = result < 0 && (errno == ENOENT || errno == ENOTDIR);
-    if (path && path[0] && !is_temporary(path)) note_at(is_absent ? "absent" : "present", folder, path, "");
-    return result;
-}
-
-/* Whether a file is so new that another edit might not change its times. Some file systems count whole seconds. */
-static bool is_just_written(const struct stat *status) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double age = (double)(now.tv_sec - status->st_ctim.tv_sec) + (double)(now.tv_nsec - status->st_ctim.tv_nsec) / 1e9;
-    return age > -1 && age < (status->st_ctim.tv_nsec ? 0.02 : 2);
-}
-
-static uint32_t crc32_of(int file) {
-    unsigned char buffer[4096];
-    uint32_t crc = ~0u;
-    ssize_t count;
-    for (off_t at = 0; (count = pread(file, buffer, sizeof buffer, at)) > 0; at += count)
-        for (ssize_t i = 0; i < count; i++) {
-            crc ^= buffer[i];
-            for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xEDB88320 : 0);
-        }
-    return ~crc;
-}
-
-static int note_open(int file, int folder, const char *path, int flags) {
-    struct stat status;
-    char state[128];
-    if (file < 0 && errno == ENOENT && (flags & O_ACCMODE) == O_RDONLY && !is_temporary(path)) {
-        note_at("absent", folder, path, "wanted");
-        return file;
-    }
-    if (file < 0 || flags & O_PATH || is_temporary(path)) return note_look(file, folder, path);
-    if (status_at(file, "", &status, AT_EMPTY_PATH) || S_ISDIR(status.st_mode)) return note_look(file, folder, path);
-    if ((flags & O_ACCMODE) == O_WRONLY || flags & (O_TRUNC | O_EXCL)) {
-        note_at("written", folder, path, "");
-    } else if (S_ISREG(status.st_mode)) {
-        int length = snprintf(state, sizeof state, "%ju %ju %jd %jd", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino,
-                              (intmax_t)status.st_size, (intmax_t)status.st_ctim.tv_sec * 1000000000 + status.st_ctim.tv_nsec);
-        if (is_just_written(&status)) snprintf(state + length, sizeof state - (size_t)length, " %u", crc32_of(file));
-        note_at("read", folder, path, state);
-    } else if (!S_ISCHR(status.st_mode)) {
-        note_at("gap", folder, path, "it read from a pipe");
-    }
-    return file;
-}
-
-static FILE *note_stream(FILE *stream, const char *path, const char *mode) {
-    if (path) note_open(stream ? fileno(stream) : -1, AT_FDCWD, path, mode[0] == 'r' ? O_RDONLY : O_WRONLY);
-    return stream;
-}
+/* The compile's own temporary files are no inputs. */
+bool is_ignored(const char *path) { return temporary[0] && strncmp(path, temporary, strlen(temporary)) == 0; }
 
 /* Opening files. libc's functions do not call each other by name, so each is wrapped. */
 
-#define READ_MODE(mode)                                                  \
-    va_list rest;                                                        \
-    va_start(rest, flags);                                               \
-    bool has_mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE; \
-    mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;                   \
-    va_end(rest)
 #define WRAP_OPENS(bits)                                                                      \
     WRAP(int, open##bits, const char *path, int flags, ...) {                                 \
         READ_MODE(mode);                                                                      \
@@ -171,12 +110,7 @@ static FILE *note_stream(FILE *stream, const char *path, const char *mode) {
 WRAP_OPENS()
 WRAP_OPENS(64)
 
-WRAP(void *, opendir, const char *path) {
-    void *listing = REAL(opendir)(path);
-    if (listing) note("listed", path, "");
-    else note_look(-1, AT_FDCWD, path);
-    return listing;
-}
+WRAP(void *, opendir, const char *path) { return note_listing(REAL(opendir)(path), path); }
 
 WRAP(int, rename, const char *old, const char *new) {
     note("written", old, "");
@@ -187,7 +121,7 @@ WRAP(int, rename, const char *old, const char *new) {
 /* nvcc's temporary files show what reached the result, so they stay until their folder is removed. */
 static bool is_kept(const char *path) {
     const char *suffix = strrchr(path, '.');
-    return is_temporary(path) && suffix && (strcmp(suffix, ".ii") == 0 || strcmp(suffix, ".ptx") == 0);
+    return is_ignored(path) && suffix && (strcmp(suffix, ".ii") == 0 || strcmp(suffix, ".ptx") == 0);
 }
 
 WRAP(int, unlink, const char *path) { return is_kept(path) ? 0 : REAL(unlink)(path); }

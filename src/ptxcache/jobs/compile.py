@@ -21,6 +21,7 @@ from .validity import cannot_compile, check_compile
 if TYPE_CHECKING:
     from ..base.keys import Description
     from ..store.record import Step
+    from ..toolchain.dispatch import Built
     from ..toolchain.pch import PchSettings
     from .plan import Plan
 
@@ -116,13 +117,17 @@ class CompileJob(PlannedJob):
     def run(self, context: Context) -> Entry:
         from ..toolchain.dispatch import run_compile
 
-        pch = self._precompiled_headers(context)
-        tool, reply, data, lists = run_compile(self.request, context.memo, pch, self.program)
+        return self.entry_of(run_compile(self.request, context.memo, self._precompiled_headers(context), self.program))
+
+    def entry_of(self, built: Built) -> Entry:
+        tool, reply, data, lists, outputs = built
         step = step_of(tool, reply)
         if self.request.roots_behind_toolkit():
             step["roots_behind_toolkit"] = self.request.roots_behind_toolkit()
         reply["log"] = log_with_warnings(reply["log"], step)
         entry = entry_of_reply(self, self.request.output, reply, [step], data, lists)
+        if outputs:
+            entry.set_outputs(outputs)
         entry.not_stored = why_not_stored(reply)
         return entry
 

@@ -94,8 +94,7 @@ def entry_for_any_folder(entry: Entry, preprocessed: bytes | None, spellings: di
     facts = preprocessed and without_maybe_named(step["touched"], preprocessed, spellings)
     if not facts:
         return None
-    record: Record = {**entry.record, "parts": [{**step, "touched": facts}]}
-    return Entry(record, entry.data, entry.lists, entry.packed_source, entry.milliseconds)
+    return entry.with_record({**entry.record, "parts": [{**step, "touched": facts}]})
 
 
 def make_entry(

@@ -9,6 +9,7 @@ from typing import Any
 from ..base.fingerprints import content_digest, file_digest
 from ..base.miss import Miss, Reason
 from ..base.text import as_bytes
+from ..binary.kinds import Kind
 from ..request.compile import CompileRequest
 from ..request.link import LinkInput, LinkRequest
 from ..request.search import NO_ROOT, NOT_SEARCHED, NOWHERE, Search
@@ -127,11 +128,23 @@ def _as_latin_1_unless_utf_8(data: bytes) -> bytes:
     return data if is_utf8 else data.decode("latin-1").encode()
 
 
+def _with_line_feeds(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def earlier_ptx_request(request: CompileRequest) -> CompileRequest:
+    """0.3.0 stored the PTX behind an intercepted compile's cubin as an entry of its own."""
+    return request.replace(output=Kind.PTX)
+
+
 def earlier_requests(request: CompileRequest) -> list[CompileRequest]:
     """The requests under whose keys 0.2.0 and 0.1.0 stored this compile.
 
     Both had the source's spelled paths in the key, and 0.1.0 took any file that is not UTF-8 for Latin-1.
     """
+    if request.callers_options is not None:  # 0.3.0 changed the line ends of an intercepted compile
+        headers = {name: _with_line_feeds(text) for name, text in request.headers.items()}
+        return [request.replace(source=_with_line_feeds(request.source), headers=headers)]
     with_paths_in_key = request.with_paths_in_key()
     headers = {name: _as_latin_1_unless_utf_8(text) for name, text in request.headers.items()}
     return [

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..cache.job import Job
 from ..request.choice import Choice
-from ..request.compile import CompileRequest, RequestFields
+from ..request.compile import CompileRequest, RequestFields, header_digest
 from ..request.link import LinkExtras
 from ..store.disk import Store
 from ..store.entry import Entry
@@ -20,6 +20,11 @@ from .kinds import job_of
 from .plan import Call, Plan
 
 
+def _source_fields(source: CompileRequest) -> RequestFields:
+    digests = {name: header_digest(text) for name, text in source.headers.items()}
+    return source.replace(headers={}).fields() | {"key": source.key(), "header_digests": digests}
+
+
 def item_of(key: str, plan: Plan, made_by: Mapping[str, str]) -> OrderItem:
     """The order item for a plan. If the plan needs a file that the cache does not hold, the item has only the key."""
     item: OrderItem = {"key": key}
@@ -27,7 +32,8 @@ def item_of(key: str, plan: Plan, made_by: Mapping[str, str]) -> OrderItem:
     if any(file.digest not in made_by for file in files) or (files and (sources or plan.program)):
         return item
     if sources:
-        item["sources"] = [source.fields() | {"key": source.key()} for source in sources]
+        item["sources"] = list(map(_source_fields, sources))
+        item["texts"] = {header_digest(text): text for source in sources for text in source.headers.values()}
     else:
         item |= {"inputs": [made_by[file.digest] for file in files], "arch": plan.arch}
         item |= {"backend": plan.choice.backend, "relocatable": plan.call is Call.ASSEMBLE}
@@ -63,9 +69,11 @@ class StepReader:
     def _current(self, value: Any) -> Any:
         return self.moved.get(value, value)
 
-    def _request(self, fields: RequestFields) -> CompileRequest:
+    def _request(self, fields: RequestFields, texts: Mapping[str, bytes]) -> CompileRequest:
         request = CompileRequest.from_fields(fields, newest_entry(self.store, fields["key"]).source())
+        headers = {name: texts[digest] for name, digest in fields.get("header_digests", {}).items()}
         return request.replace(
+            headers=headers or request.headers,
             arch=self._current(request.arch),
             host_compiler=self._current(request.host_compiler),
             search=request.search.moved(list(map(self._current, request.search.roots))),
@@ -78,7 +86,7 @@ class StepReader:
     def job_of(self, item: OrderItem, result_of: Callable[[str], Entry]) -> Job | None:
         options, libraries = item.get("link", ((), ()))
         extras = LinkExtras(tuple(options), (), tuple(libraries))
-        if sources := list(map(self._request, item.get("sources", ()))):
+        if sources := [self._request(fields, item["texts"]) for fields in item.get("sources", ())]:
             call = Call.BUILD if "link" in item else Call.COMPILE
             return job_of(
                 Plan(call, sources[0].arch, sources[0].choice, sources, extras, self._current(item.get("program")))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ..base.files import stays_inside, write_scratch
 from ..base.fingerprints import PerFileCache, read_file_if_regular, signature
 from ..base.keys import digest
-from ..base.text import as_bytes, clean, is_marked_or_wide, read_source, to_utf8
+from ..base.text import as_bytes, as_text, clean, is_marked_or_wide, read_source, to_utf8
 from ..request.compile import CompileRequest, RequestFields
 from ..request.search import NO_ROOT, SOURCE_DIR, WORKING_DIR, Search
 from ..watching.facts import File
@@ -97,7 +97,11 @@ class _Tree:
         new = self._add([*read, *(f"{root}/{name}" for root in roots for name in names)])
         if self.fields and not new:
             return self.fields
-        top = os.path.commonpath([*roots, *map(os.path.dirname, self.files)]) if roots else ""
+        folders = [*roots, *map(os.path.dirname, self.files)]
+        is_relative = any(anchor in search.anchors() and not os.path.isabs(path) for anchor, path in request.spelled)
+        if is_relative and (directory := request.working_directory()):  # a replay needs it in the same place
+            folders.append(os.path.realpath(directory))
+        top = os.path.commonpath(folders) if roots else ""
         files = {path.removeprefix(top).lstrip("/"): header.digest for path, header in sorted(self.files.items())}
         listing = json.dumps(files).encode()
         contents |= {header.digest: header.data for header in new.values()}
@@ -138,6 +142,8 @@ class Packer:
         packed = request.fields() | tree.describe(request, read, contents)
         packed["source"] = digest(request.source)
         packed["host_compiler"] = None
+        packed["directory"] = ""
+        packed["spelled"] = [(anchor, path) for anchor, path in request.spelled if not os.path.isabs(path)]
         packed["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in request.toolkit_dirs[:1]]
         return packed
 
@@ -197,7 +203,8 @@ class Unpacker:
         listing = json.loads(self.contents[listed]) if isinstance(listed, str) else listed
         files = {_checked(path): name for path, name in listing.items()}
         kinds, layout, pre_includes = packed["search"]
-        source = self.updated(clean(self.contents[packed["source"]], packed["name"]))
+        source = self.contents[packed["source"]]
+        source = self.updated(source if packed.get("callers_options") is not None else clean(source, packed["name"]))
         source_name = os.path.basename(packed["name"])
         roots = []
         for kind, root, place in zip(kinds, map(_checked, layout), packed["project"], strict=True):
@@ -212,7 +219,8 @@ class Unpacker:
             roots.append(os.path.normpath(folder))
         fields = packed.copy()
         fields["search"] = kinds, roots, [(n, name if n == NO_ROOT else _checked(name)) for n, name in pre_includes]
-        fields["headers"] = {name: self.updated(as_bytes(text)) for name, text in packed["headers"].items()}
+        fields["headers"] = {name: as_text(self.updated(as_bytes(text))) for name, text in packed["headers"].items()}
         fields["host_compiler"] = None
+        fields["directory"] = ""
         fields["toolkit_dirs"] = [(place, kind, "") for place, kind, _ in packed.get("toolkit_dirs", ())]
         return CompileRequest.from_fields(fields, source).with_includes_following_roots()

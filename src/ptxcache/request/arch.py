@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
+
 Arch = str | int | float | tuple[int, int]
 
 # The oldest target that CUDA 13 compiles for; its PTX links for every newer GPU.
@@ -43,10 +46,10 @@ def virtual(arch: str) -> str:
     return "compute" + arch[2:]
 
 
-def with_target(option: str, arch: str) -> str:
-    """Fill the target into a caller's option like `-arch=compute_{}`. Any other option is returned unchanged."""
-    is_a_target = option.endswith("_{}") and option.lstrip("-").startswith(("arch", "gpu-architecture"))
-    return option.removesuffix("{}") + arch[3:] if is_a_target else option
+def with_targets(options: Iterable[str], arch: str) -> list[str]:
+    """A caller's options, with the target filled into one like `-arch=compute_{}`, which may be two words."""
+    pattern = r"(--?(arch|gpu-architecture)[= ])?(sm|compute|lto)_\{\}"
+    return [word.removesuffix("{}") + arch[3:] if re.fullmatch(pattern, word) else word for word in options]
 
 
 def runs_on(image: str, device: str) -> bool:

@@ -52,6 +52,15 @@ def kernel_names(source: bytes) -> list[str]:
     return list(dict.fromkeys(name.decode() for name in re.findall(pattern.encode(), code)))
 
 
+@lru_cache(maxsize=1024)
+def one_copy(text: bytes) -> bytes:
+    """Requests are kept for looking ahead, and many have the same headers. This gives them the same object."""
+    return text
+
+
+header_digest = lru_cache(maxsize=1024)(digest)
+
+
 def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
     if headers is None:
         return {}
@@ -62,7 +71,7 @@ def memory_headers(headers: Mapping[str, str] | None) -> dict[str, bytes]:
             raise TypeError(f"headers must map include names to text; {name!r} has a {type(text).__name__}")
         if not stays_inside(name) or os.path.basename(name) in ("", "."):
             raise ValueError(f"header name {name!r} must be a relative file name with no '..'")
-    return {name: clean(headers[name], f"header {name}") for name in sorted(headers)}
+    return {name: one_copy(clean(headers[name], f"header {name}")) for name in sorted(headers)}
 
 
 def _frozen(value: Any) -> Any:
@@ -70,7 +79,11 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
 
-_NOT_IN_JSON = ("source", "choice", "command", "as_called")
+def _leads_to(directory: str, path: str, root: str) -> bool:
+    return os.path.normpath(os.path.join(directory, path)) == os.path.normpath(root)
+
+
+_NOT_IN_JSON = ("source", "choice", "command")
 
 
 class CompileRequest(NamedTuple):
@@ -93,9 +106,10 @@ class CompileRequest(NamedTuple):
     # Only for a compile that was intercepted at NVRTC's C API: the caller's options, without paths and with `{}` in
     # place of the target.
     callers_options: tuple[str, ...] | None = None
-    # For the same compiles, and only on the machine that intercepted them: the caller's working directory, followed by
-    # the caller's unchanged options.
-    as_called: tuple[str, ...] = ()
+    # For the same compiles: the caller's working directory, and how it spelled each root, by anchor. Paths in the
+    # result depend on these, so a replay uses them wherever they still lead to the roots.
+    directory: str = ""
+    spelled: tuple[tuple[str, str], ...] = ()
     is_portable: bool = False  # the key leaves out the directories in the source's `#include` and `#line` paths
 
     def replace(self, **changes: Any) -> "CompileRequest":
@@ -157,7 +171,9 @@ class CompileRequest(NamedTuple):
             "expression": self.expressions,
         }
         if self.headers or self.search.pre_includes:
-            fields["header"] = tuple(part for name, text in self.headers.items() for part in (name, digest(text)))
+            fields["header"] = tuple(
+                part for name, text in self.headers.items() for part in (name, header_digest(text))
+            )
             fields["pre_include"] = tuple(self._pre_includes())
         if self.choice.verbatim:
             fields["verbatim"] = (self.choice.backend,)
@@ -171,10 +187,32 @@ class CompileRequest(NamedTuple):
     def _pre_includes(self) -> list[str]:
         return [name if root == NO_ROOT else "/" + name for root, name in self.search.pre_includes]
 
+    def working_directory(self) -> str:
+        """For an intercepted compile: a directory from which the caller's paths lead to the roots, if any."""
+        roots = self.search.anchors()
+        spelled = {"w0": os.path.dirname(self.name)} | dict(self.spelled)
+        relative = [(roots[at], path) for at, path in spelled.items() if at in roots and not os.path.isabs(path)]
+        above = [root.removesuffix("/" + os.path.normpath(path)) for root, path in relative]
+        for directory in filter(None, (self.directory, *above)):
+            if all(_leads_to(directory, path, root) for root, path in relative):
+                return directory
+        return ""
+
+    def callers_spellings(self) -> dict[str, str]:
+        """For an intercepted compile: each root as the caller spelled it, if that leads to it, and else in full."""
+        directory = self.working_directory()
+        spellings = self.search.anchors()
+        for anchor, path in ({"w0": os.path.dirname(self.name)} | dict(self.spelled)).items():
+            if anchor in spellings and _leads_to(directory, path, spellings[anchor]):
+                spellings[anchor] = path
+        return spellings
+
     def shown_path(self) -> str:
         """What the compiler calls the source in its messages and in `__FILE__`."""
-        if self.as_called or (self.callers_options is not None and WORKING_DIR not in self.search.kinds):
-            return self.name
+        if self.callers_options is not None:
+            folder = self.callers_spellings().get("w0", os.path.dirname(self.name))
+            is_as_named = folder == os.path.dirname(self.name) or not self.spelled  # older recordings have no spellings
+            return self.name if is_as_named else os.path.join(folder, os.path.basename(self.name))
         return os.path.join(*self.search.directories(SOURCE_DIR), os.path.basename(self.name))
 
     def is_on_disk(self) -> bool:
@@ -198,12 +236,8 @@ class CompileRequest(NamedTuple):
         spellings = self.search.anchors()
         if WORKING_DIR in self.search.kinds:
             spellings["w0"] = os.path.dirname(self.shown_path())
-        if self.as_called:
-            from .options import Flags
-
-            flags = Flags(self.as_called[1:], literal_macros=True)
-            given = {os.path.normpath(os.path.join(self.as_called[0], path)): path for path in flags.include_dirs}
-            spellings |= {anchor: given.get(path, path) for anchor, path in spellings.items() if anchor[0] == "I"}
+        if self.callers_options is not None:
+            spellings = self.callers_spellings() | {"c0": self.working_directory() or "/"}
         if self.is_portable:
             from .spelled_paths import line_folders
 
@@ -266,9 +300,13 @@ class CompileRequest(NamedTuple):
         """
         known = {name: _frozen(fields[name]) for name in cls._fields if name in fields and name not in _NOT_IN_JSON}
         kinds, roots, pre_includes = known["search"]
+        if known.get("callers_options") is None:
+            headers = memory_headers(fields["headers"])
+        else:  # an intercepted compile's are taken exactly as they are
+            headers = {name: as_bytes(text) for name, text in fields["headers"].items()}
         known |= {
             "output": Kind(fields["output"]),
-            "headers": memory_headers(fields["headers"]),
+            "headers": headers,
             "search": Search(kinds, list(roots), list(pre_includes)),
         }
         return cls(source, choice=Choice.of(fields["backend"], verbatim=fields.get("verbatim", False)), **known)

@@ -59,7 +59,7 @@ class Search:
         return {f"{kind}{self.kinds.count(kind, 0, place)}": root for place, (kind, root) in numbered}
 
     def path(self, root: int, name: str) -> str:
-        return name if root == NO_ROOT else f"{self.roots[root]}/{name}"
+        return name if root == NO_ROOT else os.path.join(self.roots[root], name)
 
     def pre_include_paths(self) -> list[str]:
         return [self.path(root, name) for root, name in self.pre_includes]

@@ -1,6 +1,6 @@
 """The entry file: one result with all that is known about it, under one checksum.
 
-    magic 8 | version u32 | SHA-256 of the rest 32 | milliseconds u32 | 4 lengths u64 | 4 sections
+    magic 8 | version u32 | SHA-256 of the rest 32 | milliseconds u32 | 4 lengths u64 | 4 sections | other outputs
 
 The sections are the record, the result, the lists of what the compiler touched, and the source. The last two
 are compressed, and opened only on demand. No entry refers to another file, so an entry can be
@@ -72,6 +72,7 @@ class Entry:
         "lists",
         "milliseconds",
         "not_stored",
+        "packed_outputs",
         "packed_source",
         "record",
     )
@@ -83,11 +84,13 @@ class Entry:
         lists: bytes = b"",
         packed_source: bytes = b"",
         milliseconds: int = 0,
+        packed_outputs: bytes = b"",
     ) -> None:
         self.record = record
         self.data = data
         self.lists = lists
         self.packed_source = packed_source
+        self.packed_outputs = packed_outputs
         self.milliseconds = milliseconds  # how long the build took
         self.is_shipped = False  # the entry comes from a bundle that `use_bundle` added
         self.is_made_of_hits = False  # the entry is new, but only combines results that were cached
@@ -96,26 +99,45 @@ class Entry:
     def source(self) -> bytes:
         return zlib.decompressobj().decompress(self.packed_source, MAX_ENTRY)
 
+    def outputs(self) -> dict[str, bytes]:
+        """What the tool made besides `data`, by name."""
+        if not self.packed_outputs:
+            return {}
+        from io import BytesIO
+
+        from ..base.wire import unpack
+
+        fields, blobs = unpack(BytesIO(zlib.decompressobj().decompress(self.packed_outputs, MAX_ENTRY)).read)
+        return dict(zip(fields["names"], blobs, strict=True))
+
+    def set_outputs(self, outputs: dict[str, bytes]) -> None:
+        from ..base.wire import pack
+
+        self.packed_outputs = zlib.compress(pack({"names": list(outputs)}, list(outputs.values())), 1)
+
+    def with_record(self, record: Record) -> Entry:
+        return Entry(record, self.data, self.lists, self.packed_source, self.milliseconds, self.packed_outputs)
+
     def with_signature(self, signature: str | None) -> Entry:
         record = self.record.copy()
         record.pop("signature", None)
         if signature is not None:
             record["signature"] = signature
-        return Entry(record, self.data, self.lists, self.packed_source, self.milliseconds)
+        return self.with_record(record)
 
     def identity(self) -> str:
         """A hash that distinguishes this entry from the other candidates for its key.
 
         It ignores build time and signature.
         """
-        return sha256(_record_text(self.with_signature(None).record) + self.data).hexdigest()[:16]
+        return sha256(_record_text(self.with_signature(None).record) + self.data + self.packed_outputs).hexdigest()[:16]
 
     def encode(self) -> bytes:
         sections = [_record_text(self.record), self.data, self.lists, self.packed_source]
         lengths = _LENGTHS.pack(min(self.milliseconds, 2**32 - 1), *map(len, sections))
-        body = b"".join([lengths, *sections])
+        body = b"".join([lengths, *sections, self.packed_outputs])
         # An entry from an older release keeps its format version, because its signature covers those bytes.
-        is_new = any("touched" in step for step in self.record["parts"])
+        is_new = bool(self.packed_outputs) or any("touched" in step for step in self.record["parts"])
         return _STARTS[is_new] + sha256(body).digest() + body
 
     @classmethod
@@ -132,12 +154,13 @@ class Entry:
         data = _RECORD + record_size
         lists = data + data_size
         source = lists + lists_size
-        if source + source_size != len(raw):
+        outputs = source + source_size
+        if outputs > len(raw) or (outputs < len(raw) and raw.startswith(_STARTS[0])):
             raise NotUnderstood("its sections are not the ones that this release knows")
         record = _parse_record(raw[_RECORD:data])
         if key is not None and record["key"] != key:
             raise Damaged("it belongs to another key")
-        return cls(record, raw[data:lists], raw[lists:source], raw[source:], milliseconds)
+        return cls(record, raw[data:lists], raw[lists:source], raw[source:outputs], milliseconds, raw[outputs:])
 
 
 def record_end(start: bytes) -> int:

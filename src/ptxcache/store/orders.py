@@ -10,23 +10,26 @@ from __future__ import annotations
 
 import json
 import os
+from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any
 
 from ..base.files import read_file, write_file
+from ..base.text import as_bytes, as_text
 from .disk import Store
 from .entry import Entry, is_hex, key_folder
 from .eviction import after_write
 from .journal import verified_line
 from .side_files import BLOCK, ORDERS, order_budget, trim
 
-VERSION = 1
+# Version 2 has each in-memory header once, under "texts". In memory, every item has those that it needs.
+VERSION = 2
 # One request in an order, as JSON. This module reads only its `key`; jobs/orders.py defines the other fields.
 # On disk, an order's items are under the name "steps".
 OrderItem = dict[str, Any]
 SHORT_KEY = 8
 
-_NEXT_HEADER = f"ptxcache-order {VERSION}"
+_NEXT_HEADER = "ptxcache-order 1"
 # Only every 16th key gets a `.next` file. A full file's last key has a file of its own, so the files form a chain.
 _NEXT_EVERY = 16
 NEXT_LENGTH = 4 * _NEXT_EVERY
@@ -35,7 +38,8 @@ _ORDERS_PUSHED = 16
 
 def save_order(store: Store, name: str, items: list[OrderItem], index_words: list[str]) -> None:
     """Store an order, replacing any with the same name. `index_words` are the short keys and targets to find it by."""
-    data = json.dumps({"version": VERSION, "steps": items}).encode()
+    texts = {digest: as_text(text) for digest, text in ChainMap(*(item.pop("texts", {}) for item in items)).items()}
+    data = json.dumps({"version": VERSION, "steps": items, "texts": texts}).encode()
     path = f"{store.root}/{ORDERS}/{name}"
     if not store.keeps_entries or len(data) + BLOCK > order_budget(store.max_size):
         return
@@ -61,7 +65,10 @@ def load_order(store: Store, name: str) -> list[OrderItem]:
         if not is_hex(name, 32) or (hasattr(os, "geteuid") and os.lstat(path).st_uid != os.geteuid()):
             return []
         order = json.loads(read_file(path))
-        is_sound = order["version"] == VERSION and all(is_hex(item["key"], 64) for item in order["steps"])
+        is_sound = order["version"] in (1, VERSION) and all(is_hex(item["key"], 64) for item in order["steps"])
+        texts = {digest: as_bytes(text) for digest, text in order.get("texts", {}).items()}
+        for item in order["steps"]:
+            item["texts"] = texts
     except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return []
     items: list[OrderItem] = order["steps"] if is_sound else []

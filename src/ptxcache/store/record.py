@@ -21,6 +21,7 @@ class Step(TypedDict):
     stdout: NotRequired[str]  # of a launcher command
     # The digest of the output path, for a relocatable object that could be linked with a copy of itself. The two would
     # then need different module ids, which come from their paths.
+    worded_for: NotRequired[str]  # for a launcher command with messages: a digest of the locale and the terminal
     made_at: NotRequired[str]
     # In an entry with several steps: the byte range of this step's dependency lists within `Entry.lists`.
     start: NotRequired[int]

@@ -41,6 +41,7 @@ class Compiled:
         self.source = ""  # the file that the compiler was given, if any
         self.preprocessed: list[bytes] = []  # the output of each preprocessor pass, if it is available
         self.ptx: list[bytes] = []  # the PTX that the result was made from, if it is available
+        self.outputs: dict[str, bytes] = {}  # for an intercepted compile: all else that NVRTC would hand out
         self.differences: list[str] = []  # why the result may not be nvcc's
 
 

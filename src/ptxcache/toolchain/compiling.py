@@ -34,7 +34,7 @@ def _enter_job_folder(request: CompileRequest, trace: Trace) -> None:
     depth = 1 + min(max((len(steps) // 3 for steps in steps_up), default=0), 64)
     trace.directory = os.path.join(trace.temporary, *["_"] * depth)
     os.makedirs(trace.directory, exist_ok=True)
-    for name, text in request.headers.items():
+    for name, text in request.headers.items() if request.callers_options is None else ():
         write_scratch(f"{trace.directory}/{name}", text)
     os.chdir(trace.directory)
 
@@ -87,7 +87,7 @@ def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) ->
 
 
 def _request_in(message: CompileMessage, source: bytes) -> CompileRequest:
-    return CompileRequest.from_fields(message["request"], source).replace(as_called=tuple(message["as_called"]))
+    return CompileRequest.from_fields(message["request"], source)
 
 
 def preprocess_job(message: CompileMessage, source: bytes, scratch: str) -> bytes:
@@ -102,12 +102,18 @@ def preprocess_job(message: CompileMessage, source: bytes, scratch: str) -> byte
 def compile_job(
     backend: Backend, message: CompileMessage, source: bytes, scratch: str
 ) -> tuple[ToolReply, list[bytes]]:
-    """Run a compile. Returns the reply, and two blobs: the result and its dependency lists."""
     request = _request_in(message, source)
     tool = Tool(message["tool"])
     started = time.monotonic()
     trace = Trace(f"{scratch}/job")
     result = _compile(backend, request, Workspace(tool, scratch, trace, message["pch"]))
+    return reply_for(request, tool, result, trace, started)
+
+
+def reply_for(
+    request: CompileRequest, tool: Tool, result: Compiled, trace: Trace, started: float
+) -> tuple[ToolReply, list[bytes]]:
+    """The reply for a finished compile, and its blobs: the result, its dependency lists, and any other outputs."""
     data = result.data
     if request.output == Kind.PTX and not request.choice.verbatim:
         data = with_comments(data, request.name, carried_to_link(request.options, lto=False))
@@ -118,6 +124,7 @@ def compile_job(
         "kernels": kernels_of(data, request.output),
         "variables": variables_of(data, request.output),
         "milliseconds": int((time.monotonic() - started) * 1000),
+        "outputs": list(result.outputs),
         "touched": {},
         "not_stored": None,
         "differences": result.differences,
@@ -131,7 +138,7 @@ def compile_job(
     recorded = record(trace, compile_paths)
     if isinstance(recorded, Miss):
         reply["not_stored"] = recorded.reason, recorded.text
-        return reply, [data, b""]
+        return reply, [data, b"", *result.outputs.values()]
     results = None if request.hides_debug_information() else [data, *result.ptx]
     reply["touched"] = with_paths(recorded, spellings, results, result.preprocessed, result.log)
-    return reply, [data, recorded.lists]
+    return reply, [data, recorded.lists, *result.outputs.values()]

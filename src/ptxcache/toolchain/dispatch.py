@@ -34,6 +34,7 @@ class Built(NamedTuple):
     reply: ToolReply
     data: bytes
     lists: bytes
+    outputs: dict[str, bytes]
 
 
 def unsupported_target(tool: Tool, arch: str) -> ToolchainError | None:
@@ -98,7 +99,6 @@ def _message(request: CompileRequest, tool: Tool, pch: PchSettings | None) -> Co
         "backend": compiler_for(request.choice).name,
         "tool": tool.fields,
         "request": request.fields(),
-        "as_called": list(request.as_called),
         "pch": pch,
     }
 
@@ -121,7 +121,7 @@ def run_compile(request: CompileRequest, memo: Memo, pch: PchSettings | None, pr
         reply, blobs = pool.call(_message(request, tool, None), [request.source], tool, sticky_options)
     if reply["outcome"] != "done":
         raise _compile_error(request, tool, checked(reply, tool)["log"])
-    return Built(tool, reply, blobs[0], blobs[1])
+    return Built(tool, reply, blobs[0], blobs[1], dict(zip(reply.get("outputs", ()), blobs[2:], strict=True)))
 
 
 def run_preprocessor(request: CompileRequest, memo: Memo, program: str | None) -> bytes | None:

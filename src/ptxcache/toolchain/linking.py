@@ -153,26 +153,36 @@ def link_job(backend: Backend, message: LinkMessage, blobs: list[bytes], scratch
         if message["verbatim"]:
             with watching_library(tool.path, trace):
                 image, logs = link_as_the_caller_would(request, tool)
-            warning, log = (text.rstrip("\0") for text in logs)
-        else:
-            request, warning = _with_inputs_options(request)
-            image, log = backend.link(request, tool, trace)
-        kind = kind_of(image) or Kind.CUBIN  # from LTO-IR alone, nvlink makes PTX
-        kernels, variables = kernels_of(image, kind), variables_of(image, kind)
+            return verbatim_reply(tool, image, logs, trace, started)
+        request, warning = _with_inputs_options(request)
+        image, log = backend.link(request, tool, trace)
+        return _reply(tool, image, f"{warning}\n{log}", trace, started)
     except ValueError as error:
         raise Failed(str(error)) from None
+
+
+def verbatim_reply(
+    tool: Tool, image: bytes, logs: tuple[str, str], trace: Trace, started: float
+) -> tuple[ToolReply, list[bytes]]:
+    """The reply and blobs for a link that was intercepted at nvJitLink's C API."""
+    reply, blobs = _reply(tool, image, "\n".join(text.rstrip("\0") for text in logs), trace, started)
+    reply["logs"] = logs
+    return reply, blobs
+
+
+def _reply(tool: Tool, image: bytes, log: str, trace: Trace, started: float) -> tuple[ToolReply, list[bytes]]:
+    kind = kind_of(image) or Kind.CUBIN  # from LTO-IR alone, nvlink makes PTX
+    kernels, variables = kernels_of(image, kind), variables_of(image, kind)
     recorded = record(trace, CompilePaths(anchors_of(tool), {}))
     reply: ToolReply = {
         "touched": {} if isinstance(recorded, Miss) else recorded.facts,
         "not_stored": (recorded.reason, recorded.text) if isinstance(recorded, Miss) else None,
         "differences": [],
         "outcome": "done",
-        "log": f"{warning}\n{log}".strip(),
+        "log": log.strip(),
         "names": {},
         "kernels": kernels,
         "variables": variables,
         "milliseconds": int((time.monotonic() - started) * 1000),
     }
-    if message["verbatim"]:
-        reply["logs"] = logs
     return reply, [image, b"" if isinstance(recorded, Miss) else recorded.lists]

@@ -14,9 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from ..base.config import LIBRARY_VARIABLES
 from ..binary.elf import imported_functions
-from .trace import ABSENT, GAP, LISTED, LOADED, PRESENT, READ, VARIABLE, WRITTEN, Trace, state_of
+from .trace import ABSENT, GAP, LISTED, PRESENT, READ, WRITTEN, Trace, state_of
 
 # For each function that takes a path, which argument that is.
 _PATH_ARGUMENT = dict.fromkeys(("fopen", "fopen64", "open", "open64", "opendir", "access"), 0)
@@ -89,9 +88,7 @@ def _hook(path: str) -> list[object]:
 @contextmanager
 def watching_library(path: str, trace: Trace) -> Iterator[None]:
     global _current
-    trace.add(LOADED, path)
-    for name in LIBRARY_VARIABLES:
-        trace.add(VARIABLE, detail=name)
+    trace.add_library(path)
     try:
         if sys.platform != "linux":
             raise OSError("that needs Linux")

@@ -43,7 +43,7 @@ def path_of(folder: str, spellings: Anchors) -> str:
     """The path for `folder`, which is a key of `spellings`, optionally followed by `REAL`."""
     anchor, is_real, steps_up = folder.partition(REAL)
     path = spellings.get(anchor, "")
-    return os.path.realpath((path or os.curdir) + steps_up) if is_real else path
+    return os.path.realpath(os.path.join(spellings.get("c0", ""), (path or os.curdir) + steps_up)) if is_real else path
 
 
 def _other_path(labels: dict[str, str], spellings: Anchors) -> str | None:

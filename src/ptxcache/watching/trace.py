@@ -7,6 +7,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 
+from ..base.config import LIBRARY_VARIABLES
 from ..base.files import read_or_empty
 from ..base.fingerprints import signature
 
@@ -56,6 +57,12 @@ class Trace:
 
     def add(self, kind: str, path: str = "", detail: str = "", process: str = "") -> None:
         self.events[kind, process, path, detail] = None
+
+    def add_library(self, path: str) -> None:
+        """NVRTC or nvJitLink is the compiler. It has read its variables before it could be watched."""
+        self.add(LOADED, path)
+        for name in LIBRARY_VARIABLES:
+            self.add(VARIABLE, detail=name)
 
     def full_path(self, path: str) -> str:
         return path if path.startswith("/") else f"{self.directory}/{path}"

@@ -111,7 +111,10 @@ def _restore_exit_by_sigint() -> None:
     Python keeps a flag for that, but resets the flag whenever it executes a string, as any import that defines a named
     tuple does. Raising KeyboardInterrupt from a string sets the flag again.
     """
-    if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+    traceback = getattr(sys, "last_traceback", None)
+    # An embedded console sets these names too, for an interrupt that it has handled further down the stack.
+    ended_the_program = traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    if ended_the_program and sys.last_type is KeyboardInterrupt:
         try:
             exec("raise KeyboardInterrupt")
         except KeyboardInterrupt:

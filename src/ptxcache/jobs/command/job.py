@@ -25,23 +25,20 @@ from ...toolchain.tools import RECIPE, Tool, anchors_of
 from ..entries import entry_for_any_folder, entry_of_reply
 from ..planned import ToolJob
 from ..validity import check_compile, most_serious
+from .caller import Caller, wording
 from .cxx import CxxCommand
 from .line import CompilerCommand, Unsupported
 
 if TYPE_CHECKING:
-    from subprocess import CompletedProcess
-
     from ...base.keys import Description
     from ...store.record import Step
     from ...toolchain.workers.messages import Reply
 
 _CPU = r"\(\w+ \S+ (\w+)"  # in `13.0.88 (gcc 12.2.0 x86_64)`
-_SET_PARENT_DEATH_SIGNAL = 1  # in <sys/prctl.h>
 
 
 class CompilerFailed(Exception):
-    def __init__(self, done: CompletedProcess[bytes]) -> None:
-        self.done = done
+    """The compiler has run, and has said why by itself."""
 
 
 def request_of(command: CompilerCommand) -> CompileRequest:
@@ -70,23 +67,6 @@ def request_of(command: CompilerCommand) -> CompileRequest:
     ).portable()
 
 
-def _run_until_we_end(arguments: list[str]) -> CompletedProcess[bytes]:
-    """Run a compiler that gets SIGTERM if this process dies.
-
-    A build tool that kills the launcher means to stop it too.
-    """
-    import ctypes
-    import signal
-    import subprocess
-    import sys
-
-    from ...toolchain.workers.process import worker_environment
-
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-    prepare = prctl and (lambda: prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGTERM), 0, 0, 0))
-    return subprocess.run(arguments, capture_output=True, check=False, env=worker_environment(), preexec_fn=prepare)
-
-
 def _could_be_linked_twice(relocatable_object: bytes) -> bool:
     """Whether two copies of this object could be linked together, given different module ids.
 
@@ -100,7 +80,11 @@ def _could_be_linked_twice(relocatable_object: bytes) -> bool:
 
 
 class CommandJob(ToolJob):
-    def __init__(self, command: CompilerCommand, program: str | None, request: CompileRequest | None = None) -> None:
+    def __init__(
+        self, command: CompilerCommand, program: str | None, caller: Caller, request: CompileRequest | None = None
+    ) -> None:
+        self.caller = caller
+        self.status: int | None = None  # the compiler's, once it has run
         self.source_signature = signature(command.source)
         self.command = command
         self.program = program
@@ -153,7 +137,17 @@ class CommandJob(ToolJob):
         miss = check_compile(
             entry, step, entry.lists, self.request, context, self.program, folders, compares_tools=compares_tools
         )
-        return most_serious([miss, self._other_cpu(entry, context)])
+        return most_serious([miss, self._other_cpu(entry, context), self._other_wording(step, context)])
+
+    def _other_wording(self, step: Step, context: Context) -> Miss | None:
+        if "worded_for" not in step or step["worded_for"] == wording():
+            return None
+        text = "it has messages, and they were worded for another locale or terminal"
+        return Miss(Reason.OUTPUT, text, is_second_choice=context.frozen or self.cannot_run(context))
+
+    def spelling_digest(self) -> str:
+        """The same for two commands whose dependency files would have the same bytes."""
+        return digest(ascii([self.program, os.getcwd(), self.command.arguments, self.spellings()]).encode())[:16]
 
     def _other_cpu(self, entry: Entry, context: Context) -> Miss | None:
         """Reject a host object that was built for another CPU type, even where tools are not compared.
@@ -173,8 +167,10 @@ class CommandJob(ToolJob):
         tool = self.tool(context)
         if tool is None or not isinstance(self.command, CxxCommand):
             return None
-        done = _run_until_we_end([tool.path, *self.command.preprocessing_arguments()])
-        return entry_for_any_folder(entry, None if done.returncode else done.stdout, self.spellings())
+        from .running import run_quietly
+
+        done = run_quietly([tool.path, *self.command.preprocessing_arguments()])
+        return entry_for_any_folder(entry, None if done.status else done.stdout, self.spellings())
 
     def cannot_run(self, context: Context) -> bool:
         return (context.frozen and not self.always_compares_tools) or self.tool(context) is None
@@ -182,7 +178,9 @@ class CommandJob(ToolJob):
     def substitutes(self, context: Context) -> Iterable[Job]:
         from ..older import earlier_command
 
-        earlier = CommandJob(self.command, self.program, earlier_command(self.request, self.command.options))
+        earlier = CommandJob(
+            self.command, self.program, self.caller, earlier_command(self.request, self.command.options)
+        )
         return [earlier] if earlier.key != self.key and self.cannot_run(context) else ()
 
     def with_paths(self, message: str, entry: Entry) -> bytes:
@@ -205,6 +203,7 @@ class CommandJob(ToolJob):
         from ...watching.programs import note_launch, watching_programs
         from ...watching.record import CompilePaths, record
         from ...watching.trace import Trace
+        from .running import run_as_called, run_quietly
 
         tool = self.tool(context)
         if tool is None:
@@ -215,11 +214,15 @@ class CommandJob(ToolJob):
             trace.directory = os.getcwd()
             with watching_programs(trace):
                 note_launch(tool.path)
-                done = _run_until_we_end([tool.path, *self.command.arguments])
+                if context.plain:  # it is only compared with a hit
+                    done = run_quietly([tool.path, *self.command.arguments])
+                else:
+                    done = run_as_called(tool.path, self.command.arguments, self.caller)
+                    self.status = done.status
             preprocessed, ptx = kept_files(scratch, ".ii"), kept_files(scratch, ".ptx")
         data = read_or_empty(self.command.output)
-        if done.returncode or not data:
-            raise CompilerFailed(done)
+        if done.status or not done.is_whole or not data:
+            raise CompilerFailed
         stdout, stderr = os.fsdecode(done.stdout), os.fsdecode(done.stderr)
         spellings = self.spellings()
         request, command = self.request, self.command
@@ -245,9 +248,13 @@ class CommandJob(ToolJob):
         }
         step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": facts}
         step["stdout"] = stdout
+        if stdout or stderr:
+            step["worded_for"] = wording()
         if kind is Kind.OBJECT and self.command.flags.relocatable and _could_be_linked_twice(data):
             step["made_at"] = self._output_path_digest()
         entry = entry_of_reply(self, kind, reply, [step], data, b"" if isinstance(recorded, Miss) else recorded.lists)
+        if command.depfile:
+            entry.set_outputs({self.spelling_digest(): read_or_empty(command.depfile)})
         if signature(self.command.source) != self.source_signature or read_source(self.command.source) != self.source:
             entry.not_stored = Miss(Reason.CHANGED, "the source changed during the compile")
         elif isinstance(recorded, Miss):

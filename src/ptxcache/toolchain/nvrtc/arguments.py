@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from enum import Enum
 
 from ...binary.kinds import Kind
-from ...request.arch import virtual, with_target
+from ...request.arch import virtual, with_targets
 from ...request.compile import CompileRequest
 from ...request.option_routing import Parsed, effective
 from ...request.option_table import Nvrtc
@@ -70,11 +70,11 @@ def _callers_arguments(request: CompileRequest, tool: Tool) -> list[str]:
 
     Nothing is added that could change the result.
     """
-    arguments = list(request.as_called[1:])
-    if not request.as_called:
-        arguments = [with_target(word, request.arch) for word in request.callers_options or ()]
-        arguments += [f"-I{folder}" for _, folder in request.include_path(tool.include_roots[1:])]
-        arguments += [f"--pre-include={path}" for path in request.search.pre_include_paths()]
+    spellings = request.callers_spellings()
+    spelled = request.replace(search=request.search.moved([spellings[anchor] for anchor in request.search.anchors()]))
+    arguments = with_targets(request.callers_options or (), request.arch)
+    arguments += [f"-I{folder}" for _, folder in spelled.include_path(tool.include_roots[1:])]
+    arguments += [f"--pre-include={path}" for path in spelled.search.pre_include_paths()]
     has_own_cache = tool.release >= (12, 9) and not any(word.endswith("-no-cache") for word in arguments)
     # With NVRTC's automatic precompiled header, we would not see which headers the compile depends on.
     arguments = [word for word in arguments if not re.fullmatch(r"--?(pch|pch-dir=.*)", word)]

@@ -10,13 +10,15 @@ from ...binary.kinds import Kind
 from ...request.compile import CompileRequest
 from ...request.search import INCLUDE_DIR, SYSTEM_DIR, WORKING_DIR
 from ...watching.libraries import watching_library
-from ...watching.trace import CLOCK, LOADED, READ
+from ...watching.trace import LOADED
 from ..backend import Compiled, Failed, Workspace
 from . import data_layout, names, precompiled, unused_data
 from .arguments import Dialect, arguments_for
+from .clock import note_clock
 from .library import Output, library_of
+from .outputs import compiled_from
 from .preprocessed import NvidiasFiles, users_lines
-from .texts import Text, text_at
+from .texts import Text, user_texts
 
 # Error text that suggests a clash with something that our prelude header declares.
 _ABOUT_THE_PRELUDE = re.compile(
@@ -25,10 +27,6 @@ _ABOUT_THE_PRELUDE = re.compile(
 _IGNORED_ATTRIBUTE = re.compile(r"^(.*): warning #(?:1097|1835|1866)-D: (.*)", re.MULTILINE)
 _FRONT_END_WARNING = re.compile(r": warning(?: #\d+-D)?: |^Remark: ")
 _UNDEFINED_STATIC = "is treated as a static definition"
-# NVRTC reads the clock in every compile, so only the preprocessed source shows whether the code uses the time. We
-# preprocess if a word is the name of a date or time macro, or could be token-pasted into one.
-_START_OF_A_CLOCK_MACRO = re.compile(rb"_(?<!\w_)(?:_(?:T|TI|TIM|D|DA|DAT|(?:TIME|DATE)_?_?)?)?\b")
-_TIME_OR_DATE = re.compile(rb'"(?:\d\d:\d\d:\d\d|[A-Z][a-z]{2} [ \d]\d \d{4})\\?"')
 _KEEP_POW = "-DPTXCACHE_NVRTC_POW"
 _DIALECT_WARNINGS = {
     Dialect.NVRTC_TYPES: "it needs NVRTC's own integer types, in which `int64_t` is `long long`",
@@ -60,18 +58,7 @@ class _Compile:
         self.warnings: list[str] = []
 
     def _user_texts(self) -> dict[str, Text]:
-        """The source, its options and the user's headers that were read so far, by the names that messages use."""
-        request = self.request
-        defines = [word[2:].replace("=", " ", 1) for word in request.options if word.startswith("-D")]
-        options = Text(os.fsencode("".join(f"#define {macro}\n" for macro in defines)))
-        texts = {request.shown_path(): Text(request.source), "the options": options}
-        texts |= {name: Text(data) for name, data in request.headers.items()}
-        trace = self.workspace.trace
-        for _, _, path, _ in trace.of_kind(READ):
-            is_a_header = not path.startswith("/proc/") and path not in texts
-            if is_a_header and path not in self.nvidias and (text := text_at(trace.full_path(path))):
-                texts[path] = text
-        return texts
+        return user_texts(self.request, self.workspace.trace, self.nvidias)
 
     def _arguments(self, dialect: Dialect) -> list[str]:
         return [*arguments_for(self.request, self.tool, dialect), *self.extra]
@@ -86,8 +73,9 @@ class _Compile:
             if _UNDEFINED_STATIC in failure.log and not self.request.choice.verbatim:
                 failure.log += "\nNVRTC would make it zero. Pass it by value, or define it as a __device__ variable."
             raise
-        log = output.log if self.request.callers_options is not None else _without_our_noise(output.log, supplied)
-        return Compiled(self._data(output), log, output.names)
+        if self.request.callers_options is not None:
+            return compiled_from(self.request, output.outputs, output.log, output.names)
+        return Compiled(self._data(output), _without_our_noise(output.log, supplied), output.names)
 
     def _data(self, output: Output) -> bytes:
         if self.request.choice.verbatim or self.request.output == Kind.LTOIR:
@@ -152,11 +140,7 @@ class _Compile:
         return self.library.preprocess(self.request, self._arguments(dialect))
 
     def _note_clock(self, result: Compiled, texts: dict[str, Text], dialect: Dialect) -> None:
-        may_use = (text for text in texts.values() if _START_OF_A_CLOCK_MACRO.search(text.data))
-        if any(_START_OF_A_CLOCK_MACRO.search(text.code) for text in may_use):
-            result.preprocessed = [self.preprocess(dialect)]
-            if _TIME_OR_DATE.search(result.preprocessed[0]):
-                self.workspace.trace.add(CLOCK)
+        note_clock(result, texts, lambda: self.preprocess(dialect), self.workspace.trace)
 
     def _differences(self, texts: dict[str, Text], dialect: Dialect, log: str) -> list[str]:
         dropped = data_layout.dropped_attributes(texts, lambda: users_lines(self.preprocess(dialect), self.nvidias))
@@ -194,10 +178,13 @@ class _Compile:
 
 
 def _enter_working_directory(request: CompileRequest, workspace: Workspace) -> None:
-    if folders := request.as_called[:1] or request.search.directories(WORKING_DIR):
+    folders = request.search.directories(WORKING_DIR)
+    if request.callers_options is not None:
+        folders = [folder for folder in (request.working_directory(), *folders) if os.path.isdir(folder)]
+    if folders:
         os.chdir(folders[0])
         workspace.trace.directory = folders[0]
-    elif not request.headers and sys.platform == "linux":
+    elif not os.listdir() and sys.platform == "linux":
         # Remove the folder, or its random name ends up in LTO-IR and line info, and no two builds are alike.
         os.rmdir(os.getcwd())
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...base.text import as_bytes, as_text
 from ...binary.kinds import Kind
-from ...request.arch import with_target
+from ...request.arch import with_targets
 from ...request.link import LinkRequest
 from ..backend import Failed
 from ..tools import Tool
@@ -74,7 +74,7 @@ class NvJitLink:
 
 def link_as_the_caller_would(request: LinkRequest, tool: Tool) -> tuple[bytes, Logs]:
     """Repeat a link that was intercepted at nvJitLink's C API, with the caller's options."""
-    options = [with_target(word, request.arch) for word in request.options]
+    options = with_targets(request.options, request.arch)
     if tool.release >= (12, 5) and "-no-cache" not in options:  # with its own cache on, nvJitLink starts the driver
         options.append("-no-cache")
     with captured_output() as printed:

@@ -16,9 +16,8 @@ from ...binary.kinds import Kind
 from ...request.compile import CompileRequest
 from ..backend import Failed
 from ..tools import Tool
+from .outputs import CODE_OUTPUTS, GETTERS
 from .printed import captured_output
-
-_GETTERS = {Kind.PTX: "PTX", Kind.CUBIN: "CUBIN", Kind.LTOIR: "LTOIR"}
 
 
 class Output(NamedTuple):
@@ -27,6 +26,7 @@ class Output(NamedTuple):
     log: str
     names: dict[str, str]
     heap_needed: int  # the heap size that NVRTC needs, if it was asked to make a precompiled header
+    outputs: dict[str, bytes]  # for an intercepted compile: every kind of code
 
 
 def _strings(items: Iterable[bytes]) -> ctypes.Array[ctypes.c_char_p]:
@@ -63,6 +63,9 @@ class Nvrtc:
         buffer = ctypes.create_string_buffer(size.value)
         getattr(self._c, f"nvrtcGet{what}")(program, buffer)
         return buffer.raw
+
+    def _all_code(self, program: ctypes.c_void_p) -> dict[str, bytes]:
+        return {name: self._get(program, name) for name in CODE_OUTPUTS if hasattr(self._c, f"nvrtcGet{name}")}
 
     def _lowered_name(self, program: ctypes.c_void_p, expression: str) -> str:
         name = ctypes.c_char_p()
@@ -112,12 +115,13 @@ class Nvrtc:
                 # Once NVRTC has given up in the middle of a header, its state is not to be trusted.
                 gave_up = "Compilation terminated" in log or "catastrophic" in log
                 raise Failed(log or self._c.nvrtcGetErrorString(status).decode(), retire_worker=gave_up)
-            data = self._get(program, _GETTERS[request.output])
-            if not data:
+            data = self._get(program, GETTERS[request.output])
+            outputs = self._all_code(program) if request.callers_options is not None else {}
+            if not data and not outputs:
                 raise Failed(f"{log}\nNVRTC made no {request.output} with these options".strip())
             ptx = self._get(program, "PTX") if request.output == Kind.CUBIN else b""
             names = {expression: self._lowered_name(program, expression) for expression in request.expressions}
-            return Output(data, ptx, log, names, self._heap_needed(program))
+            return Output(data, ptx, log, names, self._heap_needed(program), outputs)
         finally:
             self._c.nvrtcDestroyProgram(ctypes.byref(program))
 

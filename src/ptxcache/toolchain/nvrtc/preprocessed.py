@@ -47,7 +47,8 @@ class NvidiasFiles:
         self._supplied = f"{supplied}/"
         self._library_roots = tuple(f"{root}/" for root in (*toolkit, *copies))
 
-    def __contains__(self, path: str) -> bool:
+    def __contains__(self, path: object) -> bool:
+        assert isinstance(path, str)
         if path.startswith((_BUILT_IN, self._supplied)):
             return True
         return path.startswith(self._library_roots) and _has_notice(path)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Container
 from functools import cached_property
 
 from ...base.fingerprints import PerFileCache, signature
+from ...request.compile import CompileRequest
+from ...watching.trace import READ, Trace
 
 _COMMENT_OR_LITERAL = re.compile(
     rb"//[^\n]*+"
@@ -45,3 +49,16 @@ _texts = PerFileCache(Text)
 def text_at(path: str) -> Text | None:
     sign = signature(path)
     return sign and _texts.of(path, sign)
+
+
+def user_texts(request: CompileRequest, trace: Trace, nvidias: Container[str]) -> dict[str, Text]:
+    """The source, its options and the user's headers that were read so far, by the names that messages use."""
+    defines = [word[2:].replace("=", " ", 1) for word in request.options if word.startswith("-D")]
+    options = Text(os.fsencode("".join(f"#define {macro}\n" for macro in defines)))
+    texts = {request.shown_path(): Text(request.source), "the options": options}
+    texts |= {name: Text(data) for name, data in request.headers.items()}
+    for _, _, path, _ in trace.of_kind(READ):
+        is_a_header = not path.startswith("/proc/") and path not in texts
+        if is_a_header and path not in nvidias and (text := text_at(trace.full_path(path))):
+            texts[path] = text
+    return texts

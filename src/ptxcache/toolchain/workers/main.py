@@ -111,7 +111,8 @@ def _watch_parent(parent: int, scratch: str) -> None:
         sweep_orphans(scratch)
     except OSError:
         pass
-    while os.getppid() == parent:
+    is_its_child = os.getppid() == parent  # under `ptxcache run` it is not; see child.py
+    while os.getppid() == parent if is_its_child else os.path.exists(f"/proc/{parent}"):
         if not _STOP_SIGNALS:
             time.sleep(1)
         elif signal.sigtimedwait(_STOP_SIGNALS, 1):
@@ -119,7 +120,7 @@ def _watch_parent(parent: int, scratch: str) -> None:
     _leave(scratch)
 
 
-def serve(scratch: str, idle_seconds: float) -> NoReturn:
+def serve(scratch: str, idle_seconds: float, parent: int) -> NoReturn:
     # Compilers print, so the pipes move off the standard descriptors.
     requests = os.fdopen(os.dup(0), "rb", 0)
     replies = os.fdopen(os.dup(1), "wb")
@@ -132,7 +133,7 @@ def serve(scratch: str, idle_seconds: float) -> NoReturn:
     jobs: queue.SimpleQueue[tuple[Envelope, list[bytes]]] = queue.SimpleQueue()
     # These two threads run for as long as the process lives, so they need no executor.
     threading.Thread(target=_listen, args=(requests, jobs, scratch), daemon=True).start()
-    threading.Thread(target=_watch_parent, args=(os.getppid(), scratch), daemon=True).start()
+    threading.Thread(target=_watch_parent, args=(parent, scratch), daemon=True).start()
     environment = None
     while True:
         try:

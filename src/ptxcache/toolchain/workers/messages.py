@@ -18,7 +18,6 @@ class CompileMessage(TypedDict):
     backend: str
     tool: ToolFields
     request: RequestFields
-    as_called: list[str]
     pch: PchSettings | None
 
 
@@ -83,6 +82,7 @@ class Reply(_Answer):
 class ToolReply(Reply):
     """A worker's reply to a compile or link. The blobs are the result and its dependency lists."""
 
+    outputs: NotRequired[list[str]]  # the names of any further blobs
     touched: Facts
     not_stored: tuple[str, str] | None  # a `Reason` and its text
     differences: list[str]  # why the result may not be nvcc's

@@ -166,9 +166,7 @@ def shutdown() -> None:
 def _forget_after_fork() -> None:
     global current, speculative
     for worker in (*current.workers, *speculative.workers):
-        worker.send.close()
-        worker.receive.close()
-        worker.process.returncode = 0  # the worker is not this process's child
+        worker.process.disown()
     current = Pool()
     speculative = Pool(_SPECULATIVE_NICENESS)
 

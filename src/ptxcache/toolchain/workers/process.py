@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import select
 import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
 
 from ...base.config import CATCH, IN_OUR_COMPILE, LIBRARY_VARIABLES
 from ...base.files import read_or_empty
@@ -18,6 +15,7 @@ from ...base.scratch import make_private_folder
 from ...base.threads import has_address_limit
 from ...base.wire import TAKEN
 from ...errors import ToolchainError
+from .child import Child
 from .scratch import OUTPUT, PREFIX, remove_scratch
 
 # Long enough to span the pauses of a program's start-up or an autotuner's timing runs.
@@ -96,14 +94,6 @@ def _fixed_addresses(libraries: tuple[str, ...]) -> Iterator[None]:
         layout.set_randomisation(was_randomised)
 
 
-def _wait_for_end(pipe: IO[bytes]) -> None:
-    """Wait, for a limited time, until the worker that writes to `pipe` has exited."""
-    if not pipe.closed and hasattr(select, "poll"):
-        waiting = select.poll()
-        waiting.register(pipe, select.POLLHUP)
-        waiting.poll(_MILLISECONDS_TO_LEAVE)
-
-
 class Worker:
     def __init__(self, libraries: tuple[str, ...]) -> None:
         self.libraries = libraries  # the worker loads these at start-up, and never unloads them
@@ -117,60 +107,46 @@ class Worker:
             environment["MALLOC_ARENA_MAX"] = "1"
         try:
             self.scratch = make_private_folder(PREFIX)
-            command += [self.scratch, str(IDLE_SECONDS), os.pathsep.join(libraries), *filter(os.path.isabs, sys.path)]
+            command += [
+                self.scratch,
+                str(IDLE_SECONDS),
+                str(os.getpid()),
+                os.pathsep.join(libraries),
+                *filter(os.path.isabs, sys.path),
+            ]
             with open(f"{self.scratch}/{OUTPUT}", "ab") as output, _fixed_addresses(libraries), _no_fork:
-                self.process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=output,
-                    bufsize=0,
-                    env=environment,
-                    start_new_session=True,  # Ctrl-C is the caller's to handle; one signal then stops all of it
-                )
+                self.process = Child(command, environment, output.fileno())
         except OSError as error:
             raise ToolchainError(f"cannot start a compiler process: {error}. Is TMPDIR writable?") from None
-        assert self.process.stdin and self.process.stdout
-        self.send = self.process.stdin
-        self.receive = self.process.stdout
+        self.send = self.process.send
+        self.receive = self.process.receive
 
     def lower_priority(self, niceness: int) -> None:
         """Lower the worker's CPU priority. The compilers that it starts inherit that."""
         with suppress(OSError, AttributeError):
             os.setpriority(os.PRIO_PGRP, self.process.pid, os.getpriority(os.PRIO_PROCESS, 0) + niceness)
 
-    def _kill_its_group(self) -> None:
-        if os.name == "nt":
-            self.process.kill()
-        elif self.process.returncode is None:
-            with suppress(OSError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-
     def stop(self) -> None:
         """Kill an idle worker.
 
         A busy worker gets SIGTERM instead, so that it can reap the compilers that it started.
         """
-        if self.is_busy and os.name != "nt":
-            with suppress(OSError):
-                os.kill(self.process.pid, signal.SIGTERM)
+        if self.is_busy:
+            self.process.terminate()
         else:
-            self._kill_its_group()
+            self.process.kill_its_group()
 
     def close(self) -> str:
         """Stop the worker and clean up. Returns its exit status or signal, and the end of its output, as text."""
         self.stop()
         try:
             if self.is_busy:
-                _wait_for_end(self.receive)
+                self.receive.wait_for_end(_MILLISECONDS_TO_LEAVE)
         finally:
-            self._kill_its_group()
-        status = self.process.wait()
-        self.send.close()
-        self.receive.close()
+            self.process.kill_its_group()
+        ending = self.process.wait()
         last_words = read_or_empty(f"{self.scratch}/{OUTPUT}")[-2000:].decode(errors="replace").strip()
         remove_scratch(self.scratch)
-        ending = f"signal {-status}" if status < 0 else f"status {status}"
         return f"{ending}: {last_words}" if last_words else ending
 
     def submit(self, message: bytes) -> bool:
