@@ -188,7 +188,7 @@ def build(
 
 
 def cached(
-    key: str | bytes, make: Callable[[], bytes], *, name: str | None = None, files: Iterable[PathLike] = ()
+    key: str | bytes, make: Callable[[], bytes], *, name: PathLike | None = None, files: Iterable[PathLike] = ()
 ) -> bytes:
     """The bytes that `make()` gives, made once for this key and these files' contents. `name` is only for people."""
     from ..jobs.any_bytes import BytesJob
@@ -199,7 +199,7 @@ def cached(
         raise TypeError(f"make must be a function that returns bytes, not {type(make).__name__}; try lambda: ...")
     if name is None:
         name = getattr(make, "__name__", "").strip("<>") or "cached"
-    if not isinstance(name, str):
+    if not isinstance(name, (str, os.PathLike)):
         raise TypeError(f"name must be a string, not {name!r}")
     listed = [files] if isinstance(files, (str, bytes, os.PathLike)) else files
     if not isinstance(listed, Iterable):
@@ -207,7 +207,7 @@ def cached(
     paths = [absolute(path) for path in listed]
     if isinstance(files, (set, frozenset)):  # its order differs from process to process
         paths.sort()
-    job = BytesJob(key.encode(errors="surrogatepass") if isinstance(key, str) else key, make, name, paths)
+    job = BytesJob(key.encode(errors="surrogatepass") if isinstance(key, str) else key, make, os.fspath(name), paths)
     if settings().recordings:
         log.warn_once(
             "cached", "`ptxcache.cached` is not recorded; to warm it, run the program and then `ptxcache export`"

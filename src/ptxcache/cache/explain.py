@@ -13,6 +13,8 @@ from ..store.shapes import can_be_described
 
 _SHOWN_KERNELS = 3
 _SHOWN_CHARACTERS = 100
+# Unrelated requests share these names. The last two are those of the functions that `cached` is usually given.
+_MADE_UP_NAMES = (DEFAULT_NAME, "lambda", "make")
 # How much each kind of difference adds to the distance between two requests. Any other kind adds 2.
 _DISTANCE = {Reason.SOURCE: 3, Reason.OUTPUT: 4}
 
@@ -114,7 +116,7 @@ def _is_another_version(request: Description, other: Record) -> bool:
         return same_name
     if set(request.get("kernels", ())) & set(kernels_in(other)):
         return True
-    is_made_up = request["name"] == DEFAULT_NAME or VERBATIM_MARK in request["options"]
+    is_made_up = request["name"] in _MADE_UP_NAMES or VERBATIM_MARK in request["options"]
     return same_name and not is_made_up
 
 

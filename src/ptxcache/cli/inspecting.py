@@ -11,6 +11,7 @@ from typing import Any
 
 from ..api import managing
 from ..api.cache import Cache, lookup_of
+from ..base.keys import ANY_TARGET, BYTES
 from ..binary.elf import Cubin
 from ..binary.kinds import Kind
 from ..binary.symbols import short_name
@@ -69,7 +70,7 @@ def one_key(place: LocalTier, text: str) -> list[Stored]:
 
 def list_entries(options: Namespace) -> int:
     place, place_name = _opened_place(options.place)
-    arch = options.arch and parse_arch(options.arch, "--arch")
+    arch = options.arch if options.arch in (None, ANY_TARGET) else parse_arch(options.arch, "--arch")
 
     def wanted(entry: managing.EntryInfo) -> bool:
         pattern = options.pattern or ""
@@ -119,6 +120,7 @@ def _details(stored: Stored, entry: Entry, all_headers: bool) -> dict[str, Any]:
         "memory_headers": sorted(request.get("headers", ())),
         "toolkit_headers": sorted(toolkit) if all_headers else len(toolkit),
         "inputs": [{"name": name, "kind": kind, "digest": digest} for name, kind, digest in request.get("inputs", ())],
+        "files": [name.strip("`") for name in request.get("more", ())] if record["kind"] == BYTES else [],
         "resources": [
             {"kernel": short_name(text), "registers": resources[symbol][0], "shared_bytes": resources[symbol][1]}
             for symbol, text in record["kernels"].items()
@@ -147,6 +149,7 @@ def _print_details(details: dict[str, Any]) -> None:
         "options": [" ".join(details["options"]) or "none"],
         "expressions": list(details["name_expressions"]),
         "headers": headers,
+        "files": details["files"],
         "inputs": [f"{item['name']} ({item['kind']}, {item['digest'][:12]})" for item in details["inputs"]],
         "kernels": [
             f"{item['kernel']}: {item['registers'] or '?'} registers, {item['shared_bytes']} bytes of shared memory"
