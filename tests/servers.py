@@ -12,6 +12,7 @@ import ssl
 import subprocess
 import tempfile
 import threading
+import time
 from urllib.parse import urlsplit
 
 import pytest
@@ -164,7 +165,7 @@ def flaky_proxy(upstream, tmp_path):
             self.end_headers()
             self.wfile.write(data)
 
-        do_PUT = do_GET
+        do_PUT = do_POST = do_DELETE = do_GET
 
         def log_message(self, *_):
             pass
@@ -205,3 +206,16 @@ def small_server(respond):
             yield f"http://127.0.0.1:{running.server_port}", requests
         finally:
             running.shutdown()
+
+
+def keep_files(handler, files, bytes_per_second=1e12):
+    """For `small_server`: answers as a tier whose files are in a dict."""
+    if handler.command == "PUT":
+        data = handler.rfile.read(int(handler.headers["Content-Length"]))
+        time.sleep(len(data) / bytes_per_second)
+        files[handler.path] = data
+    body = files.get(handler.path, b"") if handler.command == "GET" else b""
+    handler.send_response(200 if handler.path in files else 404)
+    handler.send_header("Content-Length", str(len(body)))
+    handler.end_headers()
+    handler.wfile.write(body)

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import execute, needs, tool, wait_until, write
+from support import cli, execute, needs, tool, wait_until, write
 
 import ptxcache
 
@@ -167,3 +167,26 @@ def test_an_interrupt_that_a_console_has_handled_does_not_end_the_program():
         exec("1")
         """
     assert execute([sys.executable, write("app.py", code)], status=None).returncode == 0
+
+
+SCRIPTS = {
+    "a header's relative path": "for d in one two; do g++ -I$d -c s.cpp; strings s.o | grep x.ipp; done",
+    "the source as the output": "g++ -c a.cpp; g++ -c a.cpp -o a.cpp; echo $?; cat a.cpp",
+    "a folder that is gone": "mkdir i; for n in 1 2; do g++ -Werror -Wmissing-include-dirs -Ii -c a.cpp; rm -rf i; done",
+    "options that gcc warns of": "g++ -c a.cpp; g++ -c a.cpp -I s.cpp; g++ -c a.cpp -x c++",
+    "a dependency file": "g++ -Ione -c s.cpp; g++ -Ione -c ./s.cpp -MMD -MP -o ./$(printf %060d 0).o; cat 0*.d",
+    "a pipe that nobody reads": "g++ -Wall -c a.cpp; (sleep 0.1; g++ -Wall -c a.cpp 2>&1; echo $? >&2) | true",
+    "the locale and a program's name": 'echo "$0 [$LC_CTYPE]"',
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_says_the_same(name):
+    for folder in ("one", "two"):
+        write(f"{folder}/x.ipp", "const char* f() { return __FILE__; }\n")
+    write("s.cpp", "#include <x.ipp>\n")
+    write("a.cpp", "int f() { int unused; return 1; }\n")
+    command, locale = ["bash", "-c", SCRIPTS[name]], {"LANG": "C", "LC_ALL": None, "LC_CTYPE": None}
+    plain = execute(command, status=None, **locale)
+    caught = cli("run", "--with", "all", *command, status=plain.returncode, **locale)
+    assert (caught.stdout, caught.stderr) == (plain.stdout, plain.stderr) != ("", "")

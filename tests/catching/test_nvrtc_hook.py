@@ -138,7 +138,30 @@ print(build(2, outputs=["OptiXIR", "CUBIN"]))
 program = create("__global__ void k() {}")
 print(run(program, "-arch=sm_90"), run(program, "-arch=sm_80"), get(program, "CUBIN"))
 """
-    check(by_path(code), "0 hits, 5 misses, 4 not cached (3 nvrtc-failed, 1 nvrtc-call)", "2 hits, 3 misses")
+    check(by_path(code), "0 hits, 5 misses, 4 not cached (1 nvrtc-call, 3 nvrtc-failed)", "2 hits, 3 misses")
+
+
+def test_options_that_nvrtc_refuses_and_folders_of_the_process():
+    for value, folder in enumerate("ab"):
+        define(f"{folder}/v.h", value)
+    code = """
+print(build(1, "-I."), build(1, "--I=."), build(1, "-include-path=."), build(1, "-pch-dir=/nonexistent"))
+for folder in ("a", "../b"):
+    os.chdir(folder)
+    print(build("VALUE", "-I/proc/self/cwd", "-arch=sm_90", head="#include <v.h>\\n"))
+print(build(2, "-arch=sm_90", "-Xptxas=-warn-spills", "-Xptxas=-v", outputs=[])[1][0][1][-3:])
+"""
+    check(by_path(code), "0 hits, 5 misses", "2 hits, 3 misses")
+
+
+def test_the_state_of_a_precompiled_header_and_an_unknown_name():
+    define("v.h", 1)
+    code = """
+program, symbol = create("#include <v.h>\\n__global__ void k() {}"), ctypes.c_char_p(b"old")
+print(run(program, "-I.", "--pch"), nvrtc.nvrtcGetPCHCreateStatus(program))
+print(nvrtc.nvrtcGetLoweredName(program, b"no", ctypes.byref(symbol)), symbol.value)
+"""
+    check(by_path(code), "0 hits, 1 miss", "1 hit, 0 misses")
 
 
 def test_cuda_bindings():

@@ -24,7 +24,7 @@ def test_any_command_and_its_status():
 def test_stats_cover_the_process_tree():
     program = write("app.py", script("ptxcache.compile_to_ptx(kernel(1))"))
     line = cli("run", "--stats", "sh", "-c", '"$0" "$1"; "$0" "$1"; "$0" "$1"', sys.executable, program).stderr
-    assert line.count("\n") == 1 and "2 hits" in line and "1 miss" in line
+    assert line.count("\n") == 3 and line.startswith("ptxcache: 2 hits, 1 miss,")
 
 
 @pytest.mark.parametrize("flags", [[], ["--stats"]])

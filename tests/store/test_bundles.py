@@ -65,7 +65,10 @@ def test_the_same_entries_give_the_same_bytes(tmp_path):
         cli("warm", manifest, "-j", jobs, "--arch", 90, PTXCACHE_DIR=tmp_path / name)
         cli("export", f"{name}.zip", PTXCACHE_DIR=tmp_path / name)
     cli("import", "one.zip"), cli("export", "three.zip")
-    assert Path("one.zip").read_bytes() == Path("two.zip").read_bytes() == Path("three.zip").read_bytes()
+    assert Path("one.zip").read_bytes() == Path("three.zip").read_bytes()
+    # Two warmings differ in their build times alone, and the members' names have a digest of all the rest.
+    with zipfile.ZipFile("one.zip") as one, zipfile.ZipFile("two.zip") as two:
+        assert one.namelist() == two.namelist()
 
 
 def test_merging_keeps_every_candidate(cache):
@@ -106,7 +109,8 @@ def test_a_bad_bundle_is_refused_and_changes_nothing(bundle, change, words):
 
 
 def test_no_cut_or_flip_lets_a_wrong_entry_in(bundle, cache):
-    whole, good = bundle.read_bytes(), sorted(path.read_bytes()[48:] for path in entry_files("source"))
+    with zipfile.ZipFile(bundle) as archive:
+        whole, good = bundle.read_bytes(), sorted(map(archive.read, archive.namelist()[:-1]))
     cuts = [whole[:length] for length in range(0, len(whole), 97)]
     for data in cuts + [whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :] for at in range(0, len(whole), 5)]:
         Path("bad.zip").write_bytes(data)
@@ -115,7 +119,7 @@ def test_no_cut_or_flip_lets_a_wrong_entry_in(bundle, cache):
         except ptxcache.Error:
             assert entry_files() == []
         else:  # the flip was in a field that zip does not use
-            assert data not in cuts and sorted(path.read_bytes()[48:] for path in entry_files()) == good
+            assert data not in cuts and sorted(path.read_bytes() for path in entry_files()) == good
             cache.clear()
 
 

@@ -1,48 +1,74 @@
 """PTXCACHE_PUSH."""
 
-import os
 import signal
+import sys
+import textwrap
 import threading
+import time
 
 import pytest
-from servers import flaky_proxy, small_server
-from support import cli, cli_json, entry_files, kernel, needs, python, spawn, wait_until, write
+from servers import keep_files, small_server
+from support import cli, cli_json, entry_files, execute, kernel, needs, python, script, spawn, wait_until, write
 
 import ptxcache
 
 pytestmark = pytest.mark.any_compiler
 
 
-@pytest.mark.parametrize("kind", ["nginx", "s3"])
-def test_eight_processes_fill_a_failing_tier_and_a_ninth_finds_everything(kind, request, tmp_path, monkeypatch):
-    tier = request.getfixturevalue(kind)
-    pytest.importorskip("cryptography")
-    public_key = cli_json("keygen", "key")["public_key"]
-    with flaky_proxy(os.environ["AWS_ENDPOINT"] if kind == "s3" else tier, tmp_path) as (url, failures):
-        if kind == "s3":
-            monkeypatch.setenv("AWS_ENDPOINT", url)
-        else:
-            tier = url
-        # As servers do, they live on after their last compile.
-        code = "for n in (0, %d, 10 + %d): ptxcache.cached(str(n), lambda: bytes(n + 1))\nprint(flush=True); input()"
-        signed = {"PTXCACHE_PUSH": tier, "PTXCACHE_SIGNING_KEY": "key"}
-        fleet = [spawn(code % (n, n), PTXCACHE_DIR=f"cache{n}", **signed) for n in range(8)]
-        assert all(process.stdout.readline() for process in fleet)
-        reader = {"PTXCACHE_SHARED": tier, "PTXCACHE_FROZEN": 1, "PTXCACHE_TRUSTED_KEYS": public_key}
-        everything = "for n in [*range(8), *range(10, 18)]: assert ptxcache.cached(str(n), bytes) == bytes(n + 1)"
-        wait_until(lambda: python(everything, status=None, **reader).returncode == 0, pause=0.5)
-        assert [process.communicate("\n")[0] for process in fleet] == [""] * 8
-    assert failures and len(entry_files()) == 16
+def test_a_silent_tier_gives_one_warning_and_the_next_process_sends_what_is_left():
+    is_back, files = threading.Event(), {}
+
+    def respond(handler):
+        if not is_back.is_set():
+            return is_back.wait()
+        return keep_files(handler, files)
+
+    with small_server(respond) as (url, _):
+        first = python("for n in range(3): ptxcache.cached(str(n), bytes)", PTXCACHE_PUSH=url)
+        second = python("ptxcache.cached('3', bytes)", PTXCACHE_PUSH=url)
+        assert first.stderr.count("\n") == 1 and "`ptxcache push`" in first.stderr and not second.stderr
+        assert cli_json("stats")["unsent"] == 4
+        is_back.set()
+        wait_until(lambda: python("ptxcache.cached('3', bytes)", PTXCACHE_PUSH=url) and not cli_json("stats")["unsent"])
+    assert sum(path.endswith(".index") for path in files) == 4
 
 
-def test_a_silent_tier_holds_up_no_compile_and_not_the_next_process():
-    is_over = threading.Event()
-    with small_server(lambda handler: is_over.wait()) as (url, requests):
-        done = python("for value in range(3): ptxcache.build(kernel(value))", PTXCACHE_PUSH=url)
-        asked = len(requests)
-        python("ptxcache.build(kernel(4))", PTXCACHE_PUSH=url)
-        is_over.set()
-    assert done.stderr.count("\n") == 1 and "`ptxcache push`" in done.stderr and 0 < asked == len(requests)
+def test_a_large_entry_on_a_slow_link_arrives():
+    files = {}
+    with small_server(lambda handler: keep_files(handler, files, bytes_per_second=2e6)) as (url, _):
+        done = python("import os; ptxcache.cached('k', lambda: os.urandom(8 << 20))", PTXCACHE_PUSH=url)
+    assert not done.stderr and max(map(len, files.values())) > 8 << 20
+
+
+ENDINGS = {
+    "a server whose main thread has returned": """
+        import threading, time
+        threading.Thread(target=lambda: [(time.sleep(0.1), work(n)) for n in range(4)]).start()
+        """,
+    "a pool that is terminated": """
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, range(4))
+        """,
+}
+WORK = "def work(n): ptxcache.cached(str(n), bytes)\n"
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_every_entry_arrives_from(ending):
+    files = {}
+    with small_server(lambda handler: time.sleep(0.1) or keep_files(handler, files)) as (url, _):
+        assert not python(WORK + textwrap.dedent(ENDINGS[ending]), PTXCACHE_PUSH=url).stderr
+    assert sum(path.endswith(".index") for path in files) == 4
+
+
+def test_run_as_a_containers_first_process_sends_what_its_killed_command_made(nginx, tmp_path):
+    container = ["unshare", "--pid", "--fork", "--mount-proc"]
+    if execute([*container, "true"], status=None).returncode:
+        pytest.skip("needs the right to make a PID namespace")
+    code = script(WORK + "import os\nwork(1), work(2), os.kill(os.getpid(), 9)")
+    execute([*container, sys.executable, "-m", "ptxcache", "run", "-c", code], status=137, PTXCACHE_PUSH=nginx)
+    assert len(entry_files(tmp_path / "nginx/files/team")) == 2
 
 
 def test_a_kill_during_a_push_leaves_nothing_damaged(nginx, tmp_path):

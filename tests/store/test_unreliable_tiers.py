@@ -99,7 +99,7 @@ def test_an_at_sign_in_the_path_changes_no_host(monkeypatch):
         small_server(lambda handler: answer(handler, 404)) as (url, asked),
         small_server(lambda handler: answer(handler, 404)) as (other, strays),
     ):
-        make_tier(f"{url}/team@{other.removeprefix('http://')}/x").get("y")
+        ptxcache.compile_to_ptx(kernel(1), cache=ptxcache.Cache(shared=f"{url}/team@{other.removeprefix('http://')}/x"))
     assert not strays and asked[0]["Authorization"] == f"Bearer {TOKEN}"
     assert asked[0]["User-Agent"] == f"ptxcache/{ptxcache.__version__}"
 

@@ -17,7 +17,8 @@ from ..store.disk import EmptyStore, ReadOnlyStore, Store
 if TYPE_CHECKING:
     from ..store.shared.shared_cache import SharedCache
     from .managing import EntryInfo, Removed, Stats, Verified
-
+if os.environ.get("PTXCACHE_PUSH"):  # at exit, it sends what this process's children have left unsent
+    from ..cache import pushing  # noqa: F401
 
 # The bundles that `use_bundle` has added. Every cache of the process reads this one list.
 SHIPPED: list[SharedCache] = []

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..base.files import read_file
+from ..base.threads import run_all
 from ..binary.symbols import readable_names
+from ..errors import Error
 from ..request.arch import parse_arch
 from ..store import eviction
 from ..store.disk import Store, disk_size
-from ..store.entry import BadEntry, Damaged, Entry, NotUnderstood, is_hex, key_folder
+from ..store.entry import REVOKED, BadEntry, Damaged, Entry, NotUnderstood, is_hex, key_folder
 from ..store.eviction import Stored
 from ..store.journal import totals
 from ..store.record import tools_of
 from ..store.shapes import can_be_described
 from ..store.shared.directory import DirectoryTier
+from ..store.shared.listed import ListedTier
 from ..store.shared.tier import LocalTier
 from ..store.side_files import largest_side_size, remove_unused_side_files, side_size
+from ..store.unsent import notes_in
+
+THREADS = 16  # for requests to a cloud store
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,21 @@ class EntryInfo:
     kernels: list[str]
     toolchain: str
     size: int  # on disk
-    last_used: float
+    last_used: float  # in a tier, when it was pushed
+    signer: str | None = None  # in a tier or a bundle, the public key that has signed it
+
+
+@dataclass(frozen=True)
+class CompilerStats:
+    """Times are summed over all processes and threads."""
+
+    local_hits: int
+    bundle_hits: int
+    tier_hits: int
+    misses: int
+    seconds_compiling: float
+    seconds_fetching: float
+    seconds_waiting: float
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,8 @@ class Stats:
     miss_reasons: dict[str, int]
     uncached_reasons: dict[str, int]
     seconds_saved: float
+    compilers: dict[str, CompilerStats]
+    unsent: int  # entries that PTXCACHE_PUSH has yet to send
 
 
 @dataclass(frozen=True)
@@ -67,16 +89,24 @@ def as_tier(store: Store) -> LocalTier:
     return DirectoryTier(store.directory)
 
 
-def stored_in(place: LocalTier, prefix: str = "") -> list[Stored]:
-    """The entries whose keys start with `prefix`, the last used first."""
+def is_revoked(stored: Stored) -> bool:
+    return stored.size == 0
+
+
+def all_stored_in(place: LocalTier, prefix: str = "") -> list[Stored]:
+    """The entries whose keys start with `prefix`, the last used first. One that was revoked has the size 0."""
     found = []
     for key, name in place.walk(prefix):
         try:
             size, used = place.stat(f"{key_folder(key)}/{name}")
         except OSError:
             continue
-        found.append(Stored(used, key, name, disk_size(size)))
+        found.append(Stored(used, key, name, 0 if size == len(REVOKED) else disk_size(size)))
     return sorted(found, reverse=True)
+
+
+def stored_in(place: LocalTier, prefix: str = "") -> list[Stored]:
+    return [stored for stored in all_stored_in(place, prefix) if not is_revoked(stored)]
 
 
 def load(place: LocalTier, stored: Stored) -> Entry | None:
@@ -86,7 +116,18 @@ def load(place: LocalTier, stored: Stored) -> Entry | None:
         return None
 
 
-def info(stored: Stored, entry: Entry) -> EntryInfo:
+def _signer(entry: Entry, trusted_keys: Sequence[bytes]) -> str | None:
+    if "signature" not in entry.record:
+        return None
+    from ..store.signing import signer_of
+
+    try:
+        return signer_of(entry, trusted_keys) or "unknown"
+    except Error:  # the package that checks signatures is not installed
+        return "not checked"
+
+
+def info(stored: Stored, entry: Entry, trusted_keys: Sequence[bytes] = ()) -> EntryInfo:
     record = entry.record
     return EntryInfo(
         key=stored.key,
@@ -97,19 +138,36 @@ def info(stored: Stored, entry: Entry) -> EntryInfo:
         toolchain=tools_of(record),
         size=stored.size,
         last_used=stored.used,
+        signer=_signer(entry, trusted_keys),
     )
 
 
-def entries(place: LocalTier) -> Iterator[EntryInfo]:
-    """The tier's entries, the most recently used first. Each is read only when the iterator reaches it."""
-    for stored in stored_in(place):
+def entries(place: LocalTier, trusted_keys: Sequence[bytes] = ()) -> Iterator[EntryInfo]:
+    """The tier's entries, the most recently used first. They are read a few at a time, as the iterator gets there."""
+
+    def describe(stored: Stored) -> EntryInfo | None:
         entry = load(place, stored)
-        if entry is not None and can_be_described(entry.record):
-            yield info(stored, entry)
+        return info(stored, entry, trusted_keys) if entry is not None and can_be_described(entry.record) else None
+
+    everything = stored_in(place)
+    threads = THREADS if isinstance(place, ListedTier) else 1
+    for start in range(0, len(everything), threads):
+        yield from filter(None, run_all(describe, everything[start : start + threads], threads))
 
 
 def counts_under(counts: dict[str, int], prefix: str) -> dict[str, int]:
     return {name.removeprefix(prefix): number for name, number in sorted(counts.items()) if name.startswith(prefix)}
+
+
+def by_compiler(counts: dict[str, int]) -> dict[str, CompilerStats]:
+    found = {}
+    for compiler in dict.fromkeys(name.partition(":")[0] for name in counts_under(counts, "by:")):
+        own = counts_under(counts, f"by:{compiler}:")
+        numbers = [own.get(name, 0) for name in ("local", "bundle", "tier", "misses")]
+        compiling, fetching, waiting = (own.get(name, 0) / 1000 for name in ("compiling", "fetching", "waiting"))
+        local, bundle, tier, misses = numbers
+        found[compiler] = CompilerStats(local, bundle, tier, misses, compiling, fetching, waiting)
+    return found
 
 
 def stats(store: Store) -> Stats:
@@ -125,6 +183,8 @@ def stats(store: Store) -> Stats:
         miss_reasons=counts_under(counts, "miss:"),
         uncached_reasons=counts_under(counts, "uncached:"),
         seconds_saved=counts.get("saved_ms", 0) / 1000,
+        compilers=by_compiler(counts),
+        unsent=len(notes_in(store)),
     )
 
 
@@ -154,16 +214,15 @@ def key_prefix(text: str) -> str:
     return text.lower()
 
 
-def prune(
-    store: Store, limit: int, older_than: float | None, arch: str | None, keys: Iterable[str], dry_run: bool
-) -> Removed:
-    """See `Cache.prune`. A `limit` of 0 means no limit."""
-    prefixes = tuple(map(key_prefix, [keys] if isinstance(keys, str) else keys))
+def choose(
+    place: LocalTier, entries: Iterable[Stored], older_than: float | None, arch: str | None, keys: Iterable[str]
+) -> tuple[list[Stored], list[Stored]]:
+    """The entries that match all that is given, and the others."""
+    prefixes = tuple(map(key_prefix, keys))
     target = None if arch is None else parse_arch(arch)
     if older_than is not None and not older_than >= 0:
         raise ValueError(f"older_than must be a number of seconds, not {older_than!r}")
     now = time.time()
-    place = as_tier(store)
 
     def chosen(stored: Stored) -> bool:
         if prefixes and not stored.key.startswith(prefixes):
@@ -177,9 +236,18 @@ def prune(
 
     victims: list[Stored] = []
     rest: list[Stored] = []
-    for stored in eviction.scan(store):
+    for stored in entries:
         (victims if chosen(stored) else rest).append(stored)
-    if older_than is not None and not (prefixes or target or dry_run):
+    return victims, rest
+
+
+def prune(
+    store: Store, limit: int, older_than: float | None, arch: str | None, keys: Iterable[str], dry_run: bool
+) -> Removed:
+    """See `Cache.prune`. A `limit` of 0 means no limit."""
+    keys = [keys] if isinstance(keys, str) else list(keys)
+    victims, rest = choose(as_tier(store), eviction.scan(store), older_than, arch, keys)
+    if older_than is not None and not (keys or arch or dry_run):
         remove_unused_side_files(store.root, older_than)
         eviction.forget_size(store)
     if limit:

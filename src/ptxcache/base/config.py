@@ -49,6 +49,10 @@ CATCH = "PTXCACHE_RUN_CATCH"
 CATCH_NAMED = "PTXCACHE_RUN_NAMED"
 # Set by an adapter for the compiler launcher: the bundles that the program added with `use_bundle`, one per line.
 RUN_BUNDLES = "PTXCACHE_RUN_BUNDLES"
+# Set by a `ptxcache run` that stays as the command's parent: a folder that exists for as long as it does.
+RUN_FOLDER = "PTXCACHE_RUN_FOLDER"
+# Set by `ptxcache run --trace`: pairs of a trace's path and a folder that exists while the trace is open.
+RUN_TRACES = "PTXCACHE_RUN_TRACES"
 # Set in the environment of every compiler that we start. That compiler may be a wrapper that calls our launcher, which
 # must then bypass the cache, or it would wait for the lock that we hold.
 IN_OUR_COMPILE = "PTXCACHE_IN_COMPILE"
@@ -77,6 +81,9 @@ _VARIABLES = (
     "PTXCACHE_RECORD",
     "PTXCACHE_RUN_RECORDS",
     "PTXCACHE_RUN_COUNTS",
+    RUN_FOLDER,
+    RUN_TRACES,
+    "PTXCACHE_SHARE_SOURCES",
     "HOME",
     "XDG_CACHE_HOME",
     "CUDA_VISIBLE_DEVICES",
@@ -125,7 +132,7 @@ def _parse_switch(values: Mapping[str, str], name: str, default: bool = False) -
     raise ValueError(f"{name} must be 1 or 0, not {values[name]!r}")
 
 
-def _default_directory() -> str | None:
+def default_directory() -> str | None:
     """`platformdirs.user_cache_dir("ptxcache")`, or None for a user with no home."""
     if sys.platform == "linux":  # importing platformdirs costs more than all the rest of a first hit
         base = os.environ.get("XDG_CACHE_HOME", "").strip()
@@ -155,7 +162,7 @@ class Settings:
     def __init__(self, values: dict[str, str]) -> None:
         self.values = values
         directory = values.get("PTXCACHE_DIR")
-        self.directory = os.path.abspath(os.path.expanduser(directory)) if directory else _default_directory()
+        self.directory = os.path.abspath(os.path.expanduser(directory)) if directory else default_directory()
         self.arch = values.get("PTXCACHE_ARCH")
         self.backend = values.get("PTXCACHE_BACKEND", "auto")
         self.max_size = parse_size(values.get("PTXCACHE_MAX_SIZE", "5G"), "PTXCACHE_MAX_SIZE")
@@ -178,6 +185,10 @@ class Settings:
             _watch_reads()
         # Set by `ptxcache run --stats`: a journal that every process of the run adds its counts to.
         self.run_counts = values.get("PTXCACHE_RUN_COUNTS")
+        self.run_folder = values.get(RUN_FOLDER)
+        traces = list_in(values.get(RUN_TRACES))
+        self.run_traces = list(zip(traces[::2], traces[1::2], strict=True))
+        self.share_sources = _parse_switch(values, "PTXCACHE_SHARE_SOURCES")
         self.tool_search = tuple(values.get(name) for name in _SEARCH_VARIABLES)
         # The variables that can name nvcc's host compiler.
         self.nvcc_flags = tuple(values.get(name) for name in COMPILER_VARIABLES[:3])

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import time
 
+from .config import default_directory
+
 PathLike = str | os.PathLike[str]
 
 # With O_NONBLOCK, opening does not hang if a named pipe is where we expect a file.
@@ -87,9 +89,20 @@ def temp_name(folder: str) -> str:
     return os.path.join(folder, TEMP_PREFIX + os.urandom(8).hex())
 
 
+def make_folders(path: str, mode: int = 0o777) -> None:
+    """Like `os.makedirs`, but the default cache directory is made for this user alone: entries hold their sources."""
+    if os.path.isdir(path):
+        return
+    private = default_directory()
+    if private is not None and os.path.join(path, "").startswith(os.path.join(private, "")):
+        os.makedirs(os.path.dirname(private), 0o700, exist_ok=True)
+        os.makedirs(private, 0o700, exist_ok=True)
+    os.makedirs(path, mode, exist_ok=True)
+
+
 def write_scratch(path: str, data: bytes) -> None:
     """Write a file that no other process is reading, and make its folders."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    make_folders(os.path.dirname(path))
     with open(path, "wb") as file:
         file.write(data)
 
@@ -100,11 +113,11 @@ def write_file(path: str, data: bytes, temp_folder: str | None = None) -> None:
         temp = temp_name(temp_folder or os.path.dirname(path))
         try:
             if attempt and temp_folder:
-                os.makedirs(temp_folder, exist_ok=True)
+                make_folders(temp_folder)
             with open(temp, "xb") as file:
                 file.write(data)
             if temp_folder:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
+                make_folders(os.path.dirname(path))
             os.replace(temp, path)
             return
         except BaseException as error:

@@ -29,6 +29,7 @@ class Reason(StrEnum):
     UNKNOWN_FORMAT = "format"
     DAMAGED = "damaged"
     UNTRUSTED = "untrusted"
+    REVOKED = "revoked"
     # The candidates could not be read.
     UNREADABLE = "unreadable"
     UNREACHABLE = "unreachable"

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, MutableMapping
 
 from .config import NATIVE, settings
-from .files import list_folder, read_file, read_or_empty, remove, temp_name, write_file
+from .files import list_folder, make_folders, read_file, read_or_empty, remove, temp_name, write_file
 from .fingerprints import content_digest
 from .hook_build import BUILT, build_command, source_digest
 from .programs import which
@@ -49,7 +49,7 @@ def _places(*, in_cache: bool) -> Iterator[str]:
         if not folder:
             continue
         try:
-            os.makedirs(folder, 0o755, exist_ok=True)
+            make_folders(os.path.join(parent or "", name), 0o755)
             if _is_only_ours(folder) and _can_be_preloaded_from(folder):
                 yield folder
         except OSError:

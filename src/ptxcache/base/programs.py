@@ -34,3 +34,17 @@ def enable_site() -> None:
 def sites_with(package: str) -> list[str]:
     """The directories on sys.path that hold a package's folder."""
     return [os.path.abspath(site) for site in sys.path if os.access(f"{site or '.'}/{package}", os.F_OK)]
+
+
+def undo_locale_change() -> None:
+    """In the C locale Python sets LC_CTYPE, which would change what the programs that it starts do and say."""
+    if os.environ.get("LC_CTYPE") not in ("C.UTF-8", "C.utf8", "UTF-8"):
+        return
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            given = [pair for pair in file.read().split(b"\0") if pair.startswith(b"LC_CTYPE=")]
+    except OSError:
+        return
+    del os.environ["LC_CTYPE"]
+    if given:
+        os.environb[b"LC_CTYPE"] = given[0].removeprefix(b"LC_CTYPE=")

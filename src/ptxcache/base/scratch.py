@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .config import settings
+from .files import make_folders
 
 
 def make_private_folder(prefix: str) -> str:
@@ -21,7 +22,7 @@ def make_private_folder(prefix: str) -> str:
         path = os.path.join(os.path.realpath(folder), prefix + os.urandom(8).hex())
         try:
             if folder is cache:
-                os.makedirs(folder, exist_ok=True)
+                make_folders(folder)
             os.mkdir(path, 0o700)
         except OSError as error:
             problem = error

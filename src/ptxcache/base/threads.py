@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import partial
 from typing import TypeVar
 
@@ -223,7 +224,7 @@ def run_all(work: Callable[[Item], Result], items: Sequence[Item], threads: int 
 
     helpers = Background(count)
     try:
-        helpers.submit(*(partial(work_on, index) for index in range(len(items))))
+        helpers.submit(*(partial(copy_context().run, work_on, index) for index in range(len(items))))
         helpers.wait()
     except BaseException:
         helpers.drop_waiting()

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..base.keys import BUILD, BYTES, DEFAULT_NAME, VERBATIM_MARK, Description
 from ..base.miss import Miss, Reason
+from ..store.private import with_values_from
 from ..store.record import Record, tools_of
 from ..store.shapes import can_be_described
+
+if TYPE_CHECKING:
+    from ..store.shared.shared_cache import SharedCache
 
 _SHOWN_KERNELS = 3
 _SHOWN_CHARACTERS = 100
@@ -101,11 +105,19 @@ def _differences(old: Description, new: Description) -> list[Miss]:
     return found
 
 
-def failed_verification(key: str, record: Record) -> str:
+def failed_verification(key: str, record: Record, sources: list[SharedCache]) -> str:
+    """`sources` are the tiers and bundles that have the same result."""
     made_by = f" It was built with {tools_of(record)}." if record["parts"] else ""
+    cures = [
+        f" It is in the bundle {place.name}, which has to be exported again."
+        if place.is_bundle
+        else f" It is in {place.name}; take it out with `ptxcache revoke {key} --from {place.name}`."
+        for place in sources
+    ]
     return (
-        f"PTXCACHE_VERIFY: the cached code of {title(record['request'])} differs from a new build.{made_by} "
-        f"Look at it with `ptxcache show {key[:12]}`, and remove it with `ptxcache prune {key[:12]}`."
+        f"PTXCACHE_VERIFY: the cached code of {title(record['request'])} differs from a new build.{made_by}"
+        f"{''.join(cures)} Look at it with `ptxcache show {key[:12]}`, "
+        f"and remove it here with `ptxcache prune {key[:12]}`."
     )
 
 
@@ -139,7 +151,7 @@ def explain_absence(request: Description, source: bytes, neighbours: Iterable[Ne
     for neighbour in neighbours:
         if not can_be_described(neighbour.record):
             continue
-        other = neighbour.record["request"]
+        other = with_values_from(request, neighbour.record["request"])
         same_source = other["source"] == request["source"]
         comparable = other["output"] != BUILD and ("inputs" in other) == ("inputs" in request)
         if not comparable or not (same_source or _is_another_version(request, neighbour.record)):

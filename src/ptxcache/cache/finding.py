@@ -11,7 +11,7 @@ from ..base import log
 from ..base.files import read_file, touch
 from ..base.miss import Miss, Reason
 from ..store.disk import Store
-from ..store.entry import BadEntry, Entry, NotUnderstood
+from ..store.entry import BadEntry, Entry, NotUnderstood, Revoked
 from .job import Context, Job
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _TRUST_IT = "if you trust its maker, add their key to PTXCACHE_TRUSTED_KEYS"
 def _decode(raw: bytes, key: str | None) -> Entry | Miss:
     try:
         return Entry.decode(raw, key)
+    except Revoked:
+        return Miss(Reason.REVOKED, "the entry was revoked")
     except NotUnderstood as problem:
         return Miss(Reason.UNKNOWN_FORMAT, f"an entry comes from a later release ({problem})")
     except BadEntry as problem:
@@ -42,7 +44,7 @@ def admit(raw: bytes, key: str | None, trusted_keys: Sequence[bytes]) -> Entry |
             return Miss(Reason.UNTRUSTED, f"an entry is not signed, and only signed ones are trusted ({_SIGN_IT})")
         if not is_signed_by(entry, trusted_keys):
             return Miss(Reason.UNTRUSTED, f"an entry has no valid signature by a trusted key ({_TRUST_IT})")
-    return entry.with_signature(None)
+    return entry.unsigned()
 
 
 def check(job: Job, entry: Entry, context: Context) -> Miss | None:
@@ -53,6 +55,15 @@ def check(job: Job, entry: Entry, context: Context) -> Miss | None:
         if job.understands(entry):
             raise
         return Miss(Reason.UNKNOWN_FORMAT, "an entry comes from a later release (its record is not understood)")
+
+
+def has_result(tier: SharedCache, entry: Entry) -> bool:
+    """Whether the tier has an entry with the same key and result."""
+    try:
+        found = (_decode(raw, None) for raw in tier.candidates(entry.record["key"], can_compile=False))
+        return any(isinstance(other, Entry) and other.data == entry.data for other in found)
+    except OSError:
+        return False
 
 
 def complain(store: Store, problem: str) -> None:
@@ -134,7 +145,7 @@ class Finder:
             for raw in tier.candidates(job.key, can_run):
                 entry = admit(raw, job.key, trusted_keys)
                 if isinstance(entry, Miss):
-                    if entry.reason is not Reason.UNKNOWN_FORMAT:
+                    if entry.reason not in (Reason.UNKNOWN_FORMAT, Reason.REVOKED):
                         tier.complain(entry.text)
                     self._note(Miss(entry.reason, f"in {tier.name}, {entry.text}"))
                     self.in_tiers.setdefault(tier, entry)

@@ -75,8 +75,8 @@ def _remember(store: Store, key: str, request: Description, kind: str, text: str
     store.misses.append(json.dumps(event))
 
 
-def remember_miss(store: Store, key: str, request: Description, miss: Miss) -> None:
-    count(store, f"miss:{miss.reason} 1", settings())
+def remember_miss(store: Store, key: str, request: Description, miss: Miss, compiler: str) -> None:
+    count(store, f"miss:{miss.reason} 1 by:{compiler}:misses 1", settings())
     _remember(store, key, request, miss.reason, miss.text)
 
 

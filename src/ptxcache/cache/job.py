@@ -52,6 +52,7 @@ class Job(ABC):
     key: str
     source = b""  # the source text, to show how it differs from an earlier entry's
     target = ""  # the GPU target, like `sm_90`
+    compiler = "other"  # one word, under which `ptxcache stats` counts the job
     # A job that only combines the results of others leaves the locking, counting and explaining to them.
     only_combines = False
     can_be_repeated = False  # whether the job goes into recordings and stored orders

@@ -22,13 +22,13 @@ from ..store.disk import EmptyStore, Store, disk_size
 from ..store.entry import MAX_ENTRY, Entry
 from .ahead import RequestOrder, order_of
 from .counters import count
-from .finding import Finder, check, complain
+from .finding import Finder, check, complain, has_result
 from .job import Context, Job
 from .policy import Policy
 
 if TYPE_CHECKING:
     from ..store.shared.shared_cache import SharedCache
-
+    from .timing import Span
 _DEFAULT_POLICY = Policy()
 
 
@@ -105,6 +105,7 @@ class Answer:
         self.job = job
         self.entry: Entry | None = None
         self.hit = False
+        self._origin = "local"  # or bundle, or tier
         self._settings = settings()
         self._is_recorded = is_recorded
         self._found_for = job  # or one of its substitutes
@@ -112,22 +113,41 @@ class Answer:
         self._order: RequestOrder | None = None
         if is_recorded and self._settings.ahead and lookup.store.keeps_entries:
             self._order = order_of(lookup.store)
+        if self._settings.push and lookup.is_counted and lookup.store.keeps_entries:
+            from .pushing import pusher_for
+
+            pusher_for(lookup.store, self._settings.push)
+
+    def span(self, what: str) -> Span:
+        """Times a `with` block as "compiling", "fetching" or "waiting"."""
+        from .timing import Span
+
+        is_counted = self.lookup.is_counted and not (what == "compiling" and self.job.only_combines)
+        return Span(what, self.job, self.lookup.store if is_counted else None)
 
     def _find(self, finder: Finder) -> Entry | None:
         lookup = self.lookup
         entry = finder.in_store(promotes=not lookup.policy.lookup_only)
-        if entry is not None or lookup.policy.only_local:
+        if entry is not None or lookup.policy.only_local or not (lookup.shipped or lookup.tiers):
             return entry
+        with self.span("fetching"):
+            return self._find_elsewhere(finder)
+
+    def _find_elsewhere(self, finder: Finder) -> Entry | None:
+        lookup = self.lookup
         for bundle in lookup.shipped:
             if entry := finder.in_shipped(bundle, lookup.trusted_keys):
+                self._origin = "bundle"
                 return entry  # not copied into the cache, where it would be checked against the installed tools
         for tier in lookup.tiers:
             if entry := finder.in_tier(tier, lookup.trusted_keys):
+                self._origin = "bundle" if tier.is_bundle else "tier"
                 tier.note_saving(entry.milliseconds)
                 if self._order is not None and tier.is_remote:
                     from .ahead.fetching import fetch_ahead
 
                     fetch_ahead(self._order, tier, finder.job.key)
+                entry.restore_source(finder.job.source)
                 lookup.keep(entry)
                 return entry
         return None
@@ -135,7 +155,8 @@ class Answer:
     def search(self) -> None:
         job, context = self.job, self.lookup.context
         if self._order is not None and self._order.followers:
-            self._order.announce(job)
+            with self.span("waiting"):
+                self._order.announce(job)
         entry = self._find(self._finder)
         if entry is None and self._finder.to_recheck and (entry := job.recheck(self._finder.to_recheck, context)):
             self._keep_and_push(entry)
@@ -161,7 +182,9 @@ class Answer:
         from ..store.locks import locked
         from .explain import title
 
-        with locked(f"{lookup.store.root}/locks/{job.key}", title(job.describe())):
+        with ExitStack() as stack:
+            with self.span("waiting"):
+                stack.enter_context(locked(f"{lookup.store.root}/locks/{job.key}", title(job.describe())))
             again = Finder(job, lookup.context)
             self.entry = again.in_store(promotes=True)
             self.hit = self.entry is not None
@@ -211,17 +234,20 @@ class Answer:
             try:
                 claimed.enter_context(self.claim())
                 if self.entry is None:
-                    self.store(self.job.run(self.lookup.context))
+                    with self.span("compiling"):
+                        entry = self.job.run(self.lookup.context)
+                    self.store(entry)
             finally:
                 claimed.close()
         return self.finish()
 
     def _keep_and_push(self, entry: Entry) -> Miss | None:
         miss = self.lookup.keep(entry)
-        if miss is None and self._settings.push and not self.lookup.policy.lookup_only:
-            from .pushing import push_later
+        store = self.lookup.store
+        if miss is None and self._settings.push and store.keeps_entries and not self.lookup.policy.lookup_only:
+            from .pushing import pusher_for
 
-            push_later(self.lookup.store, entry, self._settings.push)
+            pusher_for(store, self._settings.push).add(entry)
         return miss
 
     def _count_hit(self, entry: Entry) -> None:
@@ -229,8 +255,13 @@ class Answer:
         if now.verify and not job.agrees_with_new_result(entry, Lookup(EmptyStore(), Policy(plain=True)).context):
             from .explain import failed_verification
 
-            raise VerificationError(failed_verification(job.key, entry.record))
-        count(self.lookup.store, f"hits 1 saved_ms {entry.milliseconds}", now)
+            sources = [tier for tier in (*self.lookup.shipped, *self.lookup.tiers) if has_result(tier, entry)]
+            raise VerificationError(failed_verification(job.key, entry.record, sources))
+        count(self.lookup.store, f"hits 1 saved_ms {entry.milliseconds} by:{job.compiler}:{self._origin} 1", now)
+        if now.run_traces:
+            from .timing import trace_event
+
+            trace_event("i", f"{self._origin} hit", job)
         if log.tracing(now):
             from .explain import title
 
@@ -271,6 +302,6 @@ class Answer:
             tiers = [] if lookup.policy.only_local else [*lookup.shipped, *lookup.tiers]
             miss = history.why_absent(job.key, request, job.source, lookup.store, tiers if lookup.frozen else None)
         if not lookup.policy.lookup_only:
-            history.remember_miss(lookup.store, job.key, request, miss)
+            history.remember_miss(lookup.store, job.key, request, miss, job.compiler)
             log.trace(f"miss {job.key[:12]} {title(request)}: {miss.text}")
         return miss

@@ -1,112 +1,227 @@
-"""PTXCACHE_PUSH: each new entry goes to a tier in the background."""
+"""PTXCACHE_PUSH: each new entry is noted, and then sent to a tier in the background.
+
+A note stays until its entry has arrived. So what a process does not get to is sent by the `ptxcache run` around it, or
+by the next process that uses the cache.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import atexit
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ..base import log
+from ..base.config import settings
+from ..base.files import remove
 from ..base.fingerprints import memo_name
 from ..base.threads import Background
 from ..store.disk import Store
 from ..store.entry import Entry, identity_in
-from ..store.shared.push import Push
-from ..store.shared.shared_cache import SharedCache
-from ..store.signing import signing_key_from_environment
+from ..store.unsent import Note, notes_in, write_note
 from .ahead import keys_asked_for
 
-SECONDS_AT_EXIT = 3.0
+if TYPE_CHECKING:
+    from ..store.shared.push import Push
+
 _THREADS = 8
-# After a failure, no process that uses this cache pushes for this many seconds. The pause is shared because a build
-# starts one process for each file.
-_BACKOFF_SECONDS = 300.0
-# The program's request order is sent once no new entry has been added for this many seconds.
-_QUIET = 2.0
+_SECONDS_BETWEEN_ROUNDS = 1.0
 _POLL = 0.02
+# A process that is ending waits this many seconds for the next entry to arrive, and longer for a large one.
+_PATIENCE = 3.0
+_PATIENCE_ONCE_ANSWERED = 10.0
+_SLOWEST_BYTES_PER_SECOND = 512 << 10
+_LONGEST_WAIT = 60.0
+_LAST_TRIES = 3
+# During an outage it waits only until its attempt is this many seconds old.
+_PATIENCE_IN_OUTAGE = 0.5
+_CREDENTIALS = ("PTXCACHE_TOKEN", "PTXCACHE_SIGNING_KEY", "PTXCACHE_INSTANCE", "AWS_", "AZURE_", "GOOGLE_")
 
 
-class _Pusher:
+class Pusher:
     def __init__(self, store: Store, location: str) -> None:
+        from ..store.shared.outages import Outage
+        from ..store.shared.shared_cache import SharedCache
+
         self.store = store
         self.shared = SharedCache(location)
+        # A process sends only the notes of those that would have sent the same thing.
+        is_signed = bool(os.environ.get("PTXCACHE_SIGNING_KEY"))
+        self.destination = memo_name(self.shared.name, is_signed, settings().share_sources)
+        self.outage = Outage(store, f"push to {self.shared.name}")
         self.senders = Background(_THREADS)
-        self.backoff_memo_name = memo_name("push rests until", location)
-        self.lock = threading.Lock()
-        self.last_added: float | None = None  # None while there is no `_wait_until_sent` thread
+        self.lock = threading.RLock()
+        self.queued: dict[Note, int] = {}  # with each entry's size
+        self.busy_since = self.last_arrival = time.monotonic()
+        self.patience = _PATIENCE
+        self.paused_until = 0.0
+        self.has_new_order = False
         self.orders_sent: dict[str, bytes] = {}
+        self.is_watching = False
 
-    def _give_up(self, problem: object) -> None:
-        self.senders.drop_waiting()
-        self.store.memo.put(self.backoff_memo_name, str(time.time() + _BACKOFF_SECONDS).encode())
-        cure = (
-            f"New entries are not sent for {_BACKOFF_SECONDS / 60:.0f} minutes; `ptxcache push` sends what is missing"
-        )
-        log.warn_once(("push", self.shared.name), f"PTXCACHE_PUSH to {self.shared.name}: {problem}. {cure}")
+    def marker_in(self, run_folder: str) -> str:
+        """A run makes this file if it pushes the same cache to the same tier, with the same credentials."""
+        credentials = sorted(pair for pair in os.environ.items() if pair[0].startswith(_CREDENTIALS))
+        return f"{run_folder}/pushes-{memo_name(self.store.directory, self.destination, credentials)}"
 
-    def _is_backing_off(self) -> bool:
-        return time.time() < float(self.store.memo.get(self.backoff_memo_name) or 0) <= time.time() + _BACKOFF_SECONDS
+    def _is_left_to_run(self) -> bool:
+        folder = settings().run_folder
+        return folder is not None and os.path.exists(self.marker_in(folder))
+
+    def _fail(self, problem: str, started: float) -> None:
+        from ..store.shared.outages import PAUSE
+
+        self.paused_until = time.monotonic() + PAUSE
+        if self.outage.problem() is None:
+            cure = "What was not sent stays noted for the next process; `ptxcache push` sends it now"
+            log.warn_once(("push", self.shared.name), f"PTXCACHE_PUSH to {self.shared.name}: {problem}. {cure}")
+        self.outage.note(problem, started)
+
+    def _on_answer(self) -> None:
+        self.patience = _PATIENCE_ONCE_ANSWERED
+        self.outage.end()
 
     def _try(self, send: Callable[[Push], object]) -> None:
+        from ..store.shared.push import Push
+        from ..store.shared.tier import LONG_TIMEOUT, read_timeout
+        from ..store.signing import signing_key_from_environment
+
+        started = time.monotonic()
+        if started < self.paused_until:
+            return
+        read_timeout.set(LONG_TIMEOUT)  # no compile waits for this thread
         try:
-            push = Push(self.store, self.shared, signing_key_from_environment())
-            if not self._is_backing_off():
-                send(push)
+            send(Push(self.store, self.shared, signing_key_from_environment(), self._on_answer))
+            self.last_arrival = time.monotonic()
         except OSError as error:
-            self._give_up(error.strerror or error)
-        except Exception as error:  # for example an invalid signing key, which affects only this process
+            self._fail(error.strerror or str(error), started)
+        except Exception as error:  # for example an invalid signing key
+            self.paused_until = float("inf")
             log.warn_once(("push", self.shared.name), f"PTXCACHE_PUSH sends nothing: {error}")
 
-    def _send_order(self, push: Push) -> None:
-        push.send_order(keys_asked_for(self.store), self.orders_sent)
+    def _names_of(self, note: Note) -> list[str]:
+        return [name for name in self.store.names(note.key) if identity_in(name) == note.identity]
 
-    def _wait_until_sent(self) -> None:
-        """Wait until the queued entries are sent, and then send the request order.
+    def _send(self, note: Note) -> None:
+        from ..store.locks import locked
 
-        This runs on a non-daemon thread, so the process waits for it at exit, even a process that multiprocessing
-        started.
-        """
-        deadline = float("inf")
-        order_sent_after = None  # the value of `last_added` when the order was last sent
-        while time.monotonic() < deadline:
-            is_idle = self.senders.wait(_POLL)
-            is_ending = not threading.main_thread().is_alive()
-            if is_ending:
-                deadline = min(deadline, time.monotonic() + SECONDS_AT_EXIT)
+        def send(push: Push) -> None:
+            path = note.path_in(self.store)
+            with locked(f"{self.store.root}/locks/{memo_name(note) * 2}", wait=False) as is_ours:
+                if is_ours and os.path.exists(path):
+                    push.send(note.key, self._names_of(note))
+                    remove(path)
+
+        self._try(send)
+        with self.lock:
+            del self.queued[note]
+
+    def _submit(self, task: Callable[[], None]) -> None:
+        if self.senders.wait(0):
+            self.busy_since = time.monotonic()
+        try:
+            self.senders.submit(task)
+        except RuntimeError:  # Python 3.12 starts no thread once it is ending
+            self.senders.drop_waiting()
+            task()
+
+    def _queue(self, notes: list[Note]) -> None:
+        if time.monotonic() < self.paused_until or self._is_left_to_run():
+            return
+        for note in notes:
+            with self.lock, suppress(OSError):
+                if note.destination == self.destination and note not in self.queued:
+                    paths = [self.store.path(note.key, name) for name in self._names_of(note)]
+                    self.queued[note] = sum(map(os.path.getsize, paths))
+                    self._submit(partial(self._send, note))
+
+    def _queue_order(self) -> None:
+        keys = keys_asked_for(self.store)
+        if self.has_new_order and len(keys) > 1:
+            self._submit(partial(self._try, lambda push: push.send_order(keys, self.orders_sent)))
+        self.has_new_order = False
+
+    def send_noted(self) -> None:
+        self._queue(notes_in(self.store))
+
+    def _watch(self) -> None:
+        """Until nothing is left: send again what has failed, and send the order once the program has gone quiet."""
+        length = 0
+        while self.is_watching:
+            time.sleep(_SECONDS_BETWEEN_ROUNDS)
+            self.send_noted()
+            before, length = length, len(keys_asked_for(self.store))
             with self.lock:
-                is_quiet = is_ending or time.monotonic() - (self.last_added or 0) > _QUIET
-                if is_idle and is_quiet and order_sent_after == self.last_added and self.senders.wait(0):
-                    self.last_added = None
+                if before == length and self.senders.wait(0):
+                    self._queue_order()
+                is_noted = any(note.destination == self.destination for note in notes_in(self.store))
+                self.is_watching = is_noted or self.has_new_order
+                if not self.is_watching:
                     return
-            if is_idle and is_quiet:
-                order_sent_after = self.last_added
-                with contextlib.suppress(RuntimeError):  # Python is too near its end for a new thread
-                    self.senders.submit(partial(self._try, self._send_order))
-            elif is_idle:
-                time.sleep(_POLL)
-        self._give_up(f"it was not done {SECONDS_AT_EXIT:.0f} s after the program")
 
     def add(self, entry: Entry) -> None:
-        key = entry.record["key"]
-        if self._is_backing_off():
-            log.trace(f"not pushed: {key[:12]}: {self.shared.name} failed a short while ago")
-            return
-        names = [name for name in self.store.names(key) if identity_in(name) == entry.identity()]
-        with self.lock:
-            self.senders.submit(partial(self._try, lambda push: push.send(key, names)))
-            if self.last_added is None:
-                threading.Thread(target=self._wait_until_sent, name="ptxcache-push", daemon=False).start()
-            self.last_added = time.monotonic()
+        note = Note(self.destination, entry.record["key"], entry.identity())
+        with suppress(OSError, RuntimeError), self.lock:
+            write_note(self.store, note)
+            self.has_new_order = True
+            self._queue([note])
+            if not self.is_watching:
+                threading.Thread(target=self._watch, name="ptxcache-push", daemon=True).start()
+                self.is_watching = True
+
+    def finish(self, is_interrupted: Callable[[], bool] = bool) -> None:
+        """Send what is noted, and wait for as long as entries keep arriving."""
+        began = time.monotonic()
+        self.send_noted()
+        self._queue_order()
+        while not self.senders.wait(_POLL) and not is_interrupted():
+            now = time.monotonic()
+            if self.outage.problem() is not None:
+                deadline = self.busy_since + _PATIENCE_IN_OUTAGE
+            else:
+                size = sum(list(self.queued.values()))
+                deadline = max(began, self.last_arrival) + self.patience + size / _SLOWEST_BYTES_PER_SECOND
+            if now > min(deadline, began + _LONGEST_WAIT):
+                self._fail("it was not done when the program ended", began)
+                return
+
+    def finish_for_good(self, is_interrupted: Callable[[], bool]) -> None:
+        """For a `ptxcache run`, after which its machine may be gone. It tries despite an earlier failure."""
+        self.outage.end()
+        for _ in range(_LAST_TRIES):
+            self.paused_until = 0.0
+            began = time.monotonic()
+            self.finish(is_interrupted)
+            if self.last_arrival < began or is_interrupted():
+                return
 
 
-_pushers: dict[tuple[int, str, str], _Pusher] = {}
+_pushers: dict[tuple[int, str, str], Pusher] = {}
 
 
-def push_later(store: Store, entry: Entry, location: str) -> None:
-    """Queue an entry that was just put into `store`, to be sent to the tier at `location`."""
+def pusher_for(store: Store, location: str) -> Pusher:
+    """The process's one pusher for this cache and tier. It begins by sending what earlier processes have left."""
     subject = os.getpid(), store.directory, location
-    with contextlib.suppress(OSError, RuntimeError):
-        _pushers.setdefault(subject, _Pusher(store, location)).add(entry)
+    if subject not in _pushers:
+        pusher = _pushers.setdefault(subject, Pusher(store, location))
+        if util := sys.modules.get("multiprocessing.util"):  # its forked children end without `atexit`
+            util.Finalize(None, _finish, exitpriority=-100)
+        pusher.send_noted()
+    return _pushers[subject]
+
+
+@atexit.register
+def _finish() -> None:
+    with suppress(KeyboardInterrupt, ValueError):  # the latter is for a variable with a wrong value
+        now = settings()
+        # The program's children may have left notes, as a Pool's do when it is terminated.
+        if now.push and now.directory and not now.disabled and notes_in(store := Store(now.directory, now.max_size)):
+            pusher_for(store, now.push)
+        for (process, *_), pusher in list(_pushers.items()):
+            if process == os.getpid():
+                pusher.finish()

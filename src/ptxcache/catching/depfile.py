@@ -12,6 +12,8 @@ from ..request.choice import Choice
 from ..request.search import SYSTEM_DIR
 from ..store.entry import Entry
 
+_GCC_COLUMNS = 72
+
 
 def _headers(job: CommandJob, entry: Entry, lookup: Lookup) -> list[str]:
     """To ninja, a relative and an absolute path are two files."""
@@ -26,9 +28,21 @@ def _headers(job: CommandJob, entry: Entry, lookup: Lookup) -> list[str]:
     return list(dict.fromkeys(os.path.join(folders[anchor], name).removeprefix("./") for anchor, name, *_ in listed))
 
 
+def _as_gcc_writes(target: str, paths: list[str], phony: list[str]) -> str:
+    lines = [f"{target.removeprefix('./')}:"]
+    for path in paths:
+        if len(lines[-1]) + len(path) > _GCC_COLUMNS:
+            lines.append("")
+        lines[-1] += f" {path.removeprefix('./')}"
+    return " \\\n".join(lines) + "\n" + "".join(f"{path}:\n" for path in phony)
+
+
+def _as_nvcc_writes(target: str, paths: list[str], phony: list[str]) -> str:
+    return f"{target} : " + " \\\n    ".join(paths) + "\n" + "".join(f"\n{path}:\n" for path in phony)
+
+
 def dependency_rule(job: CommandJob, entry: Entry, lookup: Lookup) -> bytes:
     command = job.command
-    headers = _headers(job, entry, lookup)
-    colon = ":" if command.choice is Choice.CXX else " :"
-    rule = f"{command.dep_target}{colon} " + " \\\n    ".join(map(escaped_for_make, [command.source, *headers])) + "\n"
-    return os.fsencode(rule + "".join(f"\n{escaped_for_make(path)}:\n" for path in headers if command.phony_targets))
+    paths = [escaped_for_make(path) for path in (command.source, *_headers(job, entry, lookup))]
+    written = _as_gcc_writes if command.choice is Choice.CXX else _as_nvcc_writes
+    return os.fsencode(written(command.dep_target, paths, paths[1:] if command.phony_targets else []))

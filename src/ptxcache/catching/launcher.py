@@ -19,7 +19,7 @@ from ..jobs.command.line import NOT_A_COMPILE, CompilerCommand, Unsupported, is_
 from ..store.entry import Entry
 from ..toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
 from .depfile import dependency_rule
-from .process import become, exit_status, is_closed, say, undo_pythons_changes, write_output
+from .process import become, exit_status, is_closed, is_unwritable, say, undo_pythons_changes, write_output
 
 _INPUT_SUFFIXES = (".cu", ".cuh", ".c", ".ptx", ".cubin", ".fatbin", ".o", ".obj", ".a", ".so", *SOURCE_SUFFIXES)
 # The compilers that the launchers above this one chose. One that comes up again is a wrapper that calls us.
@@ -70,7 +70,7 @@ def _try_cache(
 ) -> int | None:
     """The exit status, or None if the real compiler must take the command. `may_compile` is about a frozen miss."""
     lookup = lookup_for(None, settings())
-    if not lookup.store.keeps_entries or IN_OUR_COMPILE in os.environ or is_closed(1) or is_closed(2):
+    if not lookup.store.keeps_entries or IN_OUR_COMPILE in os.environ or is_unwritable(1) or is_unwritable(2):
         return None
     if is_closed(0):  # so that none of our files gets that number; the compiler does not inherit this one
         os.open(os.devnull, os.O_RDONLY)

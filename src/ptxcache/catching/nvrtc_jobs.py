@@ -21,7 +21,7 @@ from ..toolchain.nvrtc.outputs import CODE_OUTPUTS, compiled_from
 from ..toolchain.tools import Tool
 from ..watching.trace import GAP, LISTED, LOADED, READ, WRITTEN, Event, Trace
 from .messages import Conversation, Message
-from .nvrtc_requests import NotCached
+from .nvrtc_requests import OWN_TO_A_PROCESS, NotCached
 
 _LINK_LOGS = ("ErrorLog", "InfoLog")
 _NO_TEMPORARY_FOLDER = "/dev/null/"
@@ -79,6 +79,9 @@ class OwnCall:
         trace.directory = self.directory
         for path in filter(os.path.isfile, trace.paths(WRITTEN)):
             trace.add(GAP, detail=f"it wrote `{path}`, which a hit would not")
+        for _, _, path, _ in events:
+            if path.startswith(OWN_TO_A_PROCESS) and path.count("/") > 3:
+                trace.add(GAP, detail=f"`{path}` is another file in each process")
         trace.add_library(tool.path)
         return trace
 
@@ -110,7 +113,7 @@ class OwnCompile(CompileJob):
             trace.add(LOADED, library)
         code = {name: data for name, data in report.fields if name in CODE_OUTPUTS}
         names = dict(zip(request.expressions, report.texts("symbol"), strict=True))
-        result = compiled_from(request, code, report.text("ProgramLog").rstrip("\0"), names)
+        result = compiled_from(request, code, report.text("ProgramLog").removesuffix("\0"), names)
         texts = user_texts(request, trace, NvidiasFiles(tool, request.search))
         note_clock(result, texts, lambda: run_preprocessor(request, context.memo, self.program), trace)
         reply, (data, lists, *_) = reply_for(request, tool, result, trace, started)

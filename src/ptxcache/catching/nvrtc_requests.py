@@ -25,6 +25,10 @@ from .messages import Message
 
 _ANY_INPUT = 10  # NVJITLINK_INPUT_ANY
 _TARGET = re.compile(r"(?<=sm_)\d+[af]?$|(?<=compute_)\d+[af]?$|(?<=lto_)\d+[af]?$")
+# The spellings of the options about paths that NVRTC takes.
+_PATH_OPTION = re.compile(r"-I|(--include-path|-include|--pre-include)(=|$)")
+# These mean something else to the helper than to the caller.
+OWN_TO_A_PROCESS = ("/proc/self/", "/proc/thread-self/", "/dev/fd/")
 
 
 class NotCached(Exception):
@@ -45,6 +49,8 @@ def _options_in(words: list[str]) -> Iterator[tuple[str, str, list[str]]]:
 def _full_path(directory: str, path: str) -> str:
     """`..` stays, since after a symbolic link it is not the folder before."""
     full = os.path.join(directory, path)
+    if f"{os.path.normpath(full)}/".startswith(OWN_TO_A_PROCESS):
+        raise NotCached("input", f"`{path}` is another folder in each process")
     return full.rstrip("/") if ".." in path else os.path.normpath(full)
 
 
@@ -65,7 +71,9 @@ class _Options:
                 self.paths[name].append(value.strip(' "'))
             if name == "-arch" and self.arch:
                 self.keyed += [*own[:-1], _TARGET.sub("{}", own[-1])]
-            elif name == "-pch-dir" or (name in self.paths and is_plain):
+            elif (name in self.paths and is_plain and _PATH_OPTION.match(own[0])) or (
+                name == "-pch-dir" and len(own) == 1 and os.path.isdir(os.path.join(directory, value))
+            ):
                 continue
             else:
                 self.keyed += own

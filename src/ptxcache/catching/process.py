@@ -4,27 +4,20 @@ from __future__ import annotations
 
 import errno
 import os
+import select
 import signal
 from typing import NoReturn
 
 from ..base.config import CATCH
 from ..base.files import remove
+from ..base.programs import undo_locale_change
 from ..jobs.command.caller import Caller
 
 
 def undo_pythons_changes() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # In the C locale Python sets LC_CTYPE, which would change the quotes in gcc's messages.
-    if os.environ.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
-        try:
-            with open("/proc/self/environ", "rb") as file:
-                given = [pair for pair in file.read().split(b"\0") if pair.startswith(b"LC_CTYPE=")]
-        except OSError:
-            return
-        del os.environ["LC_CTYPE"]
-        if given:
-            os.environb[b"LC_CTYPE"] = given[0].removeprefix(b"LC_CTYPE=")
+    undo_locale_change()
 
 
 def is_closed(descriptor: int) -> bool:
@@ -33,6 +26,13 @@ def is_closed(descriptor: int) -> bool:
     except OSError:
         return True
     return False
+
+
+def is_unwritable(descriptor: int) -> bool:
+    """Whether it is closed, or is a pipe that nobody reads."""
+    waiting = select.poll()
+    waiting.register(descriptor, 0)
+    return bool(waiting.poll(0))
 
 
 def say(stdout: bytes, stderr: bytes) -> None:

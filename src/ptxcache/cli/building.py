@@ -18,6 +18,7 @@ from ..base.threads import run_all
 from ..binary.kinds import Kind
 from ..request.options import split
 from ..runtime.module import Module
+from ..store.shared.token import give_token_to
 from ..warming.transfer import chosen_entries, export_bundle, import_bundles, lookup_with_store, push_entries
 from ..warming.warm import Problem
 from ..warming.warm import warm as run_warm
@@ -108,6 +109,7 @@ def warm(options: Namespace) -> int:
     tiers = lookup_with_store(None).tiers
     if options.push == "" and not tiers:
         raise ValueError("--push needs a URL, or PTXCACHE_SHARED")
+    give_token_to(options.push or "")
     with ExitStack() as stack:
         executor = None
         if options.scheduler:
@@ -164,6 +166,7 @@ def import_(options: Namespace) -> int:
 
 
 def push(options: Namespace) -> int:
+    give_token_to(options.url)
     lookup = lookup_with_store(None)
     only = None
     if options.sources or options.arch:

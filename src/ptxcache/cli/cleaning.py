@@ -1,4 +1,4 @@
-"""`clear`, `prune` and `verify`."""
+"""`clear`, `prune`, `verify` and `revoke`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict
 
+from ..api import tiers
 from ..api.cache import lookup_of
 from ..api.managing import Removed, as_tier
 from ..base.config import parse_size
 from ..errors import Error
 from . import output
-from .inspecting import one_key, opened_cache
+from .inspecting import one_key, opened_cache, opened_tier, trusted_keys
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -48,13 +49,24 @@ def clear(options: Namespace) -> int:
     return _report(cache.clear(dry_run=options.dry_run), options)
 
 
+def _prune_tier(options: Namespace, age: float | None) -> int:
+    if not (options.keys or options.arch or options.max_size) and age is None:
+        raise ValueError("a tier has no size limit of its own; give a KEY, --max-size, --older-than or --arch")
+    shared = opened_tier(options.place)
+    keys = [tiers.full_key(shared, key) for key in options.keys]
+    limit = parse_size(options.max_size or 0, "--max-size")
+    return _report(tiers.prune(shared, limit, age, options.arch, keys, options.dry_run), options)
+
+
 def prune(options: Namespace) -> int:
-    cache = opened_cache()
     if options.max_size is not None and parse_size(options.max_size, "--max-size") == 0:
         raise ValueError("--max-size 0 would mean no limit; to remove everything, run `ptxcache clear`")
+    age = options.older_than and parse_age(options.older_than)
+    if options.place:
+        return _prune_tier(options, age)
+    cache = opened_cache()
     for key in options.keys:
         one_key(as_tier(lookup_of(cache).store), key)
-    age = options.older_than and parse_age(options.older_than)
     removed = cache.prune(
         max_size=options.max_size,
         older_than=age,
@@ -66,8 +78,12 @@ def prune(options: Namespace) -> int:
 
 
 def verify(options: Namespace) -> int:
-    cache = opened_cache()
-    result = cache.verify(repair=options.repair)
+    if options.place:
+        shared = opened_tier(options.place)
+        result, where = tiers.verify(shared, trusted_keys(), options.repair), shared.name
+    else:
+        cache = opened_cache()
+        result, where = cache.verify(repair=options.repair), str(cache.directory)
     left = len(result.damaged) - result.repaired
     if options.json:
         output.print_json(asdict(result))
@@ -75,7 +91,22 @@ def verify(options: Namespace) -> int:
         for path, problem in result.damaged.items():
             print(f"{path}: {problem}")
         removed = f", {result.repaired} removed" if options.repair else ""
-        cure = " Run `ptxcache verify --repair`." if left and not options.repair else ""
+        cure = (
+            f" Run `ptxcache verify --repair{f' --from {where}' if options.place else ''}`."
+            if left and not options.repair
+            else ""
+        )
         checked = output.entries(result.checked)
-        print(f"Checked {checked} in {cache.directory}: {len(result.damaged)} damaged{removed}.{cure}")
+        print(f"Checked {checked} in {where}: {len(result.damaged)} damaged{removed}.{cure}")
     return int(left > 0)
+
+
+def revoke(options: Namespace) -> int:
+    shared = opened_tier(options.place)
+    revoked = tiers.revoke_keys(shared, options.keys)
+    if options.json:
+        output.print_json({"entries": sum(revoked.values()), "keys": list(revoked)})
+    else:
+        print(f"Revoked {output.entries(sum(revoked.values()))} in {shared.name}.")
+        print(f"On each machine that has a copy, run `ptxcache prune {' '.join(key[:12] for key in revoked)}`.")
+    return 0

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
 
-from ..api import managing
+from ..api import managing, tiers
 from ..api.cache import Cache, lookup_of
 from ..base.keys import ANY_TARGET, BYTES
 from ..binary.elf import Cubin
@@ -19,10 +19,11 @@ from ..cache.history import MissEvent, latest_events
 from ..errors import Error
 from ..jobs.entries import other_headers, own_files, steps_in
 from ..request.arch import parse_arch
-from ..store.entry import ROOT, Entry
+from ..store.entry import Entry
 from ..store.eviction import Stored
-from ..store.shared.shared_cache import open_shared
-from ..store.shared.tier import LocalTier
+from ..store.shared.shared_cache import SharedCache, open_shared
+from ..store.shared.tier import LONG_TIMEOUT, LocalTier, read_timeout
+from ..store.shared.token import give_token_to
 from . import output
 
 
@@ -41,19 +42,28 @@ def opened_cache() -> Cache:
     return cache
 
 
-def _opened_place(place: str | None) -> tuple[LocalTier, str]:
+def opened_tier(place: str) -> SharedCache:
+    """What --from names. Nothing else waits for these commands, so they are patient with a slow tier."""
+    read_timeout.set(LONG_TIMEOUT)
+    give_token_to(place)
+    return open_shared(os.path.expanduser(place))
+
+
+def trusted_keys() -> list[bytes]:
+    return list(lookup_of(Cache()).trusted_keys)
+
+
+def _opened_place(place: str | None, prefix: str = "") -> tuple[LocalTier, str]:
     """The default cache, or what --from names; and what to call it."""
     if place is None:
         cache = opened_cache()
         return managing.as_tier(lookup_of(cache).store), f"The cache ({cache.directory})"
-    shared = open_shared(os.path.expanduser(place))
-    try:
-        if shared.local is None:
-            raise ValueError(f"--from takes a bundle or a directory; {shared.name} cannot be listed")
-        shared.local.list(ROOT)
-    except OSError as error:
-        raise ValueError(f"cannot look into {shared.name}: {error.strerror or error}") from None
-    return shared.local, shared.name
+    shared = opened_tier(place)
+    return tiers.listing_of(shared, prefix), shared.name
+
+
+def _described(entry: managing.EntryInfo, *, is_in_tier: bool) -> dict[str, Any]:
+    return asdict(entry) | ({"pushed": entry.last_used} if is_in_tier else {})
 
 
 def one_key(place: LocalTier, text: str) -> list[Stored]:
@@ -77,16 +87,16 @@ def list_entries(options: Namespace) -> int:
         named = any(pattern in name or fnmatchcase(name, pattern) for name in (entry.name, *entry.kernels))
         return named and arch in (None, entry.arch) and options.kind in (None, entry.kind)
 
-    matching = filter(wanted, managing.entries(place))
+    matching = filter(wanted, managing.entries(place, trusted_keys() if options.place else ()))
     if options.sort == "used":  # they come in that order, so only as many are read as are shown
         found = list(islice(matching, options.limit))
     else:
         ordered = sorted(matching, key=lambda entry: getattr(entry, options.sort), reverse=options.sort == "size")
         found = ordered[: options.limit]
     if options.json:
-        output.print_json([asdict(entry) for entry in found])
+        output.print_json([_described(entry, is_in_tier=bool(options.place)) for entry in found])
     elif not found:
-        print("No entry matches." if any(place.walk()) else f"{place_name} is empty.")
+        print("No entry matches." if managing.stored_in(place) else f"{place_name} is empty.")
     else:
         rows = [
             (
@@ -95,22 +105,25 @@ def list_entries(options: Namespace) -> int:
                 e.arch,
                 output.size(e.size),
                 output.ago(e.last_used),
+                *([(e.signer or "nobody").rpartition(":")[2][:12]] if options.place else []),
                 output.shortened(e.name, 36),
                 output.shortened(", ".join(e.kernels), 50),
             )
             for e in found
         ]
-        output.print_table([("KEY", "KIND", "TARGET", "SIZE", "USED", "NAME", "KERNELS"), *rows])
+        history = ("PUSHED", "SIGNER") if options.place else ("USED",)
+        output.print_table([("KEY", "KIND", "TARGET", "SIZE", *history, "NAME", "KERNELS"), *rows])
     return 0
 
 
-def _details(stored: Stored, entry: Entry, all_headers: bool) -> dict[str, Any]:
+def _details(stored: Stored, entry: Entry, all_headers: bool, is_in_tier: bool) -> dict[str, Any]:
     """What `show --json` prints."""
     record = entry.record
     request = record["request"]
     toolkit = {name for step in steps_in(entry) for _, name, *_ in other_headers(*step)}
     resources = Cubin(entry.data).resources() if record["kind"] == Kind.CUBIN else {}
-    return asdict(managing.info(stored, entry)) | {
+    info = managing.info(stored, entry, trusted_keys() if is_in_tier else ())
+    return _described(info, is_in_tier=is_in_tier) | {
         "build_seconds": entry.milliseconds / 1000,
         "options": request["options"],
         "name_expressions": record["names"],
@@ -143,9 +156,9 @@ def _print_details(details: dict[str, Any]) -> None:
         "name": [details["name"]],
         "kind": [f"{details['kind']} for {details['arch']}"],
         "size": [output.size(details["size"])],
-        "last used": [output.ago(details["last_used"])],
+        "pushed" if "pushed" in details else "last used": [output.ago(details["last_used"])],
         "toolchain": [details["toolchain"]] if details["toolchain"] else [],
-        "signature": ["present, not checked here"] if details["signed"] else [],
+        "signed by": [details["signer"]] if details["signed"] else [],
         "options": [" ".join(details["options"]) or "none"],
         "expressions": list(details["name_expressions"]),
         "headers": headers,
@@ -165,7 +178,7 @@ def _print_details(details: dict[str, Any]) -> None:
 def show(options: Namespace) -> int:
     for path in (options.source, options.output):
         output.check_output(path, options.json)
-    place, _ = _opened_place(options.place)
+    place, _ = _opened_place(options.place, managing.key_prefix(options.key))
     found = one_key(place, options.key)
     entry = managing.load(place, found[0])
     if entry is None:
@@ -173,11 +186,13 @@ def show(options: Namespace) -> int:
     if options.source:
         if "inputs" in entry.record["request"]:
             raise Error("that entry is a link, which has no source; show one of its inputs")
+        if not entry.packed_source:
+            raise Error("that entry has no source; it travels only where its maker set PTXCACHE_SHARE_SOURCES=1")
         output.write_code(options.source, entry.source())
     if options.output:
         output.write_code(options.output, entry.data)
     if "-" not in (options.source, options.output):
-        details = _details(found[0], entry, options.all_headers) | {"candidates": len(found)}
+        details = _details(found[0], entry, options.all_headers, bool(options.place)) | {"candidates": len(found)}
         (output.print_json if options.json else _print_details)(details)
         if found[1:] and not options.json:
             print(
@@ -186,7 +201,26 @@ def show(options: Namespace) -> int:
     return 0
 
 
+def _tier_stats(options: Namespace) -> int:
+    found = tiers.stats(opened_tier(options.place))
+    if options.json:
+        output.print_json(asdict(found))
+        return 0
+    rows = [
+        ("tier", found.tier),
+        ("entries", found.entries),
+        ("size", output.size(found.size)),
+        ("revoked", found.revoked),
+    ]
+    if found.first_pushed is not None and found.last_pushed is not None:
+        rows += [("first push", output.ago(found.first_pushed)), ("last push", output.ago(found.last_pushed))]
+    output.print_table(rows)
+    return 0
+
+
 def stats(options: Namespace) -> int:
+    if options.place:
+        return _tier_stats(options)
     found = opened_cache().stats()
     if options.json:
         output.print_json(asdict(found))
@@ -203,8 +237,12 @@ def stats(options: Namespace) -> int:
         ("not stored", sum(found.uncached_reasons.values())),
         *((f"  {reason}", count) for reason, count in found.uncached_reasons.items()),
         ("time saved", output.duration(found.seconds_saved)),
+        *([("not yet pushed", found.unsent)] if found.unsent else []),
     ]
     output.print_table(rows)
+    if found.compilers:
+        print()
+        output.print_table(output.compiler_rows(found.compilers))
     return 0
 
 

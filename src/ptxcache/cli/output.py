@@ -7,19 +7,31 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
 
 from ..base.log import printable
+
+if TYPE_CHECKING:
+    from ..api.managing import CompilerStats
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_table(rows: Iterable[Sequence[object]]) -> None:
+def print_table(rows: Iterable[Sequence[object]], file: TextIO | None = None) -> None:
     cells = [[printable(str(cell).expandtabs()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(), file=file)
+
+
+def compiler_rows(compilers: dict[str, CompilerStats]) -> list[Sequence[object]]:
+    rows: list[Sequence[object]] = []
+    for name, counts in compilers.items():
+        times = map(duration, (counts.seconds_compiling, counts.seconds_fetching, counts.seconds_waiting))
+        rows.append((name, counts.local_hits, counts.bundle_hits, counts.tier_hits, counts.misses, *times))
+    return rows and [("COMPILER", "LOCAL", "BUNDLE", "TIER", "MISSES", "COMPILING", "FETCHING", "WAITING"), *rows]
 
 
 def write_code(path: str, data: bytes) -> None:

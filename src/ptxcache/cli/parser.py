@@ -18,7 +18,8 @@ environment:
   PTXCACHE_BACKEND   auto, nvrtc or nvcc
   PTXCACHE_SHARED    directories, bundles or URLs to read after a local miss, with commas between
   PTXCACHE_PUSH      a tier to send each new entry to, in the background
-  PTXCACHE_TOKEN     the bearer token for an HTTP tier
+  PTXCACHE_TOKEN     the bearer token for one HTTP tier, which PTXCACHE_TOKEN_FOR can name
+  PTXCACHE_SHARE_SOURCES=1  export and push source text and macro values too
   PTXCACHE_SIGNING_KEY   a private key's file or text: push and export sign with it
   PTXCACHE_TRUSTED_KEYS  public keys, with commas between: only what they signed comes in
   PTXCACHE_VERIFY=1  build every hit again, and fail if the code differs
@@ -67,7 +68,7 @@ def make_parser() -> argparse.ArgumentParser:
         return sub
 
     def place(sub: argparse.ArgumentParser) -> None:
-        sub.add_argument("--from", dest="place", metavar="PLACE", help="look into this bundle or directory tier")
+        sub.add_argument("--from", dest="place", metavar="PLACE", help="work on this bundle, directory or cloud store")
 
     def selection(sub: argparse.ArgumentParser) -> None:
         sub.add_argument("sources", nargs="*", metavar="MANIFEST", help="only what these manifests or recordings need")
@@ -100,7 +101,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--all-headers", action="store_true", help="list the toolkit's and the system's headers too")
     place(sub)
 
-    command("stats", "inspecting.stats", "show size, hits, misses by reason and time saved")
+    place(command("stats", "inspecting.stats", "show size, hits, misses by reason and time saved"))
     sub = command("explain", "inspecting.explain", "say why the latest misses missed")
     sub.add_argument("-n", "--limit", type=_count, default=10, help="how many (default 10)")
 
@@ -118,10 +119,15 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--arch", help="built for this target")
     sub.add_argument("--max-size", metavar="SIZE", help="shrink to this, like 500M (default: the cache's limit)")
     sub.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    place(sub)
+
+    sub = command("revoke", "cleaning.revoke", "take entries out of a tier, so that no later push restores them")
+    sub.add_argument("keys", nargs="+", metavar="KEY", help="keys from `list`; over HTTP, whole keys")
+    sub.add_argument("--from", dest="place", metavar="TIER", required=True, help="a directory or a URL")
 
     sub = command("verify", "cleaning.verify", "check every entry")
     sub.add_argument("--repair", action="store_true", help="remove damaged entries, so that they are built again")
-
+    place(sub)
     sub = command("build", "building.build", "compile and link files")
     sub.add_argument("files", nargs="+", metavar="FILE", help="CUDA sources; also PTX, relocatable cubins and LTO-IR")
     sub.add_argument("--arch", help="the target, like sm_90 (default: this machine's GPU)")

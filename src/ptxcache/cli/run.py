@@ -5,21 +5,29 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import signal
 import sys
 
 from ..adapters.registry import ADAPTERS, COMPILERS, check_name, other_adapters
 from ..base.config import CATCH, as_variable, settings
+from ..base.programs import undo_locale_change
+from .starting import Command, become
 
 _STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "adapters", "startup")
 _PLACES = ("PTXCACHE_DIR", "PTXCACHE_PUSH", "PTXCACHE_RECORD")
-_OWN_OPTIONS = {"--with": 1, "--record": 1, "--stats": 0, "-h": 0, "--help": 0}  # and how many values each takes
+_OWN_OPTIONS = {
+    "--with": 1,
+    "--record": 1,
+    "--trace": 1,
+    "--stats": 0,
+    "-h": 0,
+    "--help": 0,
+}  # and how many values each takes
 
 
 def make_run_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ptxcache run",
-        usage="ptxcache run [--with NAMES] [--stats] [--record FILE] COMMAND...",
+        usage="ptxcache run [--with NAMES] [--stats] [--trace FILE] [--record FILE] COMMAND...",
         description="Run a command with its kernels cached, in its child processes too. "
         "COMMAND is any program, such as `python app.py` or `pytest`, or just `app.py` or `-m module`.",
     )
@@ -31,7 +39,8 @@ def make_run_parser() -> argparse.ArgumentParser:
         metavar="NAMES",
         help=f"with commas between: adapters ({names}), compilers ({', '.join(COMPILERS)}), or all; default: pycuda",
     )
-    parser.add_argument("--stats", action="store_true", help="end with a line of hits and misses")
+    parser.add_argument("--stats", action="store_true", help="end with a table of hits, misses and times")
+    parser.add_argument("--trace", metavar="FILE", help="write a timeline to FILE, for Perfetto")
     parser.add_argument("--record", metavar="FILE", help="add every request to FILE, for `ptxcache warm FILE`")
     return parser
 
@@ -65,14 +74,16 @@ def _is_for_python(word: str) -> bool:
     return "python" in interpreter and not is_installed_command
 
 
-def _program(command: list[str]) -> list[str]:
+def _program(command: list[str]) -> Command:
     if _is_for_python(command[0]):
-        return [sys.executable, *command]
+        return Command(sys.executable, [sys.executable, *command])
     # The environment that ptxcache is installed in need not be activated.
-    found = shutil.which(command[0]) or shutil.which(command[0], path=os.path.dirname(sys.executable))
+    if found := shutil.which(command[0]):
+        return Command(found, command)
+    found = shutil.which(command[0], path=os.path.dirname(sys.executable))
     if found is None:
         raise ValueError(f"{command[0]} is not a program on PATH, or a script")
-    return [found, *command[1:]]
+    return Command(found, [found, *command[1:]])
 
 
 def _adapter_variables(names: list[str], *, mentions_others: bool) -> dict[str, str]:
@@ -119,29 +130,29 @@ def _environment(given: list[str] | None) -> dict[str, str]:
 
 def run(arguments: list[str]) -> int:
     parser = make_run_parser()
-    own, command = _split(arguments)
+    own, words = _split(arguments)
     options = parser.parse_args(own)
     if options.record and options.record.endswith(".py"):
         raise ValueError(f"--record needs a file to write before the script; {options.record} looks like the script")
-    if not command:
+    if not words:
         parser.print_help(sys.stderr)
         return 2
+    undo_locale_change()
     environment = _environment(options.adapters)
-    command = _program(command)
+    command = _program(words)
     if options.record:
         from ..jobs.recording import start_recording
 
         environment["PTXCACHE_RUN_RECORDS"] = as_variable(settings().recordings)
         environment["PTXCACHE_RECORD"] = os.path.abspath(options.record)
         start_recording(environment["PTXCACHE_RECORD"])
-    if options.stats:
-        from .run_stats import run_and_count
-
-        return run_and_count(command, environment)
     if os.name == "nt":
         import subprocess
 
-        return subprocess.call(command, env=environment)
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these signals, and the command would inherit that
-        signal.signal(ignored, signal.SIG_DFL)
-    os.execve(command[0], command, environment)
+        return subprocess.call(command.words, executable=command.path, env=environment)
+    if options.stats or options.trace or settings().push:
+        from .run_around import run_around
+
+        os.environ.update(_with_full_paths())
+        run_around(command, environment, counts=options.stats, trace=options.trace)
+    become(command, environment)

@@ -295,6 +295,14 @@ static void make_skipped_compile(struct program *program, const struct function 
     program->skipped_compile[0] = 0;
 }
 
+/* How the making of a precompiled header went depends on the process, so only the real library can say. */
+static bool has_pch_option(const Word a[ARGUMENTS]) {
+    const char **options = (const char **)a[2];
+    for (int i = 0; options && i < (int)a[1]; i++)
+        if (options[i] && strstr(options[i], "-pch")) return true;
+    return false;
+}
+
 static Word compile_or_link(struct program *program, const struct function *function, Word a[ARGUMENTS]) {
     size_t size;
     struct conversation conversation;
@@ -324,6 +332,7 @@ static bool get(const struct block *result, const struct function *function, Wor
     const char *found = find_field(result, name, &size);
     free(name);
     *status = found ? 0 : wants_symbol ? EXPRESSION_NOT_VALID : INVALID_PROGRAM;
+    if (wants_symbol && !found) *(const char **)a[2] = NULL;
     /* The real program was never compiled, so it would hand out nothing, and call that a success. */
     if (!found) return find_field(result, "is whole", &size) && strncmp(function->verb, "GetPCH", 6) != 0;
     if (wants_symbol) *(const char **)a[2] = found;
@@ -355,6 +364,8 @@ static Word handle_verb(const struct function *function, Word a[ARGUMENTS]) {
 
     Word status;
     if (program->result && get(program->result, function, a, &status)) return status;
+    if (strncmp(function->verb, "GetPCH", 6) == 0 && has_pch_option(program->skipped_compile))
+        make_skipped_compile(program, find_function(function->library, "CompileProgram"));
     if (program->was_answered && is(function, "AddNameExpression") && a[1]) return NO_EXPRESSIONS_AFTER_COMPILATION;
     if (is(function, "CompileProgram") || is(function, "Complete")) return compile_or_link(program, function, a);
     if (program->waiting && program->result) program->result = NULL; /* the real link is made now, and takes over */

@@ -33,6 +33,8 @@ def _digest_of(path: str) -> str:
 
 
 class BytesJob(Job):
+    compiler = "cached"
+
     def __init__(self, text: bytes, make: Callable[[], bytes], name: str, paths: Sequence[str]) -> None:
         self.source = text
         self.make = make

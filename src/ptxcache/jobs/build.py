@@ -42,6 +42,7 @@ class BuildJob(PlannedJob):
         self.detected = detected
         self.linker = linker or sources[0].choice
         self.target = sources[0].arch
+        self.compiler = sources[0].choice.compiler
         self._source_keys = [source.key() for source in sources]
         self.key = key_of(**self.keyed_fields())
 

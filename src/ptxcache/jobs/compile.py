@@ -37,6 +37,7 @@ class CompileJob(PlannedJob):
         self.program = program
         self.source = request.source
         self.target = request.arch
+        self.compiler = request.choice.compiler
         self.key = request.key()
 
     def plan(self) -> Plan:

@@ -56,6 +56,7 @@ class LinkJob(PlannedJob):
         self.request = request
         self.program = program
         self.detected = detected
+        self.compiler = "assembler" if request.relocatable else "linker"
         self.key = request.key()
 
     def plan(self) -> Plan:

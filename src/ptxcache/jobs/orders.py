@@ -70,7 +70,10 @@ class StepReader:
         return self.moved.get(value, value)
 
     def _request(self, fields: RequestFields, texts: Mapping[str, bytes]) -> CompileRequest:
-        request = CompileRequest.from_fields(fields, newest_entry(self.store, fields["key"]).source())
+        source = newest_entry(self.store, fields["key"]).source()
+        if not source:
+            raise LookupError("the entry was imported without its source")
+        request = CompileRequest.from_fields(fields, source)
         headers = {name: texts[digest] for name, digest in fields.get("header_digests", {}).items()}
         return request.replace(
             headers=headers or request.headers,

@@ -27,6 +27,7 @@ class Choice(Enum):
     def __init__(self, backend: str, verbatim: bool) -> None:
         self.backend = backend
         self.verbatim = verbatim
+        self.compiler = {"nvrtc": "nvrtc", "cxx": "g++"}.get(backend, "nvcc")
         self.is_named = backend in ("nvcc", "nvrtc")
 
     @classmethod

@@ -88,7 +88,7 @@ class Module:
         record = self._record.copy()
         record["names"] = self._names
         record["parts"] = []
-        return Entry(record, self.image).encode()
+        return Entry(record, self.image).for_sharing().encode()
 
     def _load(self) -> Any:
         driver = pycuda_driver()

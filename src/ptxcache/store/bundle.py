@@ -1,7 +1,7 @@
 """A bundle: entries in one zip file, which can be read in place.
 
 One member, `ptxcache-bundle.json`, gives the format's version and the number of entries.
-The others are entries under the paths that a cache directory uses. Clock readings are left out,
+The others are entries under the paths that a cache directory uses. Dates are left out,
 so the same entries always give the same bytes.
 """
 
@@ -53,8 +53,8 @@ def write_bundle(path: str, entries: Iterable[Entry], signing_key: SigningKey | 
         with zipfile.ZipFile(temp, "x") as archive:
             for key, candidates in groupby(entries, lambda entry: entry.record["key"]):
                 for rank, entry in enumerate(candidates):
-                    entry.milliseconds = 0
-                    signed = entry if signing_key is None else signing_key.sign(entry)
+                    shared = entry.for_sharing()
+                    signed = shared if signing_key is None else signing_key.sign(shared)
                     _add(archive, f"{key_folder(key)}/{candidate_name(rank, entry.identity())}", signed.encode())
                     count += 1
             _add(archive, _HEADER, json.dumps({"version": VERSION, "entries": count}).encode())

@@ -16,6 +16,8 @@ from hashlib import sha256
 from operator import itemgetter
 from typing import IO, TYPE_CHECKING
 
+from ..base.config import settings
+
 if TYPE_CHECKING:
     from ..base.miss import Miss
     from .record import Record
@@ -26,6 +28,8 @@ VERSION = 2
 MAX_ENTRY = 1 << 30
 # A higher number than this in the version's place is damage, not a later release's format.
 _LAST_VERSION = 255
+# What a tier has in place of a revoked entry.
+REVOKED = MAGIC + struct.pack("<I", _LAST_VERSION) + b"revoked 1"
 _HEX = "0123456789abcdef"
 _STARTS = tuple(struct.pack("<8sI", MAGIC, version) for version in (1, VERSION))
 _START_SIZE = 12
@@ -47,6 +51,10 @@ class Damaged(BadEntry):
 
 class NotUnderstood(BadEntry):
     """The entry appears intact, but a later release must have written it."""
+
+
+class Revoked(NotUnderstood):
+    """The entry was taken out of its tier."""
 
 
 def _parse_record(data: bytes) -> Record:
@@ -99,6 +107,11 @@ class Entry:
     def source(self) -> bytes:
         return zlib.decompressobj().decompress(self.packed_source, MAX_ENTRY)
 
+    def restore_source(self, source: bytes) -> None:
+        """For an entry that came without its source. With it, a later miss can be explained and built ahead."""
+        if source and not self.packed_source:
+            self.packed_source = zlib.compress(source, 1)
+
     def outputs(self) -> dict[str, bytes]:
         """What the tool made besides `data`, by name."""
         if not self.packed_outputs:
@@ -125,12 +138,30 @@ class Entry:
             record["signature"] = signature
         return self.with_record(record)
 
+    def unsigned(self) -> Entry:
+        entry = self.with_signature(None)
+        entry.record.pop("signer", None)
+        return entry
+
+    def without_sources(self) -> Entry:
+        """A copy with neither the source text nor the values of macros."""
+        from .private import without_macro_values
+
+        entry = self.with_record({**self.record, "request": without_macro_values(self.record["request"])})
+        entry.packed_source = b""
+        return entry
+
+    def for_sharing(self) -> Entry:
+        """The entry as it may leave this machine."""
+        return self if settings().share_sources else self.without_sources()
+
     def identity(self) -> str:
         """A hash that distinguishes this entry from the other candidates for its key.
 
-        It ignores build time and signature.
+        It ignores the build time, the signature, and whether the sources are there.
         """
-        return sha256(_record_text(self.with_signature(None).record) + self.data + self.packed_outputs).hexdigest()[:16]
+        record = self.unsigned().without_sources().record
+        return sha256(_record_text(record) + self.data + self.packed_outputs).hexdigest()[:16]
 
     def encode(self) -> bytes:
         sections = [_record_text(self.record), self.data, self.lists, self.packed_source]
@@ -144,6 +175,8 @@ class Entry:
     def decode(cls, raw: bytes, key: str | None = None) -> Entry:
         """Raises Damaged or NotUnderstood."""
         if not raw.startswith(_STARTS):
+            if raw == REVOKED:
+                raise Revoked("it was revoked")
             version = int.from_bytes(raw[8:12], "little")
             if raw.startswith(MAGIC) and VERSION < version <= _LAST_VERSION:
                 raise NotUnderstood(f"it is in format {version}; this release reads {VERSION}")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.config import NATIVE
 from ..base.files import TEMP_PREFIX, is_older, list_folder, remove
+from . import unsent
 from .disk import Store, disk_size
 from .entry import is_hex
 from .journal import totals
@@ -21,6 +23,8 @@ _DAY = 86_400
 # No write takes this many seconds, so the process that wrote an older temporary file is gone.
 _ABANDONED = 600
 _UNUSED_MEMO = 30 * _DAY
+# 0.3.0's libraries were called `exec` and `nvrtc`.
+_NATIVE_LIBRARY = r"((catch|watch)-\w+|exec|nvrtc)-[0-9a-f]{16}-[0-9a-f]{32}\.so"
 
 
 class Stored(NamedTuple):
@@ -69,6 +73,7 @@ def sweep(store: Store, everything: bool = False) -> None:
     for name in list_folder(f"{store.root}/notes"):
         if is_hex(name, 32) and (everything or is_older(f"{store.root}/notes/{name}", _UNUSED_MEMO)):
             remove(f"{store.root}/notes/{name}")
+    unsent.remove_notes(store, 0 if everything else _UNUSED_MEMO)
     for shard in store.shards():
         for name in list_folder(shard):
             if everything and is_hex(name[:64], 64) and name[64:] in (".index", ".next"):
@@ -83,7 +88,7 @@ def sweep(store: Store, everything: bool = False) -> None:
             trim(f"{store.root}/{folder}", 0)
         for journal in (store.counts, store.misses, store.recent, store.order_index, store.ledger):
             remove(journal.path)
-        for folder in ("tmp", "locks", "notes", *BUDGETS, "entries", ""):
+        for folder in ("tmp", "locks", "notes", unsent.FOLDER, *BUDGETS, "entries", ""):
             _remove_if_empty(f"{store.root}/{folder}")
 
 
@@ -102,7 +107,7 @@ def _remove_native_libraries(store: Store) -> None:
     folder = f"{store.directory}/{NATIVE}"
     for name in list_folder(folder):
         is_in_use = name in os.environ.get("LD_PRELOAD", "")
-        if is_hex(name.removesuffix(".so").rpartition("-")[2], 32) and not is_in_use:
+        if re.fullmatch(_NATIVE_LIBRARY, name) and not is_in_use:
             remove(f"{folder}/{name}")
     _remove_if_empty(folder)
 

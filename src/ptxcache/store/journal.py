@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from zlib import crc32
 
-from ..base.files import OPEN_FLAGS, read_file, read_or_empty, remove, temp_name
+from ..base.files import OPEN_FLAGS, make_folders, read_file, read_or_empty, remove, temp_name
 
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | OPEN_FLAGS
 
@@ -68,7 +68,7 @@ class Journal:
         try:
             descriptor = os.open(self.path, _APPEND, 0o666)
         except FileNotFoundError:
-            os.makedirs(self._root, exist_ok=True)
+            make_folders(self._root)
             descriptor = os.open(self.path, _APPEND, 0o666)
         try:
             os.write(descriptor, data)
@@ -90,7 +90,7 @@ class Journal:
         """
         taken = temp_name(f"{self._root}/tmp")
         try:
-            os.makedirs(f"{self._root}/tmp", exist_ok=True)
+            make_folders(f"{self._root}/tmp")
             try:
                 os.rename(self.path, taken)
                 lines = _lines_in(read_file(taken))

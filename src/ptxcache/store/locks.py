@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..base import log
-from ..base.files import remove
+from ..base.files import make_folders, remove
 from ..base.threads import check_cancelled
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def _try_lock(path: str) -> BaseFileLock | None:
     """The lock, or None while someone else has it. Raises OSError where locks do not work."""
     import filelock
 
+    make_folders(os.path.dirname(path))
     # A soft lock is a bare file, which a killed holder would leave locked.
     lock = filelock.FileLock(path, fallback_to_soft=False)
     try:

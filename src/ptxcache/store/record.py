@@ -21,8 +21,8 @@ class Step(TypedDict):
     stdout: NotRequired[str]  # of a launcher command
     # The digest of the output path, for a relocatable object that could be linked with a copy of itself. The two would
     # then need different module ids, which come from their paths.
-    worded_for: NotRequired[str]  # for a launcher command with messages: a digest of the locale and the terminal
     made_at: NotRequired[str]
+    worded_for: NotRequired[str]  # for a launcher command with messages: a digest of the locale and the terminal
     # In an entry with several steps: the byte range of this step's dependency lists within `Entry.lists`.
     start: NotRequired[int]
     end: NotRequired[int]
@@ -43,6 +43,7 @@ class Record(TypedDict):
     kernels: dict[str, str]  # symbol -> demangled name
     variables: dict[str, str]
     signature: NotRequired[str]  # only in a bundle or a shared tier; see signing.py
+    signer: NotRequired[str]  # the public key that the signature is said to be by
 
 
 def title_of(tool: str) -> str:

@@ -86,7 +86,15 @@ class SigningKey:
         self.public: bytes = self._key.public_key().public_bytes_raw()
 
     def sign(self, entry: Entry) -> Entry:
-        return entry.with_signature(_encoded(_SIGNATURE, self._key.sign(_message(entry))))
+        named = entry.with_record({**entry.record, "signer": _encoded(_PUBLIC, self.public)})
+        return named.with_signature(_encoded(_SIGNATURE, self._key.sign(_message(named))))
+
+
+def signer_of(entry: Entry, trusted_keys: Iterable[bytes]) -> str | None:
+    """The public key that has signed the entry. Older entries do not name theirs, so `trusted_keys` are tried too."""
+    named = _decoded(_PUBLIC, str(entry.record.get("signer")))
+    keys = [named] if len(named) == _KEY_BYTES else trusted_keys
+    return next((_encoded(_PUBLIC, key) for key in keys if is_signed_by(entry, [key])), None)
 
 
 def signing_key_from_environment() -> SigningKey | None:

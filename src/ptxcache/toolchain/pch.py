@@ -9,7 +9,7 @@ import zlib
 from contextlib import AbstractContextManager
 from typing import TypedDict
 
-from ..base.files import TEMP_PREFIX, remove, touch
+from ..base.files import TEMP_PREFIX, make_folders, remove, touch
 from ..base.fingerprints import Memo, ProcessMemo, Signature, signature
 from ..store.disk import Store
 from ..store.eviction import after_write
@@ -100,14 +100,14 @@ class PchFolder:
 
     def new_file(self) -> str:
         """A temporary path at which to write a precompiled header, before passing it to `add`."""
-        os.makedirs(f"{self.root}/tmp", exist_ok=True)
+        make_folders(f"{self.root}/tmp")
         return f"{self.root}/tmp/{TEMP_PREFIX}{os.urandom(8).hex()}.pch"
 
     def add(self, key: str, path: str, heap_size: int, events: list[Event]) -> None:
         import shutil
 
         info = PchInfo(checksum=_checksum(path), heap_size=heap_size, events=events)
-        os.makedirs(f"{self.root}/pch", exist_ok=True)
+        make_folders(f"{self.root}/pch")
         trim(f"{self.root}/pch", max(0, self.budget - os.path.getsize(path)))
         shutil.move(path, self._path(key))
         DiskMemo(self.root).put(key, json.dumps(info).encode())

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import chain
 
 from ..api.cache import Cache, lookup_for
 from ..base import log
 from ..base.config import settings
-from ..base.files import PathLike, read_file
+from ..base.files import PathLike, read_file, touch
 from ..base.keys import ANY_TARGET
 from ..base.miss import Miss
 from ..cache.finding import admit
@@ -104,6 +104,20 @@ def _admitted(lookup: Lookup, bundle: Bundle) -> Iterator[Entry]:
         yield entry
 
 
+def _promote_own_copy(store: Store, entry: Entry) -> bool:
+    """Whether the cache has this entry intact. Its own copy is kept, because that may have the source."""
+    key = entry.record["key"]
+    names = store.names(key)
+    for name in names:
+        if identity_in(name) == entry.identity():
+            with suppress(OSError, BadEntry):
+                Entry.decode(read_file(store.path(key, name)), key)
+                touch(store.path(key, name))
+                store.promote(key, name, names)
+                return True
+    return False
+
+
 def import_bundles(lookup: Lookup, paths: list[str], max_unpacked: int = MAX_UNPACKED) -> tuple[int, int]:
     """(entries added, entries that were there). Every bundle is verified whole before anything is written."""
 
@@ -122,6 +136,8 @@ def import_bundles(lookup: Lookup, paths: list[str], max_unpacked: int = MAX_UNP
         present = sum(is_stored(key, identity) for key, identity in wanted)
         for bundle in bundles:
             for entry in _admitted(lookup, bundle):
+                if _promote_own_copy(lookup.store, entry):
+                    continue
                 if miss := lookup.keep(entry):
                     raise Error(f"cannot import entry {entry.record['key'][:12]}: {miss.text}")
     if lost := sum(not is_stored(key, identity) for key, identity in wanted):

@@ -34,10 +34,10 @@ def _is_in(folder: str, text: bytes) -> bool:
     plain = re.split(rb'[^ -~]|["\\]', path)[0]
     if plain != path:  # tools escape unusual characters differently, so look only for the part before them
         return plain in text
-    # A relative path is too short to search for alone, so require a source file's name after it.
+    if not path:  # a file in the working directory has only its name
+        return bool(re.search(rb'(?i)\.(?:[ch][\w+]{0,2}|inc|inl|[it]pp|tcc|def)\\?["\0]', text))
     if not path.startswith(b"/"):
-        start = re.escape(path) + rb"/[\w./+-]*" if path else b""
-        return bool(re.search(start + rb'\.(?:[ch]\w{0,2}|inc|inl)\\?["\0]', text))
+        return path + b"/" in text
     found = set(re.findall(re.escape(path) + rb'(?:/[^"\0\n]*|(?![\w.-]))', text))
     return any(is_installed(folder) or not is_installed(os.fsdecode(each)) for each in found)
 

@@ -73,6 +73,8 @@ class CxxCommand(CompilerCommand):
         (self.source,) = sources
         if not self.source.endswith(SOURCE_SUFFIXES) or not os.path.isfile(self.source):
             raise Unsupported("not-cxx-source")
+        if ("-x", "c++") in tokens[tokens.index((self.source, None)) :]:  # gcc warns that it comes too late
+            raise Unsupported("bad-option")
         if any(map(os.environ.get, _UNSUPPORTED_VARIABLES)):
             raise Unsupported("variable")
         self.flags.include_dirs += _search_path("CPATH")

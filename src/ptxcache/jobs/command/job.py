@@ -90,6 +90,7 @@ class CommandJob(ToolJob):
         self.program = program
         self.request = request or request_of(command)
         self.source = self.request.source
+        self.compiler = self.request.choice.compiler
         self.key = self.request.key()
         self.always_compares_tools = False  # set if the cache is frozen, but a miss is compiled anyway
 

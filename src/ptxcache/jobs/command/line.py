@@ -44,8 +44,10 @@ def is_safe_for_host(option: str) -> bool:
     return bool(_SAFE_FOR_HOST.fullmatch(option))
 
 
-def _check_output(path: str) -> None:
-    """Reject a device, a pipe or an open descriptor as the output, because a hit replaces it by renaming."""
+def _check_output(path: str, source: str) -> None:
+    """Reject a device, a pipe or an open descriptor as the output, and the source itself."""
+    if os.path.exists(path) and os.path.samefile(path, source):
+        raise Unsupported("output")
     is_descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     if path == "-" or is_descriptor or (os.path.exists(path) and not os.path.isfile(path)):
         raise Unsupported("output")
@@ -78,13 +80,18 @@ class CompilerCommand:
     def _take_files(self, values: dict[str, str | None], default_output: str, default_target: str) -> None:
         """Set the output and dependency-file attributes. `values` has the command's -o and -M options."""
         self.output = values.get("-o") or default_output
-        _check_output(self.output)
+        _check_output(self.output, self.source)
         self.depfile = None
         if values.keys() & {"-MD", "-MMD"}:
             self.depfile = values.get("-MF") or os.path.splitext(self.output)[0] + ".d"
-            _check_output(self.depfile)
+            _check_output(self.depfile, self.source)
         elif values.keys() & {"-MF", "-MT", "-MP"}:
             raise Unsupported("option")
+        # gcc warns of an include directory that is a file, and if it is asked to, of one that is missing.
+        wants_all = any("missing-include-dirs" in option for option in self.options)
+        for folder in (*self.flags.include_dirs, *self.flags.system_dirs):
+            if not os.path.isdir(folder) and (wants_all or os.path.exists(folder)):
+                raise Unsupported("bad-option")
         self.dep_target = values.get("-MT") or default_target
         self.lists_system_headers = "-MMD" not in values
         self.phony_targets = "-MP" in values

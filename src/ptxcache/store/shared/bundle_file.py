@@ -15,7 +15,7 @@ from .tier import Unreachable
 class BundleTier:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._opened: tuple[object, Bundle] | None = None
+        self._opened: tuple[tuple[int, object], Bundle] | None = None
 
     def _bundle(self) -> Bundle:
         state = os.getpid(), signature(self._path)  # a forked child would share the file's position

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import IO
 
 from ...base.files import OPEN_FLAGS, read_file, write_file
@@ -24,6 +25,12 @@ class DirectoryTier:
 
     def put(self, path: str, data: bytes) -> None:
         write_file(f"{self._directory}/{path}", data, f"{self._store.root}/tmp")
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._directory}/{path}")
+        with suppress(OSError):  # it is not empty
+            os.rmdir(os.path.dirname(f"{self._directory}/{path}"))
 
     def list(self, folder: str) -> list[str]:
         try:

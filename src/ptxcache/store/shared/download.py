@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import atexit
 import os
+import time
+from functools import partial
 
 from ...base import log
-from ...base.files import remove, temp_name, touch
+from ...base.files import make_folders, remove, temp_name, touch
 from ...base.fingerprints import memo_name
 from ...base.scratch import make_private_folder, remove_tree
 from ..bundle import BadBundle, Bundle
@@ -14,7 +16,10 @@ from ..disk import Store
 from ..eviction import after_write
 from ..locks import locked
 from ..side_files import BUNDLES, DiskMemo, bundle_budget
-from .tier import Downloads, Unreachable
+from .bundle_file import BundleTier
+from .outages import Outage
+from .tier import Downloads, Unreachable, obeys_retry_after
+from .token import is_presigned
 
 
 def _version_note(name: str, path: str) -> str | None:
@@ -59,7 +64,7 @@ def _writable(store: Store | None) -> Store:
     if store is not None and store.keeps_entries:
         try:
             for folder in (BUNDLES, "tmp"):
-                os.makedirs(f"{store.root}/{folder}", exist_ok=True)
+                make_folders(f"{store.root}/{folder}")
             if os.access(f"{store.root}/{BUNDLES}", os.W_OK):
                 return store
         except OSError:
@@ -71,16 +76,39 @@ def _writable(store: Store | None) -> Store:
     return Store(folder, store.max_size if store else 0)
 
 
-def local_copy(server: Downloads, url: str, shown_url: str, store: Store | None) -> str:
+def _local_copy(server: Downloads, url: str, shown_url: str, store: Store | None) -> str:
     """The path of the local copy. An earlier copy is used while the server is unreachable. Raises OSError."""
     store = _writable(store)
-    name = memo_name("bundle", url)
+    # A presigned URL is another one each time that it is signed.
+    name = memo_name("bundle", shown_url if is_presigned(url) else url)
     path = f"{store.root}/{BUNDLES}/{name}"
+    outage = Outage(store, shown_url)
     with locked(f"{store.root}/locks/{name}{name}", f"a copy of {shown_url}"):
-        try:
-            _refresh(server, name, path, store)
-        except OSError as error:
-            if _version_note(name, path) is None:
-                raise
-            log.warn_once(("tier", shown_url), f"bundle {shown_url}: {error}; using the copy from before")
+        started = time.monotonic()
+        problem = outage.problem()
+        # A process that cannot compile has nothing to lose by asking, unless there is a copy.
+        if problem is None or (obeys_retry_after.get() and _version_note(name, path) is None):
+            try:
+                _refresh(server, name, path, store)
+                outage.end()
+                return path
+            except OSError as error:
+                problem = error.strerror or str(error)
+                outage.note(problem, started)
+    if _version_note(name, path) is None:
+        raise Unreachable(problem)
+    log.warn_once(("tier", shown_url), f"bundle {shown_url}: {problem}; using the copy from before")
     return path
+
+
+class DownloadedBundle(BundleTier):
+    def __init__(self, server: Downloads, url: str, shown_url: str, store: Store | None) -> None:
+        self._download = partial(_local_copy, server, url, shown_url, store)
+        super().__init__(self._download())
+
+    def _bundle(self) -> Bundle:
+        if not os.path.exists(self._path):  # the cache was cleared or pruned
+            if self._opened is not None and self._opened[0][0] == os.getpid():
+                return self._opened[1]
+            self._path = self._download()
+        return super()._bundle()

@@ -10,13 +10,15 @@ import os
 import threading
 import time
 from concurrent.futures import Future
-from typing import IO
+from typing import IO, NamedTuple
 from urllib.parse import SplitResult, unquote, urljoin, urlsplit, urlunsplit
 from urllib.request import getproxies, proxy_bypass
 
+from ...base.keys import digest
 from ...base.version import VERSION
 from ..entry import MAX_ENTRY
 from .tier import Unreachable, obeys_retry_after, read_timeout, too_large
+from .token import ORIGIN_VARIABLE, is_presigned, origin_of, token_for
 
 try:
     import urllib3
@@ -39,6 +41,19 @@ _THREAD_NAME = "ptxcache-http"
 logging.getLogger("urllib3.connectionpool").addFilter(lambda record: record.threadName != _THREAD_NAME)
 
 
+class _Version(NamedTuple):
+    """Tells one version of a download from another. An older date is a change too: a release can be rolled back."""
+
+    file: str
+    etag: str
+    modified: str
+    length: str
+
+
+def _file_at(url: str) -> str:
+    return digest(url.partition("?")[0].encode(errors="replace"))
+
+
 class _Transfer:
     """One GET or PUT and its deadline. The deadline is extended for each retry, and for each byte that arrives."""
 
@@ -47,7 +62,8 @@ class _Transfer:
         self.url = url
         self.data = data
         self.method = "GET" if data is None else "PUT"
-        self.headers: dict[str, str] = {}
+        self.known: _Version | None = None  # for a download: the version that we have
+        self.found: _Version | None = None
         self.body = body or io.BytesIO()
         self.limit = MAX_ENTRY
         self.too_large = Unreachable("the server sends more than any entry holds")
@@ -56,6 +72,10 @@ class _Transfer:
         self.deadline = time.monotonic() + self.allowance
         self.obeys_retry_after = obeys_retry_after.get()
         self.result: Future[urllib3.BaseHTTPResponse] = Future()
+
+    def is_unchanged(self, response: urllib3.BaseHTTPResponse) -> bool:
+        is_same = response.status == 200 and self.found == self.known
+        return self.known is not None and (is_same or response.status == _UNCHANGED)
 
     def restart(self, pause: float) -> None:
         self.deadline = time.monotonic() + pause + self.allowance
@@ -98,11 +118,6 @@ def _basic(user: str, password: str | None) -> str:
     return urllib3.make_headers(basic_auth=pair.encode().decode("latin-1"))["authorization"]
 
 
-def _origin(url: str) -> tuple[str, str | None, int | None]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port
-
-
 def _bypasses_proxy(url: SplitResult) -> bool:
     """Whether `no_proxy` covers the URL. Python's own check knows host names, but not ranges like 10.0.0.0/8."""
     for entry in getproxies().get("no", "").split(","):
@@ -126,14 +141,19 @@ def _why(error: Exception) -> str:
     return f"the URL, the token or the server's answer is not valid HTTP ({type(cause).__name__})"
 
 
+def _cure_for_refusal(url: str) -> str:
+    if os.environ.get("PTXCACHE_TOKEN") and not token_for(url) and not is_presigned(url):
+        return f"PTXCACHE_TOKEN goes to one origin, and not to this one unless {ORIGIN_VARIABLE} names it"
+    return "check PTXCACHE_TOKEN, or the credentials in its URL"
+
+
 class HttpTier:
     def __init__(self, location: str) -> None:
-        self.sends_token = True
         try:
             url = urlsplit(location)
             host = url.netloc.rpartition("@")[2]
             self._base = urlunsplit((url.scheme, host, url.path.rstrip("/"), "", ""))
-            self._origin = _origin(self._base)
+            self._origin = origin_of(self._base)
         except ValueError:
             raise Unreachable("its URL cannot be read; in a password, write / as %2F") from None
         self._query = f"?{url.query}" if url.query else ""
@@ -158,12 +178,17 @@ class HttpTier:
             self._pools.setdefault(subject, pool)
         return self._pools[subject]
 
-    def _headers(self, url: str) -> dict[str, str]:
-        headers = {"User-Agent": f"ptxcache/{VERSION}", "Content-Type": "application/octet-stream"}
-        token = os.environ.get("PTXCACHE_TOKEN", "").strip() if self.sends_token else ""
-        credentials = self._basic or (token and f"Bearer {token}")
-        if credentials and _origin(url) == self._origin:
-            headers["Authorization"] = credentials
+    def _headers(self, url: str, transfer: _Transfer) -> dict[str, str]:
+        headers = {"User-Agent": f"ptxcache/{VERSION}"}
+        if transfer.data is not None:  # a GET must have none, because a presigned URL's signature covers it
+            headers["Content-Type"] = "application/octet-stream"
+        if self._basic and origin_of(url) == self._origin:
+            headers["Authorization"] = self._basic
+        elif token := token_for(url):
+            headers["Authorization"] = f"Bearer {token}"
+        # An ETag means something only for the file that it came from, and a redirect may lead to another now.
+        if transfer.known is not None and transfer.known.etag and transfer.known.file == _file_at(url):
+            headers["If-None-Match"] = transfer.known.etag
         return headers
 
     def _request(self, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
@@ -173,7 +198,7 @@ class HttpTier:
                 transfer.method,
                 url,
                 body=transfer.data,
-                headers=self._headers(url) | transfer.headers,
+                headers=self._headers(url, transfer),
                 timeout=transfer.timeout,
                 retries=_retries(transfer),
                 redirect=False,
@@ -181,6 +206,8 @@ class HttpTier:
             )
             target = response.get_redirect_location()
             if not target:
+                found = [response.headers.get(name, "") for name in ("ETag", "Last-Modified", "Content-Length")]
+                transfer.found = _Version(_file_at(url), *found)
                 return response
             response.drain_conn()
             target = urljoin(url, target)
@@ -206,6 +233,9 @@ class HttpTier:
     def _exchange(self, transfer: _Transfer) -> urllib3.BaseHTTPResponse:
         for _ in range(_RETRIES):
             response = self._request(transfer)
+            if transfer.is_unchanged(response):
+                response.close()
+                return response
             # urllib3 retries only until the headers have arrived, so a broken body is retried here.
             with contextlib.suppress(urllib3.exceptions.ProtocolError, urllib3.exceptions.SSLError):
                 self._read(response, transfer)
@@ -213,10 +243,8 @@ class HttpTier:
         else:
             raise Unreachable("its answers are cut off")
         is_absent = transfer.method == "GET" and response.status in _ABSENT
-        is_unchanged = transfer.headers and response.status == _UNCHANGED
-        if response.status >= 300 and not (is_absent or is_unchanged):
-            refused = response.status in (401, 403)
-            cure = "; check PTXCACHE_TOKEN, or the user and password in its URL" if refused else ""
+        if response.status >= 300 and not is_absent:
+            cure = f"; {_cure_for_refusal(transfer.url)}" if response.status in (401, 403) else ""
             raise Unreachable(f"the server answers {transfer.method} with status {response.status}{cure}")
         return response
 
@@ -235,7 +263,11 @@ class HttpTier:
             except Exception as error:
                 transfer.result.set_exception(Unreachable(_why(error)))
 
-        threading.Thread(target=exchange, name=_THREAD_NAME, daemon=True).start()
+        try:
+            threading.Thread(target=exchange, name=_THREAD_NAME, daemon=True).start()
+        except RuntimeError:  # Python 3.12 starts no thread once it is ending
+            exchange()
+            return transfer.result.result()
         while transfer.has_time():
             try:
                 return transfer.result.result(min(0.5, transfer.deadline - time.monotonic()))
@@ -252,19 +284,15 @@ class HttpTier:
         self._with_deadline(_Transfer(f"{self._base}/{path}{self._query}", data))
 
     def download(self, file: IO[bytes], version: str, limit: int) -> str | None:
-        """See `Downloads`. Here a version is a conditional request header, such as `If-None-Match: ETAG`."""
+        """See `Downloads`."""
         transfer = _Transfer(self._base + self._query, body=file)
         transfer.limit, transfer.too_large = limit, too_large(limit)
-        if version:
-            name, _, value = version.partition(": ")
-            transfer.headers[name] = value
+        if len(fields := version.split("\n")) == len(_Version._fields):
+            transfer.known = _Version(*fields)
         response = self._with_deadline(transfer)
         if response.status in _ABSENT:
             raise Unreachable("there is no such bundle")
-        if response.status == _UNCHANGED:
+        if transfer.is_unchanged(response):
             return None
-        questions = {
-            "If-None-Match": response.headers.get("ETag"),
-            "If-Modified-Since": response.headers.get("Last-Modified"),
-        }
-        return next((f"{name}: {value}" for name, value in questions.items() if value), "")
+        found = transfer.found
+        return "\n".join(found) if found is not None and (found.etag or found.modified) else ""

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ...base.files import read_file
+from ...base.keys import digest
 from ...base.threads import run_all
 from ..disk import Store
 from ..entry import BadEntry, Entry, NotUnderstood, identity_in, key_folder, newest_first
 from ..orders import next_files, stored_orders
 from ..signing import SigningKey, is_signed_by
+from .revoking import revoked_results
 from .shared_cache import SharedCache, index_path
-from .tier import ListingTier, Unreachable
+from .tier import Unreachable
 
 _THREADS = 8
 # Two processes that push at once can overwrite each other's index. So each pauses long enough for the other's write to
@@ -22,24 +24,26 @@ _ROUNDS = 6
 
 
 class Push:
-    def __init__(self, store: Store, shared: SharedCache, signing_key: SigningKey | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        shared: SharedCache,
+        signing_key: SigningKey | None,
+        on_answer: Callable[[], None] | None = None,
+    ) -> None:
+        """`on_answer` is called whenever the tier has shown that it works."""
         if shared.is_download:
             raise Unreachable("it is a bundle; write bundles with `ptxcache export`")
         self.store = store
         self.shared = shared
         self.tier = shared.tier
         self.signing_key = signing_key
-
-    def _listed(self, key: str) -> list[str]:
-        try:
-            return self.tier.list(key_folder(key)) if isinstance(self.tier, ListingTier) else []
-        except OSError:  # a writer may lack the right to list
-            return []
+        self.on_answer = on_answer
 
     def merge_index(self, key: str, ours: list[str]) -> bool:
         """Make the index name our candidates too. Returns whether it had to be written."""
         indexed = self.shared.indexed(key)
-        merged = newest_first(list({*indexed, *ours, *self._listed(key)}))
+        merged = newest_first(list({*indexed, *ours, *self.shared.listed(key)}))
         if merged != indexed:
             self.tier.put(index_path(key), "\n".join([*merged, ""]).encode())
         return merged != indexed
@@ -48,7 +52,7 @@ class Push:
         """Whether the tier has this candidate whole and, if we sign, with our signature."""
         try:
             entry = Entry.decode(self.tier.get(f"{key_folder(key)}/{name}") or b"", key)
-        except NotUnderstood:  # an entry from a later release must not be replaced
+        except NotUnderstood:  # it was revoked, or comes from a later release
             return True
         except BadEntry:
             return False
@@ -57,14 +61,19 @@ class Push:
     def send(self, key: str, names: list[str]) -> list[str]:
         """Upload those of the named candidates that the tier lacks. Returns their names in the tier."""
         there = {identity_in(name): name for name in self.shared.indexed(key)}
+        if self.on_answer is not None:
+            self.on_answer()
         sent = []
         for name in names:
-            name_there = there.get(identity_in(name))
+            try:
+                entry = Entry.decode(read_file(self.store.path(key, name)), key).for_sharing()
+            except (FileNotFoundError, BadEntry):
+                continue
+            # Releases before 0.4.0 gave an entry with macros another identity, which its name still has.
+            name_there = there.get(identity_in(name)) or there.get(entry.identity())
             if name_there is not None and self._is_there(key, name_there):
                 continue
-            try:
-                entry = Entry.decode(read_file(self.store.path(key, name)), key)
-            except (FileNotFoundError, BadEntry):
+            if digest(entry.data) in revoked_results(self.tier, key):
                 continue
             if self.signing_key is not None:
                 entry = self.signing_key.sign(entry)

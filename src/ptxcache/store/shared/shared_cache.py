@@ -13,8 +13,10 @@ from ...base import log
 from ...base.lazy import lazy_property
 from ..disk import Store
 from ..entry import key_folder, newest_first
+from .outages import Outage
 from .schemes import make_tier
-from .tier import LONG_TIMEOUT, LocalTier, Tier, Unreachable, obeys_retry_after, read_timeout
+from .tier import LONG_TIMEOUT, ListingTier, LocalTier, Tier, Unreachable, obeys_retry_after, read_timeout
+from .token import opened_tiers
 
 # A tier that failed is not asked again for this many seconds, so that it costs one timeout and not one per kernel.
 _BACKOFF_SECONDS = 300.0
@@ -67,6 +69,9 @@ class SharedCache:
         self.is_remote = is_url and not self.is_download
         self.take_fetched: Callable[[str], Fetched | None] = lambda path: None  # see cache/ahead/fetching.py
         self._store = store
+        self._outage = Outage(store if self.is_remote else None, self.name)
+        if self.is_remote:
+            opened_tiers[location] = None
         self._backoff_until = 0.0
         self._failure = ""
         self._lookups = 0
@@ -78,10 +83,9 @@ class SharedCache:
         tier: Any = make_tier(self.location)
         if not self.is_download:
             return cast(Tier, tier)
-        from .download import local_copy
+        from .download import DownloadedBundle
 
-        tier.sends_token = not self.is_shipped
-        return make_tier(local_copy(tier, self.location, self.name, self._store))
+        return DownloadedBundle(tier, self.location, self.name, self._store)
 
     @lazy_property
     def local(self) -> LocalTier | None:
@@ -102,6 +106,13 @@ class SharedCache:
         if index.strip(b"0123456789abcdef-\n") and self.local is None:
             raise Unreachable("the server's answer is not a cache's")
         return newest_first(index.decode("latin-1").split())
+
+    def listed(self, key: str) -> list[str]:
+        """The candidates that are in a key's folder, if the tier can say."""
+        try:
+            return newest_first(self.tier.list(key_folder(key))) if isinstance(self.tier, ListingTier) else []
+        except OSError:  # a writer may lack the right to list
+            return []
 
     def names(self, key: str) -> list[str]:
         """A key's candidates, newest first. Raises OSError."""
@@ -138,6 +149,8 @@ class SharedCache:
             self._back_off("it is slower than compiling")
         if can_compile and time.monotonic() < self._backoff_until:
             raise Unreachable(self._failure)
+        if can_compile and (problem := self._outage.problem()):
+            raise Unreachable(problem)
         asking = copy_context()
         asking.run(obeys_retry_after.set, not can_compile)
         if not can_compile and not self._failure:
@@ -156,6 +169,7 @@ class SharedCache:
             problem = error.strerror or str(error)
             if can_compile:
                 self._back_off(problem)
+                self._outage.note(problem, started)
             self._failure = problem
             raise Unreachable(problem) from None
 
@@ -172,3 +186,4 @@ def open_shared(location: str, store: Store | None = None) -> SharedCache:
 
 def forget_servers() -> None:
     _servers.clear()
+    opened_tiers.clear()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import IO, Protocol, runtime_checkable
 
@@ -69,3 +69,17 @@ class LocalTier(Tier, ListingTier, Protocol):
 
     def stat(self, path: str) -> tuple[int, float]:
         """A file's size, and when it was written."""
+
+
+@runtime_checkable
+class RemovingTier(Tier, Protocol):
+    def delete(self, path: str) -> None:
+        """Remove a file, if it is there. Raises OSError."""
+
+
+@runtime_checkable
+class ManagedTier(RemovingTier, ListingTier, Protocol):
+    """A remote tier that `list`, `stats`, `prune` and `verify` can work on."""
+
+    def files(self, folder: str) -> Sequence[tuple[str, int, float]]:
+        """The path, the size and the time of writing of every file below a folder. Raises OSError."""

@@ -1,0 +1,93 @@
+"""What `ptxcache run` does around its command when it stays: counting, tracing and pushing."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, NoReturn
+
+from ..base.config import RUN_FOLDER, RUN_TRACES, as_variable, list_in, settings
+from ..base.files import write_scratch
+from ..base.scratch import scratch_folder
+from ..cache.counters import run_journal
+from ..catching.process import exit_status
+from ..store.disk import Store
+from .starting import Command
+from .supervising import Supervised, is_interrupted
+
+if TYPE_CHECKING:
+    from ..cache.pushing import Pusher
+
+_SECONDS_BETWEEN_ROUNDS = 0.5
+
+
+@contextmanager
+def _tracing(path: str, command: Command, environment: dict[str, str]) -> Iterator[None]:
+    from ..cache.timing import append_event, event_now
+
+    path = os.path.abspath(path)
+    with open(path, "ab+") as file:
+        if file.seekable() and file.tell():
+            file.seek(0)
+            if not file.read(8).startswith(b'[\n{"ph"'):
+                raise ValueError(f"{path} exists and is not a trace; name a new file, like start.json")
+            file.truncate(0)
+        file.write(b"[\n")
+    is_open = f"{environment[RUN_FOLDER]}/tracing"
+    os.mkdir(is_open)
+    environment[RUN_TRACES] = as_variable([*list_in(environment.get(RUN_TRACES)), path, is_open])
+    name = " ".join(map(os.path.basename, command.words[:2]))
+    append_event(path, event_now("M", "process_name", args={"name": "ptxcache run"}))
+    append_event(path, event_now("B", name))
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # from here on, no other process writes to the file
+            os.rmdir(is_open)
+        append_event(path, event_now("E", name), ending="\n]\n")
+
+
+def _pusher(folder: str) -> Pusher | None:
+    """With PTXCACHE_PUSH, the command's processes only note their new entries, and we send them."""
+    now = settings()
+    if not now.push or now.directory is None or now.disabled:
+        return None
+    from ..cache.pushing import Pusher
+
+    pusher = Pusher(Store(now.directory, now.max_size), now.push)
+    write_scratch(pusher.marker_in(folder), b"")
+    return pusher
+
+
+def _keep_pushing(pusher: Pusher) -> None:
+    while True:
+        pusher.send_noted()
+        time.sleep(_SECONDS_BETWEEN_ROUNDS)
+
+
+def run_around(command: Command, environment: dict[str, str], *, counts: bool, trace: str | None) -> NoReturn:
+    with ExitStack() as stack:
+        folder = environment[RUN_FOLDER] = stack.enter_context(scratch_folder())
+        if trace is not None:
+            stack.enter_context(_tracing(trace, command, environment))
+        if counts:
+            run_journal(f"{folder}/counts").append("runs 1")
+            environment["PTXCACHE_RUN_COUNTS"] = f"{folder}/counts"
+        pusher = _pusher(folder)
+        child = Supervised(command, environment)
+        if pusher is not None:
+            threading.Thread(target=_keep_pushing, args=[pusher], daemon=True).start()
+        status = child.wait()
+        if pusher is not None:
+            os.remove(pusher.marker_in(folder))  # a process that outlives the command pushes for itself
+            pusher.finish_for_good(is_interrupted)
+        if counts:
+            from .run_stats import report_counts
+
+            with suppress(OSError):  # nobody reads our messages
+                report_counts(f"{folder}/counts")
+    # Python's own ending would push once more, and take time.
+    os._exit(exit_status(status))
