@@ -193,7 +193,7 @@ def test_a_recording_keeps_generated_sources_foreign_ptx_and_outside_headers(tmp
     with open("run.jsonl", "a") as file:
         file.write('{"ptxcache": 1, "call": "comp')  # a writer was killed
     (tmp_path / "site").rename(tmp_path / "away")
-    assert "damaged line" in cli("warm", "run.jsonl", "--arch", "80").stderr
+    assert "line is damaged" in cli("warm", "run.jsonl", "--arch", "80", status=1).stderr
     (tmp_path / "away").rename(tmp_path / "site")
     assert python(code, PTXCACHE_ARCH=80, PTXCACHE_FROZEN=1).stdout.split() == ["k", "negate", "scale"]
 

@@ -6,7 +6,7 @@ This module imports nothing from ptxcache, because `ptxcache run` loads it befor
 import os
 import sys
 
-_SUFFIXES = (".cu", ".cuh", ".cuda", ".cl", ".c", ".cpp", ".h", ".hpp", ".inc")
+_SUFFIXES = (".cu", ".cuh", ".cuda", ".cl", ".c", ".cpp", ".h", ".hh", ".hpp", ".hxx", ".inc", ".inl")
 _TEMPLATE_SUFFIXES = (".mako", ".jinja", ".jinja2", ".j2", ".tmpl", ".tpl", ".template")
 
 # The absolute paths, in order. The dict serves as an ordered set.
@@ -21,6 +21,8 @@ def _is_kernel_file(path: str) -> bool:
 
 
 def _note(event: str, arguments: tuple[object, ...]) -> None:
+    if event == "os.rename":  # the last step of writing a file atomically
+        event, arguments = "open", (arguments[1], "w", os.O_WRONLY)
     if event != "open" or not isinstance(arguments[0], (str, bytes, os.PathLike)):
         return
     try:

@@ -9,13 +9,13 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from ..base.files import stays_inside, write_scratch
+from ..base.files import list_folder, stays_inside, write_scratch
 from ..base.fingerprints import PerFileCache, read_file_if_regular, signature
 from ..base.keys import digest
+from ..base.places import Place, place_of
 from ..base.text import as_bytes, as_text, clean, is_marked_or_wide, read_source, to_utf8
 from ..request.compile import CompileRequest, RequestFields
 from ..request.search import NO_ROOT, SOURCE_DIR, WORKING_DIR, Search
@@ -23,14 +23,71 @@ from ..watching.facts import File
 
 # A request's fields, with its roots relative to a common top folder, and with these added:
 #   source   the digest of the source
+#   source_file  the name of the file that held the source, or None; absent before format 4
 #   files    maps each header's path below the top folder to its digest; from format 2 on, the digest of that map's JSON
-#   project  each root's path relative to the working directory, or None for a root outside it
+#   project  each root's path relative to the working directory, or None; from format 4 on, it may start with `..`
+#   packages each root's path relative to site-packages, or None; absent before format 4
 #   origin   an id that is equal for requests whose roots were the same directories; absent in format 1
 Packed = RequestFields
 
 
-def _below(path: str, folder: str) -> str | None:
-    return Path(path).relative_to(folder).as_posix() if Path(path).is_relative_to(folder) else None
+def source_file_of(packed: Packed) -> str | None:
+    """The name of the source's file in the first root, if it came from one."""
+    if SOURCE_DIR not in packed["search"][0]:
+        return None
+    name = packed.get("source_file", os.path.basename(packed["name"]))
+    return None if name is None else _checked(name)
+
+
+def _holds(path: str, source: bytes) -> bool:
+    try:
+        return os.path.getsize(path) <= 4 * len(source) + 4 and read_source(path) == source  # UTF-32 is the widest
+    except (OSError, ValueError):
+        return False
+
+
+def _find_source_file(request: CompileRequest) -> str | None:
+    """A request has its file's folder, but the caller may have given it another name than the file's."""
+    for folder in request.search.directories(SOURCE_DIR):
+        if _holds(request.shown_path(), request.source):
+            return os.path.basename(request.name)
+        names = [name for name in list_folder(folder) if _holds(os.path.join(folder, name), request.source)]
+        if len(names) == 1:
+            return names[0]
+    return None
+
+
+def files_in(packed: Packed, contents: Mapping[str, bytes]) -> dict[str, str]:
+    """The digest of each file that the request needs, by its path below the top folder."""
+    listed = packed["files"]
+    files: dict[str, str] = json.loads(contents[listed]) if isinstance(listed, str) else dict(listed)
+    if source_file := source_file_of(packed):
+        source = os.path.join(packed["search"][1][0], source_file)
+        files.setdefault(os.path.normpath(source), packed["source"])
+    return {_checked(path): name for path, name in files.items()}
+
+
+def _below(root: str, files: dict[str, str]) -> dict[str, str]:
+    prefix = "" if root == "." else f"{root}/"
+    return {path.removeprefix(prefix): name for path, name in files.items() if path.startswith(prefix)}
+
+
+def _places(packed: Packed) -> list[Place | None]:
+    """Each root's place."""
+    packages = packed.get("packages", [None] * len(packed["project"]))
+    return [
+        Place(package or path, installed=bool(package)) if package or path else None
+        for path, package in zip(packed["project"], packages, strict=True)
+    ]
+
+
+def project_files(packed: Packed, contents: Mapping[str, bytes]) -> Iterator[tuple[Place, str]]:
+    """The place and the digest of each of the request's files that has a place."""
+    files = files_in(packed, contents)
+    for root, place in zip(packed["search"][1], _places(packed), strict=True):
+        if place is not None:
+            for path, name in _below(root, files).items():
+                yield Place(os.path.normpath(f"{place.path}/{path}"), place.installed), name
 
 
 class _Header(NamedTuple):
@@ -53,13 +110,10 @@ _headers = PerFileCache(lambda data: _Header(data, digest(data), _names_in(data)
 
 
 class _Tree:
-    """The headers to pack for one search path: those that were read, and those that are only mentioned.
+    """The headers to pack for one search path."""
 
-    A compile for another target may read a header that is only mentioned. If that header were left out, the compile
-    would fail, or its entry would be a miss on a machine that has the header.
-    """
-
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, adds_mentioned: bool) -> None:
+        self.adds_mentioned = adds_mentioned
         self.search = search
         self.roots = [os.path.realpath(root) for root in search.roots]
         self.files: dict[str, _Header] = {}
@@ -79,9 +133,8 @@ class _Tree:
             path = os.path.normpath(pending.pop())
             if path not in self.tried and (header := _header_at(path)):
                 new[path] = header
-                pending += [
-                    f"{folder}/{name}" for name in header.names for folder in (os.path.dirname(path), *searched)
-                ]
+                names = header.names if self.adds_mentioned else ()
+                pending += [f"{folder}/{name}" for name in names for folder in (os.path.dirname(path), *searched)]
             self.tried.add(path)
         self.files |= new
         return new
@@ -89,12 +142,14 @@ class _Tree:
     def describe(self, request: CompileRequest, read: list[str], contents: dict[str, bytes]) -> Packed:
         """The `Packed` fields that describe the tree. Files that are new to the tree are added to `contents`."""
         roots, search = self.roots, self.search
-        defines = [as_bytes(f"define {option}") for option in request.options]
-        names = _names_in(b"\n".join([request.source, *request.headers.values(), *defines]))
-        names |= {name for _, name in search.pre_includes}
+        if self.adds_mentioned:
+            defines = [as_bytes(f"define {option}") for option in request.options]
+            names = _names_in(b"\n".join([request.source, *request.headers.values(), *defines]))
+            names |= {name for _, name in search.pre_includes}
+            read = [*read, *(f"{root}/{name}" for root in roots for name in names)]
         if request.is_on_disk():
             read = [*read, os.path.join(roots[0], os.path.basename(request.name))]
-        new = self._add([*read, *(f"{root}/{name}" for root in roots for name in names)])
+        new = self._add(read)
         if self.fields and not new:
             return self.fields
         folders = [*roots, *map(os.path.dirname, self.files)]
@@ -106,11 +161,12 @@ class _Tree:
         listing = json.dumps(files).encode()
         contents |= {header.digest: header.data for header in new.values()}
         contents[digest(listing)] = listing
-        here = os.path.realpath(os.curdir)
+        places = [place_of(root) for root in roots]
         self.fields = {
-            "search": (search.kinds, [_below(root, top) or "." for root in roots], search.pre_includes),
+            "search": (search.kinds, [os.path.relpath(root, top) for root in roots], search.pre_includes),
             "files": digest(listing),
-            "project": [_below(root, here) for root in roots],
+            "project": [place.path if place and not place.installed else None for place in places],
+            "packages": [place.path if place and place.installed else None for place in places],
             "origin": digest(os.fsencode("\n".join([top, *roots])))[:16],
         }
         return self.fields
@@ -124,7 +180,9 @@ def _header_at(path: str) -> _Header | None:
 class Packer:
     """Packs requests for one receiver, which keeps the file contents that came with earlier requests."""
 
-    def __init__(self) -> None:
+    def __init__(self, adds_mentioned: bool = True) -> None:
+        """Before a compile, nobody knows which headers it reads. `adds_mentioned` packs all that the text may name."""
+        self.adds_mentioned = adds_mentioned
         self._trees: dict[object, _Tree] = {}
 
     def pack(self, request: CompileRequest, files: list[File], contents: dict[str, bytes]) -> Packed:
@@ -137,10 +195,11 @@ class Packer:
         subject = search.kinds, *search.roots, *search.pre_includes
         tree = self._trees.get(subject)
         if tree is None or not tree.is_current(list(filter(os.path.isfile, read))):
-            tree = self._trees[subject] = _Tree(search)
+            tree = self._trees[subject] = _Tree(search, self.adds_mentioned)
         contents[digest(request.source)] = request.source
         packed = request.fields() | tree.describe(request, read, contents)
         packed["source"] = digest(request.source)
+        packed["source_file"] = _find_source_file(request)
         packed["host_compiler"] = None
         packed["directory"] = ""
         packed["spelled"] = [(anchor, path) for anchor, path in request.spelled if not os.path.isabs(path)]
@@ -152,6 +211,13 @@ def _checked(path: str) -> str:
     if not isinstance(path, str) or not stays_inside(path):
         raise ValueError(f"path {path!r} leaves its folder")
     return path
+
+
+class Checkout(NamedTuple):
+    """A folder that is known to be the recorded project."""
+
+    folder: str
+    generated: set[str]  # the digests of the files that the program writes itself, and so may be absent
 
 
 class Unpacker:
@@ -167,9 +233,11 @@ class Unpacker:
         scratch: str,
         projects: Iterable[str] = (),
         updated: Callable[[bytes], bytes] = bytes,
+        checkout: Checkout | None = None,
     ) -> None:
         """`updated` maps the recorded text of a source or an in-memory header to its current text."""
         self.updated = updated
+        self.checkout = checkout
         self.contents = contents
         self.scratch = scratch
         self.projects = list(projects)
@@ -191,31 +259,48 @@ class Unpacker:
             written[path] = files[path]
         return tree
 
-    def _in_project(self, place: str | None, needed: list[str]) -> str | None:
-        folders = [] if place is None else [os.path.join(project, _checked(place)) for project in self.projects]
-        for folder in folders:
+    def _in_project(self, place: Place | None, needed: Iterable[str]) -> str | None:
+        for folder in place.candidates(self.projects) if place else ():
             if os.path.isdir(folder) and all(os.path.isfile(f"{folder}/{name}") for name in needed):
                 return folder
         return None
 
+    def _check_against_checkout(self, place: Place | None, needed: dict[str, str]) -> None:
+        """Before a root's recorded files are used: raise if the checkout shows that the program has others now."""
+        if self.checkout is None or place is None or place.installed:
+            return
+        (folder,) = place.candidates([self.checkout.folder])
+        if not place.is_in_project() and not os.path.isdir(folder):
+            return
+        kept = {path: name for path, name in needed.items() if name not in self.checkout.generated}
+        today = {}
+        for path in kept:
+            data = read_file_if_regular(f"{folder}/{path}")
+            if data is None:
+                shown = os.path.normpath(f"{place.path}/{path}")
+                raise ValueError(f"{shown} is gone from this checkout")
+            today[path] = data
+        for path, name in kept.items():
+            if today[path].splitlines() != self.contents[name].splitlines():
+                raise ValueError(f"{path} has changed, and a generated file beside it is absent")
+
     def unpack(self, packed: Packed) -> CompileRequest:
-        listed = packed["files"]
-        listing = json.loads(self.contents[listed]) if isinstance(listed, str) else listed
-        files = {_checked(path): name for path, name in listing.items()}
+        files = files_in(packed, self.contents)
         kinds, layout, pre_includes = packed["search"]
         source = self.contents[packed["source"]]
         source = self.updated(source if packed.get("callers_options") is not None else clean(source, packed["name"]))
-        source_name = os.path.basename(packed["name"])
+        source_file = source_file_of(packed)
         roots = []
-        for kind, root, place in zip(kinds, map(_checked, layout), packed["project"], strict=True):
-            prefix = "" if root == "." else f"{root}/"
-            needed = [path.removeprefix(prefix) for path in files if path.startswith(prefix)]
-            folder = self._in_project(place, [*needed, source_name] if kind == SOURCE_DIR else needed)
+        for kind, root, place in zip(kinds, map(_checked, layout), _places(packed), strict=True):
+            needed = _below(root, files)
+            folder = self._in_project(place, needed)
             if folder is None:
+                if "packages" in packed:  # before format 4, the list also has files that no compiler read
+                    self._check_against_checkout(place, needed)
                 folder = os.path.join(self._tree_for(packed.get("origin"), files), root)
                 os.makedirs(folder, exist_ok=True)
-            elif kind == SOURCE_DIR:
-                source = read_source(f"{folder}/{source_name}")
+            elif kind == SOURCE_DIR and source_file:
+                source = read_source(f"{folder}/{source_file}")
             roots.append(os.path.normpath(folder))
         fields = packed.copy()
         fields["search"] = kinds, roots, [(n, name if n == NO_ROOT else _checked(name)) for n, name in pre_includes]

@@ -1,38 +1,35 @@
 """PTXCACHE_RECORD: append each request to a file, for `ptxcache warm` to replay.
 
-The file is JSON, one object to a line, each with the format's version in `ptxcache`. A line is
-a call (`compile`, `link` or `build`), a kernel file that the program has `read`, or the contents
-of a file that those name by digest.
+A line (see recording_lines.py) is a call (`compile`, `link` or `build`), the contents of a file that a compiler or a
+linker was given, or a note on one of the program's files that had a part in a kernel (see program.py).
 """
 
 from __future__ import annotations
 
-import base64
-import json
 import os
-import re
 import threading
-import zlib
-from collections.abc import Mapping
-from typing import Literal, NotRequired, TypedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import BinaryIO, Literal, NotRequired, TypedDict
 
 from ..base import log
-from ..base.fingerprints import read_regular
+from ..base.files import TEMP_PREFIX
 from ..base.keys import digest
-from ..base.reads import opened, written
+from ..base.places import Place
+from ..base.reads import opened
 from ..request.arch import parse_arch
 from ..request.choice import Choice
 from ..request.compile import CompileRequest
 from ..request.link import LinkExtras, LinkInput
 from ..store.entry import Entry
 from ..store.locks import locked
+from ..store.record import Step
+from ..watching.facts import File
 from .entries import own_files, steps_in
 from .packing import Packed, Packer, Unpacker
 from .plan import Call, Plan
-
-VERSION = 3
-READABLE_VERSIONS = (1, 2, 3)
-_FILE_LINE = re.compile(rb'\{"ptxcache": \d+, "file": "(\w+)", "data": "[^"]*"\}\n')
+from .program import Program
+from .recording_lines import add_literals, contents_in, decode, encode, encode_file, is_intact, requests_in
 
 
 class CompileCall(TypedDict):
@@ -60,12 +57,6 @@ class BuildCall(TypedDict):
     libraries: list[str]
 
 
-class Read(TypedDict):
-    read: str  # the file's path, relative to the working directory or, if `installed`, to site-packages
-    installed: bool
-    text: str  # the digest of the file's contents
-
-
 Line = CompileCall | LinkCall | BuildCall
 
 
@@ -80,23 +71,9 @@ def start_recording(path: str) -> bool:
     return not start
 
 
-def _as_read(path: str, contents: dict[str, bytes]) -> Read | None:
-    """The recording's line for a file that the program read. None unless it is the project's, or a package's kernel."""
-    in_package = re.fullmatch(r".*/(?:site|dist)-packages/(.+)", path)
-    here = os.path.join(os.path.realpath(os.curdir), "")
-    real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    # A framework may read its own headers to hash them. Skip those: the compiler's dependency list covers them.
-    is_wanted = "/include/" not in in_package[1] if in_package else real.startswith(here)
-    data = read_regular(path) if is_wanted else None
-    if data is None:
-        return None
-    contents[digest(data)] = data
-    name = in_package[1] if in_package else real.removeprefix(here)
-    return {"read": name, "installed": bool(in_package), "text": digest(data)}
-
-
-def _line(fields: Mapping[str, object]) -> bytes:
-    return json.dumps({"ptxcache": VERSION, **fields}).encode() + b"\n"
+def _files_read(step: Step, lists: bytes) -> list[File]:
+    """The user's files that a step depends on, less those whose existence was all that it looked at."""
+    return [file for file in own_files(step, lists) if file[2] != "file"]
 
 
 class _Recording:
@@ -105,12 +82,16 @@ class _Recording:
     def __init__(self, path: str) -> None:
         self.path = path
         self.lock = threading.Lock()
-        self.calls: set[tuple[str, str] | None] = set()  # (key, identity)
+        # Each entry's key and identity, and how many kernel files the program had opened when it asked for that entry.
+        self.calls: dict[tuple[str, str], int] = {}
         self.files: set[str] = set()
         self.outputs: set[str] = set()  # the digests of the results of the compiles that this process has recorded
         self.read_up_to = 0
-        self.packer = Packer()
-        self.opened: set[str] = set()  # the kernel files that have been looked at
+        self.packer = Packer(adds_mentioned=False)
+        self.program = Program()
+        self.contents: dict[str, bytes] = {}  # the files that this process has packed
+        self.notes: set[bytes] = set()
+        self.literals: dict[Place, dict[str, int]] = {}
 
     def _inputs(self, items: list[LinkInput], contents: dict[str, bytes]) -> list[tuple[str, str]]:
         """An input that a recorded compile made is compiled again at replay. Any other is kept as it is."""
@@ -118,7 +99,7 @@ class _Recording:
         return [(item.name, item.digest) for item in items]
 
     def _line_of(self, plan: Plan, entry: Entry, contents: dict[str, bytes]) -> Line:
-        read = [own_files(step, lists) for step, lists in steps_in(entry)]
+        read = [_files_read(step, lists) for step, lists in steps_in(entry)]
         sources = [self.packer.pack(source, own, contents) for source, own in zip(plan.sources(), read, strict=False)]
         if plan.call is Call.COMPILE:
             return {"call": "compile", "request": sources[0], "output": digest(entry.data)}
@@ -138,51 +119,80 @@ class _Recording:
             "verbatim": plan.choice.verbatim,
         }
 
-    def _append(self, lines: list[Line | Read], contents: dict[str, bytes]) -> None:
-        # The lock is for NFS, where appends from two machines can overwrite each other.
-        with locked(self.path + ".lock", f"the recording {self.path}"), open(self.path, "a+b") as file:
+    @contextmanager
+    def _appending(self) -> Iterator[BinaryIO]:
+        """Lock the file, and read the lines that are new to this process."""
+        # The lock is for NFS, where appends from two machines can overwrite each other. Its file is removed afterwards,
+        # so it has a name that only we use.
+        folder, name = os.path.split(self.path)
+        lock = os.path.join(folder, f"{TEMP_PREFIX}{name}.lock")
+        with locked(lock, f"the recording {self.path}"), open(self.path, "a+b") as file:
             file.seek(self.read_up_to)
-            last_line = b"\n"
-            for last_line in file:  # what other processes have added
-                if stored := _FILE_LINE.fullmatch(last_line):
-                    self.files.add(stored[1].decode())
-            if not last_line.endswith(b"\n"):  # a killed writer left half a line
+            raw = b"\n"
+            for raw in file:
+                line = decode(raw)
+                if not is_intact(line):
+                    continue
+                add_literals(line, self.literals)
+                if "file" in line:
+                    self.files.add(line["file"])
+                elif "call" not in line:
+                    self.notes.add(raw)
+            if not raw.endswith(b"\n"):  # a killed writer left half a line
                 file.write(b"\n")
-            for name in sorted(contents.keys() - self.files):
-                file.write(_line({"file": name, "data": base64.b64encode(zlib.compress(contents[name])).decode()}))
-            file.writelines(map(_line, lines))
-            file.flush()
-            self.files.update(contents)
             self.read_up_to = file.tell()
+            yield file
 
-    def add(self, fetched: tuple[Plan, Entry] | None) -> None:
-        identity = fetched and (fetched[1].record["key"], fetched[1].identity())
+    def _write_notes(self, file: BinaryIO, requests: list[Packed], contents: Mapping[str, bytes]) -> None:
+        for note in self.program.notes(requests, contents, self.literals) if requests else ():
+            raw = encode(note)
+            if raw not in self.notes or "python" in note:  # a list of literals is only made if it has news
+                file.write(raw)
+                self.notes.add(raw)
+                add_literals(dict(note), self.literals)
+
+    def add(self, plan: Plan, entry: Entry) -> None:
+        identity = entry.record["key"], entry.identity()
         with self.lock:
-            contents: dict[str, bytes] = {}
-            new_paths = [path for path in list(opened) if path not in self.opened and path not in written]
-            lines: list[Line | Read] = [read for path in new_paths if (read := _as_read(path, contents))]
-            call = None if fetched is None or identity in self.calls else self._line_of(*fetched, contents)
-            if call is not None:
-                lines.append(call)
-            if lines:
-                self._append(lines, contents)
-            self.opened.update(new_paths)
-            self.calls.add(identity)
-            if call is not None and call["call"] == "compile":
+            files_opened = len(opened)
+            if self.calls.get(identity) == files_opened:
+                return
+            call = self._line_of(plan, entry, self.contents)
+            with self._appending() as file:
+                for name in sorted(self.contents.keys() - self.files):
+                    file.write(encode_file(name, self.contents[name]))
+                self._write_notes(file, requests_in(call), self.contents)
+                if identity not in self.calls:
+                    file.write(encode(call))
+            self.calls[identity] = files_opened
+            if call["call"] == "compile":
                 self.outputs.add(call["output"])
+
+    def add_notes_for_caught_calls(self) -> None:
+        with self.lock, self._appending() as file:
+            file.seek(0)
+            lines = list(filter(is_intact, map(decode, file)))
+            contents = contents_in(lines)
+            for line in lines:
+                caught = [packed for packed in requests_in(line) if packed.get("callers_options") is not None]
+                self._write_notes(file, caught, contents)
 
 
 _recordings: dict[tuple[str, int], _Recording] = {}
 
 
 def record(path: str, fetched: tuple[Plan, Entry] | None) -> None:
-    """Add a job, and the kernel files that the program has read since the last one."""
+    """Add a job. With None, add only this program's notes on the calls that the NVRTC helper process has recorded."""
     subject = path, os.getpid()
     try:
         if start_recording(path):
             _recordings.pop(subject, None)
-        _recordings.setdefault(subject, _Recording(path)).add(fetched)
-    except (OSError, ValueError) as error:
+        recording = _recordings.setdefault(subject, _Recording(path))
+        if fetched is None:
+            recording.add_notes_for_caught_calls()
+        else:
+            recording.add(*fetched)
+    except (OSError, ValueError, LookupError) as error:
         _recordings.pop(subject, None)  # our record of what the file holds may now be wrong
         log.warn_once(("record", path), f"cannot record to {path}: {error}")
 

@@ -1,79 +1,82 @@
-"""A program that reads its kernels from files is replayed with those files as they are now."""
+"""Compares the files that had a part in a recording's kernels with those files as they are now."""
 
 from __future__ import annotations
 
-import os
-import re
-import sys
 from collections.abc import Iterable, Mapping
 
-from ..base.files import stays_inside
 from ..base.fingerprints import read_regular
+from ..base.keys import digest
+from ..base.places import Place
 from ..base.text import clean
-from ..jobs.recording import Read
+from ..jobs.literals import by_digest, literals_in
+from ..jobs.origins import Read, Span, margins_of
 
-# Lines that are shorter than this, such as a lone brace, say nothing about which file a source came from.
-_MIN_DISTINCTIVE_LENGTH = 16
-
-
-def _find(read: Read, projects: list[str]) -> bytes | None:
-    """The current contents of a recorded file, or None. A package that was installed then may be a checkout now."""
-    if not stays_inside(read["read"]):
-        raise ValueError(f"path {read['read']!r} leaves its folder")
-    folders = [*projects, *(f"{project}/src" for project in projects), *sys.path] if read["installed"] else projects
-    found = (read_regular(os.path.join(folder, read["read"])) for folder in folders)
-    return next((data for data in found if data is not None), None)
+_GONE = "it had a part in a kernel, and is gone from this checkout"
 
 
-def _distinctive_lines(text: bytes) -> set[bytes]:
-    return {line.strip() for line in text.splitlines() if len(line.strip()) >= _MIN_DISTINCTIVE_LENGTH}
+def _replacement(span: Span | None, today: bytes) -> bytes | None:
+    """What the program puts in the span today, or None if that is in doubt."""
+    if span is None:
+        return None
+    if span["margins"] is None:
+        return today
+    return today.strip() if margins_of(today) == span["margins"] else None
 
 
 class CurrentSources:
-    def __init__(self, reads: Iterable[Read], contents: Mapping[str, bytes], projects: list[str]) -> None:
-        """A file that does not exist on this machine is assumed to be unchanged."""
-        self.versions: dict[str, set[bytes]] = {}  # each file's recorded texts
-        self.now: dict[str, bytes] = {}
+    def __init__(self, projects: list[str], has_checkout: bool) -> None:
+        self.projects = projects
+        self.has_checkout = has_checkout
+        self.problems: dict[str, str] = {}  # for each file that the replay cannot follow, why
+        # For the digest of a recorded source, the new text for each (start, end) in it.
+        self._edits: dict[str, dict[tuple[int, int], bytes]] = {}
+
+    def _today(self, place: Place) -> bytes | None:
+        for path in place.candidates(self.projects):
+            if (data := read_regular(path)) is not None:
+                return data
+        if self.has_checkout and place.is_in_project():
+            self.problems[place.path] = _GONE
+        return None
+
+    def compare_files(self, reads: Iterable[Read]) -> None:
+        by_place: dict[Place, list[Read]] = {}
         for read in reads:
-            name = read["read"]
+            by_place.setdefault(Place(read["read"], read["installed"]), []).append(read)
+        for place, uses in by_place.items():
             try:
-                was = clean(contents[read["text"]], name)
-            except (KeyError, ValueError):  # it was no text, or its line is damaged
+                if (data := self._today(place)) is not None:
+                    self._follow(uses, clean(data, place.path))
+            except ValueError as error:
+                self.problems[place.path] = str(error)
+
+    def _follow(self, uses: list[Read], today: bytes) -> None:
+        outdated = [use["span"] for use in uses if use["text"] != digest(today)]
+        is_recorded_too = len(outdated) < len(uses)
+        if not is_recorded_too and any(_replacement(span, today) is None for span in outdated):
+            raise ValueError("it has changed, and is a template, or where its text goes in a kernel is in doubt")
+        for span in filter(None, outdated):
+            if (text := _replacement(span, today)) is not None:
+                self._edits.setdefault(span["within"], {})[span["start"], span["end"]] = text
+
+    def compare_literals(self, recorded: Mapping[Place, Mapping[str, int]]) -> None:
+        for place, literals in recorded.items():
+            try:
+                code = self._today(place) if any(literals.values()) else None
+                today = literals if code is None else by_digest(literals_in(code))
+            except ValueError as error:
+                self.problems[place.path] = str(error)
                 continue
-            self.versions.setdefault(name, set()).add(was)
-            today = _find(read, projects)
-            self.now[name] = was if today is None else clean(today, name)
-        self.changed = [name for name, versions in self.versions.items() if versions != {self.now[name]}]
-        # Maps each recorded text, both as it was and stripped, to the current texts of the files that held it.
-        self._new_texts: dict[bytes, set[bytes]] = {}
-        for name, versions in self.versions.items():
-            for was in filter(bytes.strip, versions):
-                self._new_texts.setdefault(was, set()).add(self.now[name])
-                if was.strip() != was:
-                    self._new_texts.setdefault(was.strip(), set()).add(self.now[name].strip())
-        longest_first = sorted(self._new_texts, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, longest_first))) if self.changed and longest_first else None
+            if any(today.get(name, 0) < count for name, count in literals.items()):
+                self.problems[place.path] = "a string or a number in it that had a part in a kernel has changed"
 
     def updated(self, source: bytes) -> bytes:
-        """The source, with each complete occurrence of a file's recorded text replaced by the file's current text."""
-        return source if self._pattern is None else self._pattern.sub(lambda old: min(self._new_texts[old[0]]), source)
-
-    def _can_be_followed(self, was: bytes, sources: list[bytes], leftovers: list[set[bytes]]) -> bool:
-        if len(self._new_texts.get(was, ())) != 1 or not any(was.strip() in source for source in sources):
-            return False
-        lines = _distinctive_lines(was)  # one source may contain the text whole, while another uses it as a template
-        return not any(lines and 2 * len(lines & rest) >= len(lines) for rest in leftovers)
-
-    def changed_templates(self, sources: list[bytes], headers: set[bytes]) -> list[str]:
-        """The changed files that the program used as templates: not included whole in a source, and not as a header."""
-        if not self.changed:
-            return []
-        leftovers = [
-            _distinctive_lines(self._pattern.sub(b"", source) if self._pattern else source) for source in sources
-        ]
-        return [
-            name
-            for name in self.changed
-            if self.now[name] not in self.versions[name]  # otherwise the current text has been recorded too
-            and not any(was in headers or self._can_be_followed(was, sources, leftovers) for was in self.versions[name])
-        ]
+        """A recorded source or in-memory header, with today's text of the files that stand whole in it."""
+        pieces = []
+        position = 0
+        for (start, end), text in sorted(self._edits.get(digest(source), {}).items()):
+            if start < position:
+                raise ValueError("two files that have changed claim the same part of its source")
+            pieces += [source[position:start], text]
+            position = end
+        return b"".join([*pieces, source[position:]])

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import json
 import os
-import zlib
-from collections.abc import Iterable
-from typing import Any
+from typing import cast
 
-from ..base import log
 from ..base.keys import digest
-from ..base.text import as_bytes
+from ..base.places import Place
+from ..base.text import clean
 from ..jobs import recording
-from ..jobs.packing import Packed, Unpacker
+from ..jobs.origins import Origins, Read, Text, given_in
+from ..jobs.packing import Checkout, Packed, Unpacker, project_files
 from ..jobs.plan import Call
+from ..jobs.recording_lines import VERSION, Fields, add_literals, contents_in, decode, is_intact, requests_in
 from ..request.compile import kernel_names
-from ..store.entry import MAX_ENTRY
 from .current_sources import CurrentSources
 from .tasks import Task
+
+_RECORD_AGAIN = "record again, into a new file"
+# What a line with missing or wrong fields raises.
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError)
 
 
 def is_recording(path: str) -> bool:
@@ -28,69 +30,73 @@ def is_recording(path: str) -> bool:
     return start.startswith(b"{") or (not start and not path.endswith(".toml"))
 
 
-def _lines(path: str) -> list[Any]:
-    lines = []
-    damaged = 0
+def _lines(path: str) -> dict[int, Fields]:
+    """The lines that are not blank, by their numbers."""
     with open(path, "rb") as file:
-        for raw in filter(bytes.strip, file):
-            try:
-                line = json.loads(raw)
-            except (ValueError, RecursionError):
-                damaged += 1
-                continue
-            if not isinstance(line, dict) or line.get("ptxcache") not in recording.READABLE_VERSIONS:
-                raise ValueError(
-                    f"{path} is not a recording in a format that this release reads: up to {recording.VERSION}"
-                )
-            lines.append(line)
-    if not any("call" in line for line in lines):
+        lines = {number: decode(raw) for number, raw in enumerate(file, 1) if raw.strip()}
+    versions = [line.get("ptxcache") for line in lines.values() if line]
+    is_newer = any(isinstance(version, int) and version > VERSION for version in versions)
+    if is_newer or (versions and not any(versions)):
+        raise ValueError(f"{path} is not a recording in a format that this release reads: up to {VERSION}")
+    if not any("call" in line for line in lines.values()):
+        damaged = sum(not is_intact(line) for line in lines.values())
         why = f"{damaged} of its lines are damaged" if damaged else "did the program compile anything through ptxcache?"
         raise ValueError(f"{path} records nothing; {why}")
-    if damaged:
-        log.warn(f"{path}: skipped {damaged} damaged line(s); the requests on them are not warmed")
     return lines
 
 
-def _contents(lines: list[Any]) -> dict[str, bytes]:
-    """The recorded files, by digest."""
-    contents = {}
+def _reads_of_version_3(lines: list[Fields], contents: dict[str, bytes]) -> list[Read]:
+    """Version 3 holds the text of every kernel file that was read, and does not say what part it had."""
+    files = {}
     for line in lines:
-        try:
-            data = zlib.decompressobj().decompress(base64.b64decode(line["data"]), MAX_ENTRY)
-        except (KeyError, TypeError, ValueError, zlib.error):
-            continue
-        contents[digest(data)] = data
-    return contents
+        with contextlib.suppress(*_DAMAGE):  # most lines are of another kind, and a file need not be text
+            text = clean(contents[line["text"]], line["read"])
+            files[line["read"], text] = Place(line["read"], line["installed"]), Text(text)
+    reads = []
+    for line in lines if files else ():
+        with contextlib.suppress(*_DAMAGE):  # the call's task will report the damage
+            reads += Origins(given_in(requests_in(line), contents, set()), list(files.values()), []).reads()
+    return reads
 
 
-def _reads(lines: list[Any]) -> list[recording.Read]:
-    return [
-        line for line in lines if [type(line.get(name)) for name in ("read", "installed", "text")] == [str, bool, str]
-    ]
+def _find_checkout(lines: list[Fields], contents: dict[str, bytes], folders: list[str]) -> str | None:
+    """The first folder that has one of the project's recorded files."""
+    generated = {line["generated"] for line in lines if "generated" in line}
+    places = {Place(line[kind], line["installed"]) for line in lines for kind in ("read", "python") if kind in line}
+    for line in lines:
+        with contextlib.suppress(*_DAMAGE):  # the call's task will report the damage
+            for packed in requests_in(line):
+                places.update(place for place, name in project_files(packed, contents) if name not in generated)
+    paths = [place.path for place in places if place.is_in_project()]
+    for folder in folders:
+        if any(os.path.isfile(os.path.join(folder, path)) for path in paths):
+            return folder
+    return None
 
 
 class _Replay:
-    def __init__(self, lines: list[Any], scratch: str, projects: list[str]) -> None:
-        self.contents = _contents(lines)
-        self.current = CurrentSources(_reads(lines), self.contents, projects)
-        self.unpacker = Unpacker(self.contents, scratch, projects, self.current.updated)
+    def __init__(self, lines: list[Fields], scratch: str, folders: list[str]) -> None:
+        contents = contents_in(lines)
+        intact = list(filter(is_intact, lines))
+        older = [line for line in intact if line["ptxcache"] < 4]
+        notes = [line for line in intact if line["ptxcache"] >= 4]
+        found = _find_checkout(notes, contents, folders)
+        literals: dict[Place, dict[str, int]] = {}
+        for line in notes:
+            add_literals(line, literals)
+        reads = [cast(Read, line) for line in notes if "read" in line]
+        self.current = CurrentSources(folders, has_checkout=found is not None)
+        self.current.compare_files([*_reads_of_version_3(older, contents), *reads])
+        self.current.compare_literals(literals)
+        generated = {line["generated"] for line in notes if "generated" in line}
+        checkout = None if found is None else Checkout(found, generated)
+        self.unpacker = Unpacker(contents, scratch, folders, self.current.updated, checkout)
         compiles = [line for line in lines if line.get("call") == "compile"]
         # For the digest of each compile's result, the request that made it.
-        self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request") for line in compiles}
+        self.makers: dict[str, Packed] = {str(line.get("output")): line.get("request", {}) for line in compiles}
 
-    def changed_templates(self, calls: Iterable[Any]) -> list[str]:
-        sources: list[bytes] = []
-        listings = set()
-        for call in calls if self.current.changed else ():
-            with contextlib.suppress(LookupError, TypeError, AttributeError):  # the call's task will report the damage
-                for packed in [call["request"]] if "request" in call else call.get("sources", ()):
-                    sources += [self.contents[packed["source"]], *map(as_bytes, packed["headers"].values())]
-                    listings.add(self.contents[packed["files"]])
-        headers = {self.contents.get(name, b"") for listing in listings for name in json.loads(listing).values()}
-        return self.current.changed_templates(sources, headers)
-
-    def task(self, line: recording.Line) -> Task:
-        plan = recording.plan_in(line, self.unpacker, self.makers)
+    def task(self, line: Fields) -> Task:
+        plan = recording.plan_in(cast(recording.Line, line), self.unpacker, self.makers)
         label = " + ".join(item.name for item in plan.inputs)
         if plan.call is Call.COMPILE:
             (request,) = plan.sources()
@@ -102,16 +108,17 @@ class _Replay:
 def load_recording(path: str, archs: list[str], scratch: str) -> list[Task]:
     """`archs`, if there are any, replace the recorded targets. Recorded headers are written to `scratch`."""
     lines = _lines(path)
-    replay = _Replay(lines, scratch, [os.getcwd(), os.path.dirname(os.path.abspath(path))])
-    calls = {json.dumps(line): line for line in lines if "call" in line}
-    why = "it has changed, and the program uses it as a template; record again, into a new file"
-    tasks = [Task.failed(name, why) for name in replay.changed_templates(calls.values())]
+    replay = _Replay(list(lines.values()), scratch, [os.getcwd(), os.path.dirname(os.path.abspath(path))])
+    problems = {f"{path}:{number}": "the line is damaged" for number, line in lines.items() if not is_intact(line)}
+    problems |= replay.current.problems
+    tasks = [Task.failed(what, f"{why}; {_RECORD_AGAIN}") for what, why in problems.items()]
+    calls = {json.dumps(line): line for line in lines.values() if "call" in line}
     for index, call in enumerate(calls.values(), 1):
         try:
             task = replay.task(call)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except _DAMAGE as error:
             why = str(error) if isinstance(error, ValueError) else "it is damaged, or a file that it needs is"
-            tasks.append(Task.failed(f"recorded call {index}", f"cannot be replayed: {why}"))
+            tasks.append(Task.failed(f"recorded call {index}", f"cannot be replayed: {why}; {_RECORD_AGAIN}"))
         else:
             tasks += [task.retargeted(arch) for arch in archs] or [task]
     return tasks

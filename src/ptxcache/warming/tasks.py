@@ -45,10 +45,12 @@ class Task:
         return "compile_to_ptx" if makes_ptx else "build"
 
     def identity(self) -> str:
+        if self.error is not None:
+            return key_of(failed=(self.title(), self.error))
         plan = self.plan
         items = (*plan.inputs, *plan.extras.files)
         return key_of(
-            call=(plan.call, plan.arch, plan.choice.backend, self.error or "", *plan.extras.options),
+            call=(plan.call, plan.arch, plan.choice.backend, *plan.extras.options),
             input=[item.digest if isinstance(item, LinkInput) else item.key() for item in items],
             root=[root for source in plan.sources() for root in source.search.roots],
             library=plan.extras.libraries,

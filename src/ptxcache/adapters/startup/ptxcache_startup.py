@@ -77,13 +77,13 @@ def _note_unseen(title: str) -> None:
 
 
 def _record_reads() -> None:
-    """Record the kernel files that this process read.
+    """Note which of this process's files had a part in a kernel.
 
-    The NVRTC helper process records compiles, but cannot see those reads.
+    The NVRTC helper process records compiles, but cannot see those files.
     """
     try:
         with open("/proc/self/maps") as maps:
-            if sys.modules["ptxcache.base.reads"].opened and "libnvrtc" in maps.read():
+            if "libnvrtc" in maps.read():
                 from ptxcache.jobs.recording import record
 
                 record(os.environ["PTXCACHE_RECORD"], None)
