@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 
 import pytest
-from support import cli, define, kernel, script, write
+from support import REPOSITORY, cli, define, kernel, script, write
 
 import ptxcache
 
@@ -189,3 +189,22 @@ def test_a_header_that_only_another_target_includes(folder, monkeypatch):
     os.remove("app.py")
     (problem,) = ptxcache.warm("k.jsonl", arch="sm_80").failed
     assert "older.h" in problem.why
+
+
+def test_a_damaged_file_in_an_older_recording_is_named():
+    shutil.copy(REPOSITORY / "tests/formats/v3/text.jsonl", "k.jsonl")
+    edit("k.jsonl", "eJyLj0/PyU9K", "eJyLj0/AAAAA")
+    assert "k.jsonl:3: the line is damaged" in failures()
+
+
+def test_a_python_string_that_reaches_a_caught_nvrtc():
+    pytest.importorskip("cuda.bindings")
+    code = """
+        from cuda.bindings import nvrtc
+        _, program = nvrtc.nvrtcCreateProgram(b"__global__ void c(int* y) { y[0] = 100; }", b"c.cu", 0, [], [])
+        nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])
+        """
+    record(code, "--with", "nvrtc")
+    assert failures() == ""
+    edit("app.py", "100", "200")
+    assert "app.py: a string" in failures()

@@ -123,6 +123,13 @@ class Origins:
             return True
         return not text.phrases.isdisjoint(self.rest.phrases)
 
+    def _is_template(self, text: Text) -> bool:
+        return 2 * len(text.phrases & self.rest.phrases) >= len(text.phrases)
+
+    def has_most_of(self, text: Text) -> bool:
+        """A stricter test than `had_a_part`."""
+        return text in self.copied or (text.is_distinctive and self._is_template(text))
+
     def literals_with_a_part(self, literals: Iterable[Literal], strings: Mapping[str, Text]) -> list[Literal]:
         """One Python file's strings that had a part, and its numbers that may have been put into them."""
         found = [string for string, text in strings.items() if self.had_a_part(text)]
@@ -135,9 +142,8 @@ class Origins:
     def _spans(self, text: Text) -> list[Span]:
         """Every place where the file's text stands, or nothing if one of them is in doubt."""
         has_another_origin = any(other is not text and text.stripped in other.data for other in self.known)
-        is_also_a_template = 2 * len(text.phrases & self.rest.phrases) >= len(text.phrases)
         is_elsewhere = any(text.stripped in other for other in self.given.others)
-        if text not in self.copied or has_another_origin or is_also_a_template or is_elsewhere:
+        if text not in self.copied or has_another_origin or self._is_template(text) or is_elsewhere:
             return []
         spans: list[Span] = []
         for source in self.given.sources:

@@ -82,11 +82,18 @@ def _file_of(module: object) -> object:
         return None
 
 
+def _main_script() -> str:
+    """Python removes `__main__.__file__` before the exit handlers run, but the loader still has the path."""
+    loader = getattr(sys.modules.get("__main__"), "__loader__", None)
+    return str(getattr(loader, "path", ""))
+
+
 def _python_files() -> list[str]:
     """The imported files, and the running ones: a file that `runpy` or `exec` runs is not imported."""
     imported = [_file_of(module) for module in list(sys.modules.values())]
     running = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]  # noqa: SLF001
-    return [path for path in (*imported, *running) if isinstance(path, str) and not path.endswith((".so", ".pyc", ">"))]
+    paths = [_main_script(), *imported, *running]
+    return [path for path in paths if isinstance(path, str) and not path.endswith((".so", ".pyc", ">"))]
 
 
 class Program:
@@ -121,9 +128,12 @@ class Program:
         strings = [text for module in modules.values() for text in module.strings.values()]
         origins = Origins(given_in(requests, contents, generated), list(files.items()), strings)
         notes: list[Note] = [*origins.reads(), *(Generated(generated=name) for name in sorted(generated))]
-        main = self._modules.get(str(_file_of(sys.modules.get("__main__"))))
+        main = self._modules.get(_main_script())
         for place, module in modules.items():
-            found = origins.literals_with_a_part(module.literals, module.strings)
+            if place.installed:  # a library has hundreds of kernels, which all share some phrases with this one
+                found: list[Literal] = [string for string, text in module.strings.items() if origins.has_most_of(text)]
+            else:
+                found = origins.literals_with_a_part(module.literals, module.strings)
             before = noted.get(place, {})
             news = {}
             if found:  # literals that were edited since an earlier run get a count of 0

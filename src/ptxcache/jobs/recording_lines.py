@@ -50,7 +50,9 @@ def decode(raw: bytes) -> Fields:
 def is_intact(line: Fields) -> bool:
     if line.get("ptxcache") not in READABLE_VERSIONS or not any(kind in line for kind in _KINDS):
         return False
-    return line.get("crc") == _checksum(line) if line["ptxcache"] >= 4 else True
+    if line["ptxcache"] >= 4:
+        return line.get("crc") == _checksum(line)
+    return "file" not in line or str(line["file"]) in contents_in([line])
 
 
 def contents_in(lines: Iterable[Fields]) -> dict[str, bytes]:
