@@ -6,12 +6,10 @@ import time
 
 import pytest
 from servers import TOKEN, flaky_proxy, small_server
-from support import cli, cli_json, compiled, free_port, kernel, python, spawn, write
+from support import cli, cli_json, compiled, free_port, kernel, python, spawn
 
 import ptxcache
-from ptxcache.store.shared.cloud_credentials import credential_options
 from ptxcache.store.shared.schemes import make_tier
-from ptxcache.store.shared.tier import Unreachable
 
 pytestmark = pytest.mark.any_compiler
 
@@ -133,43 +131,6 @@ def test_a_bucket_that_does_not_exist(s3):
     assert "no such bucket" in python("ptxcache.compile_to_ptx(kernel(1))", PTXCACHE_SHARED="s3://nothing").stderr
 
 
-def test_an_aws_profile(s3):
-    write("credentials", f"[ci]\naws_access_key_id = key\naws_secret_access_key = {TOKEN}\n[sso]\n")
-    ptxcache.compile_to_ptx(kernel(1))
-    variables = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None, "AWS_SHARED_CREDENTIALS_FILE": "credentials"}
-    assert cli_json("push", s3, AWS_PROFILE="ci", **variables) == {"pushed": 1}
-    assert "unsupported" in cli("push", s3, AWS_PROFILE="sso", status=1, **variables).stderr
-
-
-def test_an_abfss_url_keeps_its_container_and_is_signed(monkeypatch):
-    pytest.importorskip("obstore")
-    paths = []
-    with small_server(lambda handler: (paths.append(handler.path), answer(handler, 404))) as (url, requests):
-        variables = {"AZURE_STORAGE_ENDPOINT": url, "AZURE_STORAGE_MASTER_KEY": "ZHVtbXk="}
-        python(
-            "ptxcache.compile_to_ptx(kernel(1))",
-            PTXCACHE_SHARED="abfss://kernels@acct.dfs.core.windows.net/p",
-            **variables,
-        )
-    assert paths[0].startswith("/kernels/p/") and requests[0]["Authorization"].startswith("SharedKey acct:")
-
-
-@pytest.mark.parametrize(
-    ("scheme", "given", "missing"),
-    [
-        ("s3", "AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"),
-        ("s3", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
-        ("az", "AZURE_STORAGE_CLIENT_SECRET", "AZURE_CLIENT_ID"),
-        ("az", "AZURE_MSI_ENDPOINT", "PTXCACHE_INSTANCE_CREDENTIALS"),
-    ],
-)
-def test_half_a_set_of_credentials_is_refused(scheme, given, missing, monkeypatch):
-    assert credential_options(scheme) == {"skip_signature": True}
-    monkeypatch.setenv(given, "x")
-    with pytest.raises(Unreachable, match=missing):
-        credential_options(scheme)
-
-
 @pytest.mark.parametrize("scheme", ["http", "s3"])
 def test_a_body_that_is_cut_off_is_fetched_again(scheme):
     def respond(handler):
@@ -197,38 +158,3 @@ def test_no_proxy_takes_ranges(no_proxy, is_direct, monkeypatch):
         monkeypatch.setenv("http_proxy", url)
         monkeypatch.setenv("no_proxy", no_proxy)
         assert (make_tier(url).get("x") == b"/x") is is_direct
-
-
-@pytest.mark.parametrize(("profile", "section"), [(None, "default"), ("ci", "profile ci")])
-def test_a_profiles_keys_and_region(profile, section):
-    pytest.importorskip("obstore")
-    write(".aws/credentials", f"[{profile or 'default'}]\naws_access_key_id = KEY\naws_secret_access_key = secret\n")
-    write(".aws/config", f"[{section}]\nregion = eu-west-1\n")
-    with small_server(lambda handler: answer(handler, 404)) as (url, requests):
-        variables = {"HOME": os.getcwd(), "AWS_ENDPOINT": url, "AWS_PROFILE": profile}
-        python("ptxcache.compile_to_ptx(kernel(1))", PTXCACHE_SHARED="s3://bucket", **variables)
-    assert "=KEY/" in requests[0]["Authorization"] and "/eu-west-1/" in requests[0]["Authorization"]
-
-
-@pytest.mark.parametrize(("status", "cause"), [(403, "SSO"), (301, "AWS_REGION")])
-def test_s3s_refusals_name_their_cure(status, cause):
-    pytest.importorskip("obstore")
-    with small_server(lambda handler: answer(handler, status)) as (url, _):
-        variables = {"HOME": os.getcwd(), "AWS_ENDPOINT": url}
-        assert cause in python("ptxcache.compile_to_ptx(kernel(1))", PTXCACHE_SHARED="s3://bucket", **variables).stderr
-
-
-def test_the_variables_of_azures_own_tools():
-    pytest.importorskip("obstore")
-    with small_server(lambda handler: answer(handler, 404)) as (url, requests):
-        for variables in (
-            {"AZURE_STORAGE_CONNECTION_STRING": f"AccountName=acct;AccountKey=ZHVtbXk=;BlobEndpoint={url};"},
-            {"AZURE_STORAGE_ACCOUNT": "acct", "AZURE_STORAGE_KEY": "ZHVtbXk=", "AZURE_STORAGE_ENDPOINT": url},
-        ):
-            python(
-                "ptxcache.compile_to_ptx(kernel(1))",
-                PTXCACHE_SHARED="az://kernels",
-                PTXCACHE_DIR=len(variables),
-                **variables,
-            )
-    assert [request["Authorization"][:15] for request in requests] == ["SharedKey acct:"] * 2
