@@ -19,6 +19,7 @@ import builds
 import cpu
 import frameworks
 import gpu
+import jits
 import misses
 import tiers
 
@@ -49,6 +50,9 @@ if find_spec("deep_gemm"):
     SECTIONS |= sections(builds.deep_gemm)
 if find_spec("torch"):
     GPU_SECTIONS |= sections(builds.load_inline, builds.torch_calls)
+if find_spec("triton") and find_spec("jax") and find_spec("transformers"):
+    GPU_SECTIONS |= sections(jits.torch_compile, jits.max_autotune, jits.triton_matmul, jits.jax_gradient)
+    GPU_SECTIONS |= sections(jits.eight_ranks, jits.mixed)
 if find_spec("cuda") and find_spec("cuda.compute"):
     GPU_SECTIONS |= sections(builds.cuda_compute)
 if "EXTENSION" in os.environ:
@@ -76,6 +80,7 @@ def machine(device):
         "sgl",
         "cuda-cccl",
         "jax",
+        "triton",
     )
     packages = {d.name: d.version for d in metadata.distributions() if d.name.replace("_", "-").startswith(names)}
     return {"gpu": device, "cpus": os.cpu_count(), "python": platform.python_version(), **tools, **packages}

@@ -4,18 +4,9 @@ The names in `__all__` and the module `ptxcache.pycuda` are the public interface
 module is private.
 """
 
+import sys
 from typing import TYPE_CHECKING
 
-from .api.cache import Cache, use_bundle
-from .api.functions import (
-    build,
-    cached,
-    compile_source,
-    compile_to_ptx,
-    get_function_from_module,
-    link_modules,
-    load_module,
-)
 from .base import forks as _forks  # noqa: F401
 from .base.version import VERSION as _VERSION
 from .errors import (
@@ -28,9 +19,23 @@ from .errors import (
     ToolchainError,
     VerificationError,
 )
-from .runtime.artifact import Artifact
-from .runtime.module import Module
 
+# `ptxcache run` starts before every program, and needs none of the library. Python sets argv[0] to -m for a moment.
+_IS_THE_COMMAND = "ptxcache_command" in sys.modules or (sys.argv[:1] == ["-m"] and "ptxcache" in sys.orig_argv)
+
+if not _IS_THE_COMMAND:
+    from .api.cache import Cache, use_bundle
+    from .api.functions import (
+        build,
+        cached,
+        compile_source,
+        compile_to_ptx,
+        get_function_from_module,
+        link_modules,
+        load_module,
+    )
+    from .runtime.artifact import Artifact
+    from .runtime.module import Module
 if TYPE_CHECKING:
     from . import pycuda as pycuda
     from .adapters import install, uninstall
@@ -79,9 +84,12 @@ _LAZY_NAMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LAZY_NAMES:
+    if name not in (*__all__, "pycuda"):
         raise AttributeError(f"module 'ptxcache' has no attribute {name!r}")
     import importlib
 
+    if name not in _LAZY_NAMES:  # in the command's process, as for an adapter from another package
+        home = "api.cache" if name in ("Cache", "use_bundle") else "api.functions"
+        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     module = importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}")
     return module if name == "pycuda" else getattr(module, name)

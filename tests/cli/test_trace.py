@@ -1,11 +1,13 @@
 """`ptxcache run --trace`, and the table of `--stats`."""
 
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from support import children, cli, is_running, script, wait_until, write
+import pytest
+from support import children, cli, execute, is_running, script, wait_until, write
 
 RANKS = """
     import os, time
@@ -42,3 +44,20 @@ def test_after_a_kill_the_trace_shows_what_was_running_and_the_command_is_gone()
 def test_another_file_is_not_overwritten():
     assert "not a trace" in cli("run", "--trace", write("app.py", "print(1)"), "true", status=2).stderr
     assert Path("app.py").read_text() == "print(1)"
+
+
+@pytest.mark.parametrize("number", [signal.SIGXCPU, signal.SIGWINCH, signal.SIGRTMIN + 3])
+def test_any_signal_reaches_the_command(number):
+    code = f"import signal as s; s.signal({number:d}, lambda *_: exit(7)); print(flush=True); s.pause()"
+    with subprocess.Popen(
+        [sys.executable, "-m", "ptxcache", "run", "--stats", "-c", code], stdout=subprocess.PIPE
+    ) as run:
+        run.stdout.readline()
+        run.send_signal(number)
+        assert run.wait(60) == 7
+
+
+def test_the_status_stays_with_no_stderr_and_an_emptied_temporary_folder():
+    Path("tmp").mkdir()
+    line = '"$0" -m ptxcache run --stats sh -c "rm -r tmp/*; exit 3" 2>&-'
+    assert execute(["sh", "-c", line, sys.executable], status=None, TMPDIR="tmp", PTXCACHE_PUSH="tier").returncode == 3

@@ -40,6 +40,35 @@ def test_a_large_entry_on_a_slow_link_arrives():
     assert not done.stderr and max(map(len, files.values())) > 8 << 20
 
 
+def test_an_entry_that_the_server_refuses_holds_up_no_other():
+    files = {}
+
+    def respond(handler):
+        size = int(handler.headers.get("Content-Length", 0))
+        if size < 100_000:
+            return keep_files(handler, files)
+        handler.rfile.read(size)
+        return handler.send_error(413)
+
+    with small_server(respond) as (url, _):
+        code = "for size in (200_000, *range(20)): ptxcache.cached(str(size), lambda: bytes(size))"
+        assert "413" in python(code, PTXCACHE_PUSH=url).stderr
+    assert sum(path.endswith(".index") for path in files) == 20
+
+
+def test_all_of_a_keys_entries_reach_its_index():
+    code = """
+        for value in range(100, 104):
+            open("v.h", "w").write(f"#define VALUE {value}")
+            ptxcache.compile_to_ptx('#include "v.h"\\n' + kernel("VALUE"), include_dirs=["."])
+        """
+    files = {}
+    with small_server(lambda handler: time.sleep(0.1) or keep_files(handler, files)) as (url, _):
+        python(code, PTXCACHE_PUSH=url)
+    (index,) = [data for path, data in files.items() if path.endswith(".index")]
+    assert len(index.split()) == 4
+
+
 ENDINGS = {
     "a server whose main thread has returned": """
         import threading, time

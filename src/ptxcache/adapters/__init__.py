@@ -7,7 +7,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from .registry import ADAPTERS, ENTRY_POINTS, check_name
+from .registry import ADAPTERS, ENTRY_POINTS, FOLDERS, check_name
 
 if TYPE_CHECKING:
     from ..request.compile import CompileRequest
@@ -39,6 +39,10 @@ def _adapter(name: str) -> Any:
     check_name(name)
     if name in ADAPTERS:
         return _BuiltIn(importlib.import_module(f"{__name__}.{ADAPTERS[name].module}"))
+    if name in FOLDERS:
+        from .jits.folders import FolderAdapter
+
+        return FolderAdapter(name)
     from importlib.metadata import entry_points
 
     return entry_points(group=ENTRY_POINTS)[name].load()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import logging
 import sys
+import tempfile
 from logging.handlers import BufferingHandler
 
 from ..api.cache import Cache
@@ -62,6 +63,18 @@ def _tirx() -> None:
     import_framework("tvm_tirx.support.nvcc").compile_cuda(_SOURCE, backend_config={"cuda": {"arch": "sm_80"}})
 
 
+def _empty_kernel():  # type: ignore[no-untyped-def]
+    pass
+
+
+def _triton() -> None:
+    triton = import_framework("triton")
+    target = import_framework("triton.backends.compiler").GPUTarget("cuda", 80, 32)
+    with tempfile.TemporaryDirectory() as folder:
+        triton.knobs.cache.dir = folder
+        triton.compile(triton.compiler.ASTSource(triton.jit(_empty_kernel), {}), target)
+
+
 _TRIALS = {
     "pycuda": _pycuda,
     "cupy": _cupy,
@@ -70,6 +83,7 @@ _TRIALS = {
     "tilelang": _tilelang,
     "tvm": _tvm,
     "tirx": _tirx,
+    "triton": _triton,
 }
 
 

@@ -66,6 +66,7 @@ class Stats:
     uncached_reasons: dict[str, int]
     seconds_saved: float
     compilers: dict[str, CompilerStats]
+    folders: dict[str, dict[str, int]]  # for each JIT's folder, the files that were `put_back` and `made`
     unsent: int  # entries that PTXCACHE_PUSH has yet to send
 
 
@@ -170,6 +171,11 @@ def by_compiler(counts: dict[str, int]) -> dict[str, CompilerStats]:
     return found
 
 
+def by_folder(counts: dict[str, int]) -> dict[str, dict[str, int]]:
+    jits = dict.fromkeys(name.partition(":")[0] for name in counts_under(counts, "folder:"))
+    return {jit: {what: counts.get(f"folder:{jit}:{what}", 0) for what in ("put_back", "made")} for jit in jits}
+
+
 def stats(store: Store) -> Stats:
     sizes = [stored.size for stored in eviction.scan(store)]
     counts = totals(store.counts.lines())
@@ -184,6 +190,7 @@ def stats(store: Store) -> Stats:
         uncached_reasons=counts_under(counts, "uncached:"),
         seconds_saved=counts.get("saved_ms", 0) / 1000,
         compilers=by_compiler(counts),
+        folders=by_folder(counts),
         unsent=len(notes_in(store)),
     )
 

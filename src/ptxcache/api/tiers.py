@@ -17,6 +17,8 @@ from ..store.shared.shared_cache import SharedCache, index_path
 from ..store.shared.tier import LocalTier, ManagedTier, RemovingTier
 from .managing import THREADS, Removed, Verified, all_stored_in, choose, is_revoked, key_prefix, stored_in
 
+UNTRUSTED = "no trusted key has signed it"
+
 
 @dataclass(frozen=True)
 class TierStats:
@@ -99,7 +101,7 @@ def verify(shared: SharedCache, trusted_keys: list[bytes], repair: bool) -> Veri
             raw = place.get(path)
             entry = None if raw is None else Entry.decode(raw, stored.key)
             if entry is not None and trusted_keys and not is_signed_by(entry, trusted_keys):
-                problems[f"{shared.name}/{path}"] = "no trusted key has signed it"
+                problems[f"{shared.name}/{path}"] = UNTRUSTED
         except NotUnderstood:
             pass
         except Damaged as damage:
@@ -109,6 +111,8 @@ def verify(shared: SharedCache, trusted_keys: list[bytes], repair: bool) -> Veri
             problems[f"{shared.name}/{path}"] = f"it cannot be read ({error.strerror or error})"
 
     entries = stored_in(place)
+    if not all_stored_in(place):
+        raise Error(f"{shared.name} has no entries; check its name")
     run_all(check, entries, THREADS)
     if repair:
         _remove(shared, damaged)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -63,6 +65,13 @@ def has_address_limit() -> bool:
     import resource
 
     return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
+
+
+def at_exit(action: Callable[[], None]) -> None:
+    """Like `atexit.register`, also in a forked child of multiprocessing, which ends without that. It may run twice."""
+    atexit.register(action)
+    if (util := sys.modules.get("multiprocessing.util")) and sys.modules["multiprocessing"].parent_process():
+        util.Finalize(None, action, exitpriority=0)
 
 
 class Batch:

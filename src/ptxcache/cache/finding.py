@@ -142,7 +142,7 @@ class Finder:
         # A shipped bundle's hit must not have to look for a compiler.
         can_run = not (self.context.frozen if tier.is_shipped else job.cannot_run(self.context))
         try:
-            for raw in tier.candidates(job.key, can_run):
+            for raw in tier.candidates(job.key, can_run, job.most_candidates):
                 entry = admit(raw, job.key, trusted_keys)
                 if isinstance(entry, Miss):
                     if entry.reason not in (Reason.UNKNOWN_FORMAT, Reason.REVOKED):

@@ -52,6 +52,7 @@ class Job(ABC):
     key: str
     source = b""  # the source text, to show how it differs from an earlier entry's
     target = ""  # the GPU target, like `sm_90`
+    most_candidates = 1024  # how many of a tier's are tried; a wrong server must not keep us busy for ever
     compiler = "other"  # one word, under which `ptxcache stats` counts the job
     # A job that only combines the results of others leaves the locking, counting and explaining to them.
     only_combines = False

@@ -291,16 +291,24 @@ class Answer:
         error.miss = miss
         return error
 
+    def why_not(self, miss: Miss | None = None) -> Miss:
+        """Why there is no entry. Nothing is counted."""
+        from . import history
+
+        lookup, job = self.lookup, self.job
+        if miss := miss or self._finder.miss:
+            return miss
+        # A frozen miss is an error, which justifies searching everything. Otherwise the recent entries are enough.
+        tiers = [] if lookup.policy.only_local else [*lookup.shipped, *lookup.tiers]
+        return history.why_absent(job.key, job.describe(), job.source, lookup.store, tiers if lookup.frozen else None)
+
     def _explain(self, miss: Miss | None) -> Miss:
         from . import history
         from .explain import title
 
         lookup, job = self.lookup, self.job
         request = job.describe()
-        if miss is None:
-            # A frozen miss is an error, which justifies searching everything. Otherwise the recent entries are enough.
-            tiers = [] if lookup.policy.only_local else [*lookup.shipped, *lookup.tiers]
-            miss = history.why_absent(job.key, request, job.source, lookup.store, tiers if lookup.frozen else None)
+        miss = self.why_not(miss)
         if not lookup.policy.lookup_only:
             history.remember_miss(lookup.store, job.key, request, miss, job.compiler)
             log.trace(f"miss {job.key[:12]} {title(request)}: {miss.text}")

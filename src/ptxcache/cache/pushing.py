@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -23,7 +23,7 @@ from ..base.fingerprints import memo_name
 from ..base.threads import Background
 from ..store.disk import Store
 from ..store.entry import Entry, identity_in
-from ..store.unsent import Note, notes_in, write_note
+from ..store.unsent import Note, destination_of, notes_in, write_note
 from .ahead import keys_asked_for
 
 if TYPE_CHECKING:
@@ -50,13 +50,12 @@ class Pusher:
 
         self.store = store
         self.shared = SharedCache(location)
-        # A process sends only the notes of those that would have sent the same thing.
-        is_signed = bool(os.environ.get("PTXCACHE_SIGNING_KEY"))
-        self.destination = memo_name(self.shared.name, is_signed, settings().share_sources)
+        self.destination = destination_of(self.shared.name)
         self.outage = Outage(store, f"push to {self.shared.name}")
         self.senders = Background(_THREADS)
         self.lock = threading.RLock()
         self.queued: dict[Note, int] = {}  # with each entry's size
+        self.refused: set[Note] = set()
         self.busy_since = self.last_arrival = time.monotonic()
         self.patience = _PATIENCE
         self.paused_until = 0.0
@@ -109,13 +108,24 @@ class Pusher:
 
     def _send(self, note: Note) -> None:
         from ..store.locks import locked
+        from ..store.shared.tier import TooLarge
 
         def send(push: Push) -> None:
-            path = note.path_in(self.store)
-            with locked(f"{self.store.root}/locks/{memo_name(note) * 2}", wait=False) as is_ours:
-                if is_ours and os.path.exists(path):
-                    push.send(note.key, self._names_of(note))
-                    remove(path)
+            # The lock is the key's, because all its entries are in one index. Whoever is passed over tries again.
+            with locked(f"{self.store.root}/locks/{memo_name(note[:2]) * 2}", wait=False) as is_ours:
+                same_key = [each for each in self._waiting_notes() if each.key == note.key]
+                if not (is_ours and same_key):
+                    return
+                try:
+                    names = [name for each in same_key for name in self._names_of(each)]
+                    if sent := push.send(note.key, names):
+                        push.merge_index(note.key, sent)  # another machine may have written the index meanwhile
+                except TooLarge as error:
+                    self.refused.update(same_key)
+                    log.warn_once(("too large", self.shared.name), f"PTXCACHE_PUSH to {self.shared.name}: {error}")
+                    return
+                for each in same_key:
+                    remove(each.path_in(self.store))
 
         self._try(send)
         with self.lock:
@@ -130,12 +140,12 @@ class Pusher:
             self.senders.drop_waiting()
             task()
 
-    def _queue(self, notes: list[Note]) -> None:
+    def _queue(self, notes: Iterable[Note]) -> None:
         if time.monotonic() < self.paused_until or self._is_left_to_run():
             return
         for note in notes:
             with self.lock, suppress(OSError):
-                if note.destination == self.destination and note not in self.queued:
+                if note not in self.queued:
                     paths = [self.store.path(note.key, name) for name in self._names_of(note)]
                     self.queued[note] = sum(map(os.path.getsize, paths))
                     self._submit(partial(self._send, note))
@@ -146,8 +156,11 @@ class Pusher:
             self._submit(partial(self._try, lambda push: push.send_order(keys, self.orders_sent)))
         self.has_new_order = False
 
+    def _waiting_notes(self) -> set[Note]:
+        return {note for note in notes_in(self.store) if note.destination == self.destination} - self.refused
+
     def send_noted(self) -> None:
-        self._queue(notes_in(self.store))
+        self._queue(self._waiting_notes())
 
     def _watch(self) -> None:
         """Until nothing is left: send again what has failed, and send the order once the program has gone quiet."""
@@ -159,8 +172,7 @@ class Pusher:
             with self.lock:
                 if before == length and self.senders.wait(0):
                     self._queue_order()
-                is_noted = any(note.destination == self.destination for note in notes_in(self.store))
-                self.is_watching = is_noted or self.has_new_order
+                self.is_watching = bool(self._waiting_notes()) or self.has_new_order
                 if not self.is_watching:
                     return
 
@@ -177,6 +189,7 @@ class Pusher:
     def finish(self, is_interrupted: Callable[[], bool] = bool) -> None:
         """Send what is noted, and wait for as long as entries keep arriving."""
         began = time.monotonic()
+        waiting = self._waiting_notes()
         self.send_noted()
         self._queue_order()
         while not self.senders.wait(_POLL) and not is_interrupted():
@@ -189,6 +202,9 @@ class Pusher:
             if now > min(deadline, began + _LONGEST_WAIT):
                 self._fail("it was not done when the program ended", began)
                 return
+        left = self._waiting_notes()
+        if left and left < waiting and not is_interrupted():  # some were passed over for their key's lock
+            self.finish(is_interrupted)
 
     def finish_for_good(self, is_interrupted: Callable[[], bool]) -> None:
         """For a `ptxcache run`, after which its machine may be gone. It tries despite an earlier failure."""
@@ -204,14 +220,15 @@ class Pusher:
 _pushers: dict[tuple[int, str, str], Pusher] = {}
 
 
-def pusher_for(store: Store, location: str) -> Pusher:
-    """The process's one pusher for this cache and tier. It begins by sending what earlier processes have left."""
+def pusher_for(store: Store, location: str, *, begins: bool = True) -> Pusher:
+    """The process's one pusher for this cache and tier. If it `begins`, it sends what earlier processes have left."""
     subject = os.getpid(), store.directory, location
     if subject not in _pushers:
         pusher = _pushers.setdefault(subject, Pusher(store, location))
         if util := sys.modules.get("multiprocessing.util"):  # its forked children end without `atexit`
             util.Finalize(None, _finish, exitpriority=-100)
-        pusher.send_noted()
+        if begins:
+            pusher.send_noted()
     return _pushers[subject]
 
 

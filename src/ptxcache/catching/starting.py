@@ -7,11 +7,11 @@ import site
 import sys
 from importlib.util import find_spec
 
+from ..base.programs import interpreter
+
 
 def launcher_command() -> list[str]:
     """It is the same for every program of one environment, since a build tool may have it in its commands."""
-    from ..toolchain.workers.process import interpreter
-
     specs = [find_spec(package) for package in ("ptxcache", "filelock")]
     folders = [os.path.dirname(os.path.dirname(spec.origin)) for spec in specs if spec and spec.origin]
     folders += [folder for folder in (site.getusersitepackages(), *site.getsitepackages()) if folder in sys.path]

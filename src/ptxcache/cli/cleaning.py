@@ -66,7 +66,8 @@ def prune(options: Namespace) -> int:
         return _prune_tier(options, age)
     cache = opened_cache()
     for key in options.keys:
-        one_key(as_tier(lookup_of(cache).store), key)
+        if len(key) < 64:  # a whole key may be absent, as after a revocation on a pod that never had it
+            one_key(as_tier(lookup_of(cache).store), key)
     removed = cache.prune(
         max_size=options.max_size,
         older_than=age,
@@ -85,6 +86,7 @@ def verify(options: Namespace) -> int:
         cache = opened_cache()
         result, where = cache.verify(repair=options.repair), str(cache.directory)
     left = len(result.damaged) - result.repaired
+    untrusted = list(result.damaged.values()).count(tiers.UNTRUSTED)
     if options.json:
         output.print_json(asdict(result))
     else:
@@ -93,11 +95,12 @@ def verify(options: Namespace) -> int:
         removed = f", {result.repaired} removed" if options.repair else ""
         cure = (
             f" Run `ptxcache verify --repair{f' --from {where}' if options.place else ''}`."
-            if left and not options.repair
+            if left > untrusted and not options.repair
             else ""
         )
         checked = output.entries(result.checked)
-        print(f"Checked {checked} in {where}: {len(result.damaged)} damaged{removed}.{cure}")
+        unsigned = f", {untrusted} not trusted" if untrusted else ""
+        print(f"Checked {checked} in {where}: {len(result.damaged) - untrusted} damaged{removed}{unsigned}.{cure}")
     return int(left > 0)
 
 
@@ -108,5 +111,5 @@ def revoke(options: Namespace) -> int:
         output.print_json({"entries": sum(revoked.values()), "keys": list(revoked)})
     else:
         print(f"Revoked {output.entries(sum(revoked.values()))} in {shared.name}.")
-        print(f"On each machine that has a copy, run `ptxcache prune {' '.join(key[:12] for key in revoked)}`.")
+        print(f"On each machine that has a copy, run `ptxcache prune {' '.join(revoked)}`.")
     return 0

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 
-from ..adapters.registry import ADAPTERS, COMPILERS, check_name, other_adapters
+from ..adapters.registry import ADAPTERS, COMPILERS, FOLDERS, check_name, other_adapters
 from ..base.config import CATCH, as_variable, settings
 from ..base.programs import undo_locale_change
 from .starting import Command, become
@@ -18,6 +18,7 @@ _OWN_OPTIONS = {
     "--with": 1,
     "--record": 1,
     "--trace": 1,
+    "--folder": 1,
     "--stats": 0,
     "-h": 0,
     "--help": 0,
@@ -27,21 +28,24 @@ _OWN_OPTIONS = {
 def make_run_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ptxcache run",
-        usage="ptxcache run [--with NAMES] [--stats] [--trace FILE] [--record FILE] COMMAND...",
+        usage="ptxcache run [--with NAMES] [--folder DIR] [--stats] [--trace FILE] [--record FILE] COMMAND...",
         description="Run a command with its kernels cached, in its child processes too. "
         "COMMAND is any program, such as `python app.py` or `pytest`, or just `app.py` or `-m module`.",
     )
-    names = ", ".join(ADAPTERS)
+    names = ", ".join([*ADAPTERS, *FOLDERS])
     parser.add_argument(
         "--with",
         dest="adapters",
         action="append",
         metavar="NAMES",
-        help=f"with commas between: adapters ({names}), compilers ({', '.join(COMPILERS)}), or all; default: pycuda",
+        help=f"with commas between: adapters ({names}), compilers ({', '.join(COMPILERS)}), or all; default: all",
     )
+    parser.add_argument("--folder", action="append", default=[], metavar="DIR", help="carry this cache folder too")
     parser.add_argument("--stats", action="store_true", help="end with a table of hits, misses and times")
     parser.add_argument("--trace", metavar="FILE", help="write a timeline to FILE, for Perfetto")
-    parser.add_argument("--record", metavar="FILE", help="add every request to FILE, for `ptxcache warm FILE`")
+    parser.add_argument(
+        "--record", metavar="FILE", help="add each request to FILE for `ptxcache warm`, but no nvcc or g++ command"
+    )
     return parser
 
 
@@ -89,7 +93,8 @@ def _program(command: list[str]) -> Command:
 def _adapter_variables(names: list[str], *, mentions_others: bool) -> dict[str, str]:
     """What the sitecustomize needs: which adapters to install, and which to mention, at which import."""
     names = names + [pair.partition("=")[0] for pair in os.environ.get("PTXCACHE_RUN_ON", "").split()]  # an outer run's
-    on = [f"{name}={ADAPTERS[name].framework if name in ADAPTERS else name}" for name in dict.fromkeys(names)]
+    modules = FOLDERS | {name: (row.framework,) for name, row in ADAPTERS.items()}
+    on = [f"{name}={module}" for name in dict.fromkeys(names) for module in modules.get(name, [name])]
     off = [f"{name}={row.compiles_in or row.framework}" for name, row in ADAPTERS.items() if name not in names]
     return {"PTXCACHE_RUN_ON": " ".join(on), "PTXCACHE_RUN_OFF": " ".join(off if mentions_others else ())}
 
@@ -108,15 +113,14 @@ def _with_full_paths() -> dict[str, str]:
     return found
 
 
-def _environment(given: list[str] | None) -> dict[str, str]:
-    """The command's environment, for the values of --with."""
-    named = [name.strip() for text in given or ["pycuda"] for name in text.split(",")]
+def _environment(named: list[str]) -> dict[str, str]:
+    """The command's environment, for the names after --with."""
     adapters = [name for name in named if name not in ("all", *COMPILERS)]
     for name in adapters:
         check_name(name, also=(*COMPILERS, "all"))
     compilers = [name for name in COMPILERS if name in named or "all" in named]
     if "all" in named:
-        adapters = [*ADAPTERS, *other_adapters()]
+        adapters = [*ADAPTERS, *FOLDERS, *other_adapters()]
     environment = dict(os.environ) | _with_full_paths()
     if compilers:
         from ..catching.environment import catching
@@ -138,7 +142,13 @@ def run(arguments: list[str]) -> int:
         parser.print_help(sys.stderr)
         return 2
     undo_locale_change()
-    environment = _environment(options.adapters)
+    named = [name.strip() for text in options.adapters or ["all"] for name in text.split(",")]
+    for folder in options.folder:
+        if os.path.exists(folder) and not os.path.isdir(folder):
+            raise ValueError(f"--folder needs a directory before the command; {folder} is a file")
+        if os.path.join(os.getcwd(), "").startswith(os.path.join(os.path.realpath(folder), "")):
+            raise ValueError(f"--folder is for a cache; {folder} holds the working directory")
+    environment = _environment(named)
     command = _program(words)
     if options.record:
         from ..jobs.recording import start_recording
@@ -150,9 +160,9 @@ def run(arguments: list[str]) -> int:
         import subprocess
 
         return subprocess.call(command.words, executable=command.path, env=environment)
-    if options.stats or options.trace or settings().push:
+    if options.stats or options.trace or options.folder or "driver" in named or settings().push:
         from .run_around import run_around
 
         os.environ.update(_with_full_paths())
-        run_around(command, environment, counts=options.stats, trace=options.trace)
+        run_around(command, environment, options, carries_driver="driver" in named)
     become(command, environment)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ..api.managing import by_compiler, counts_under
-from ..base.config import settings
+from ..api.managing import by_compiler, by_folder, counts_under
 from ..base.files import list_folder, write_scratch
 from ..cache.counters import run_journal
 from ..jobs.command.line import NOT_A_COMPILE
@@ -32,17 +31,19 @@ def _summary(counts: dict[str, int]) -> str:
     return ", ".join(parts)
 
 
-def report_counts(path: str) -> None:
+def report_counts(path: str, outer: str | None) -> None:
     """Print the counts in the run's journal, and add them to those of a run around this one."""
     lines = run_journal(path).lines()
     beside = list_folder(os.path.dirname(path))
     unseen = sorted(name.removeprefix("counts.") for name in beside if name.startswith("counts."))
-    if (outer := settings().run_counts) and os.path.exists(outer):
+    if outer and os.path.exists(outer):
         run_journal(outer).append(summed(lines)[0])
         for title in unseen:
             write_scratch(f"{outer}.{title}", b"")
     counts = totals(lines)
     blind = f"; also loaded, and not seen by ptxcache: {', '.join(unseen)}" if unseen else ""
     print(f"ptxcache: {_summary(counts)}{blind}", file=sys.stderr)
+    for name, files in by_folder(counts).items():
+        print(f"ptxcache: {name}: {files['put_back']} files put back, {files['made']} made anyway", file=sys.stderr)
     print_table(compiler_rows(by_compiler(counts)), file=sys.stderr)
     sys.stderr.flush()

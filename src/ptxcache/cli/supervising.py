@@ -13,8 +13,24 @@ from typing import NoReturn
 
 from .starting import Command, become
 
-_NAMES = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM")
-_PASSED_ON = [getattr(signal, name) for name in _NAMES]
+# The rest cannot be caught, are about our own children or faults, or stop and continue the whole process group.
+_OUR_OWN = [
+    "SIGKILL",
+    "SIGSTOP",
+    "SIGCHLD",
+    "SIGSEGV",
+    "SIGBUS",
+    "SIGFPE",
+    "SIGILL",
+    "SIGPIPE",
+    "SIGTSTP",
+    "SIGTTIN",
+    "SIGTTOU",
+    "SIGCONT",
+    "SIGURG",
+]
+_PASSED_ON = sorted(signal.valid_signals() - {getattr(signal, name) for name in _OUR_OWN})
+_FROM_THE_KERNEL = 0x80  # `si_code` of a terminal's signal, which the whole group gets
 # systemd and schedulers signal a job's processes one after another.
 _SECONDS_TO_WAIT_FOR_SIGNAL = 0.1
 _SET_PARENT_DEATH_SIGNAL = 1  # in <sys/prctl.h>
@@ -35,13 +51,14 @@ class _GroupSignalDetector:
             self.pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions, setsigmask=(), setsigdef=_PASSED_ON)
         os.close(its_input)
 
-    def was_signalled(self) -> bool:
+    def signal_received(self) -> int | None:
         for _ in range(10 if self.pid else 0):
-            if os.waitpid(self.pid or 0, os.WNOHANG)[0]:
+            process, status = os.waitpid(self.pid or 0, os.WNOHANG)
+            if process:
                 self.pid = None
-                return True
+                return -os.waitstatus_to_exitcode(status)
             time.sleep(_SECONDS_TO_WAIT_FOR_SIGNAL / 10)
-        return False
+        return None
 
     def close(self) -> None:
         os.close(self._pipe)
@@ -90,14 +107,22 @@ class Supervised:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         _let_go_of_descriptors()
         self._detector = _GroupSignalDetector()
+        self._for_the_group: set[int] = set()
 
-    def _pass_on(self, number: int) -> None:
-        was_for_the_group = self._detector.was_signalled()
-        if was_for_the_group:
+    def _pass_on(self, received: signal.struct_siginfo) -> None:
+        number = received.si_signo
+        if (for_the_group := self._detector.signal_received()) is not None:
+            self._for_the_group.add(for_the_group)
             self._detector.close()
             self._detector = _GroupSignalDetector()
-        if not (was_for_the_group and os.getpgid(self.pid) == os.getpgrp()):
-            os.kill(self.pid, number)
+        is_from_terminal = received.si_code == _FROM_THE_KERNEL and number in (signal.SIGINT, signal.SIGWINCH)
+        was_for_the_group = number in self._for_the_group or is_from_terminal
+        self._for_the_group.discard(number)
+        if was_for_the_group and os.getpgid(self.pid) == os.getpgrp():
+            return
+        is_for_our_parent = received.si_pid == self.pid and os.getppid() > 1
+        with contextlib.suppress(OSError):
+            os.kill(os.getppid() if is_for_our_parent else self.pid, number)
 
     def _reap_orphans(self) -> None:
         """A container's first process adopts every orphan."""
@@ -110,9 +135,9 @@ class Supervised:
     def wait(self) -> int:
         """The command's status, which is negative for a signal."""
         while not (ended := os.waitpid(self.pid, os.WNOHANG))[0]:
-            number = signal.sigwait([*_PASSED_ON, signal.SIGCHLD])
-            if number != signal.SIGCHLD:
-                self._pass_on(number)
+            received = signal.sigwaitinfo([*_PASSED_ON, signal.SIGCHLD])
+            if received.si_signo != signal.SIGCHLD:
+                self._pass_on(received)
             elif os.getpid() == 1:
                 self._reap_orphans()
         self._detector.close()

@@ -7,6 +7,7 @@ can only make a replay ask for a new recording. It never counts as a place to pu
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple, TypedDict
@@ -46,6 +47,11 @@ def margins_of(text: bytes) -> list[str]:
     leading = text.removesuffix(text.lstrip())
     trailing = text.removeprefix(text.rstrip())
     return [leading.decode(), trailing.decode()]
+
+
+def _numbers_in(text: bytes) -> Counter[bytes]:
+    """Also those inside a word, as in `16u` and `float4`."""
+    return Counter(re.findall(rb"\d+", text))
 
 
 class Text:
@@ -133,11 +139,12 @@ class Origins:
     def literals_with_a_part(self, literals: Iterable[Literal], strings: Mapping[str, Text]) -> list[Literal]:
         """One Python file's strings that had a part, and its numbers that may have been put into them."""
         found = [string for string, text in strings.items() if self.had_a_part(text)]
-        filled_in = set(self.rest.words) if found else set()
+        filled_in = _numbers_in(self.rest.data if found else b"")
         for string in found:
-            filled_in.difference_update(strings[string].words)
+            if strings[string] not in self.copied:
+                filled_in -= _numbers_in(strings[string].data)
         numbers = [literal for literal in literals if not isinstance(literal, str)]
-        return [*found, *(number for number in numbers if filled_in.intersection(_WORD.findall(b"%a" % number)))]
+        return [*found, *(number for number in numbers if filled_in & _numbers_in(b"%a" % number))]
 
     def _spans(self, text: Text) -> list[Span]:
         """Every place where the file's text stands, or nothing if one of them is in doubt."""

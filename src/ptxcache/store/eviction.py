@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..base.config import NATIVE
 from ..base.files import TEMP_PREFIX, is_older, list_folder, remove
+from ..base.scratch import remove_tree
 from . import unsent
 from .disk import Store, disk_size
 from .entry import is_hex
@@ -60,6 +61,9 @@ def remove_leftovers(store: Store, age: float = _ABANDONED) -> None:
     for name in list_folder(f"{store.root}/tmp"):
         if name.startswith(TEMP_PREFIX) and is_older(f"{store.root}/tmp/{name}", age):
             remove(f"{store.root}/tmp/{name}")
+        # A folder that was lent to a JIT is touched for as long as it is in use.
+        if name.startswith(TEMP_PREFIX) and is_older(f"{store.root}/tmp/{name}", _ABANDONED):
+            remove_tree(f"{store.root}/tmp/{name}")
     for name in list_folder(f"{store.root}/locks"):
         if is_hex(name, 64) and is_older(path := f"{store.root}/locks/{name}", age):
             with locked(path, wait=False) as free:

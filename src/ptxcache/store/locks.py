@@ -31,7 +31,7 @@ def _try_lock(path: str) -> BaseFileLock | None:
 
     make_folders(os.path.dirname(path))
     # A soft lock is a bare file, which a killed holder would leave locked.
-    lock = filelock.FileLock(path, fallback_to_soft=False)
+    lock = filelock.FileLock(path, fallback_to_soft=False, thread_local=False)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:

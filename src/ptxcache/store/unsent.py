@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
+from ..base.config import settings
 from ..base.files import is_older, list_folder, make_folders, remove
+from ..base.fingerprints import memo_name
 from .disk import Store
 from .entry import is_hex
 
@@ -18,6 +21,11 @@ class Note(NamedTuple):
 
     def path_in(self, store: Store) -> str:
         return f"{store.root}/{FOLDER}/{'-'.join(self)}"
+
+
+def destination_of(tier_name: str) -> str:
+    """A process sends only the notes of those that would have sent the same thing to the same tier."""
+    return memo_name(tier_name, bool(os.environ.get("PTXCACHE_SIGNING_KEY")), settings().share_sources)
 
 
 def write_note(store: Store, note: Note) -> None:

@@ -5,17 +5,19 @@ Each is installed only once the program has imported its framework.
 
 import os
 import sys
+import time
 
 from ptxcache_imports import after_import  # type: ignore[import-not-found]
 
+STARTED = time.time_ns()
 # Compilers that are built into their frameworks, where we cannot see them. Importing a key's module loads one.
 _UNSEEN = {
-    "triton.compiler": "Triton",
-    "torch._inductor.compile_fx": "Inductor",
-    "warp": "Warp",
-    "cutlass.cute": "CuTe DSL",
-    "jaxlib": "XLA",
-    "tensorflow": "XLA",
+    "triton.compiler": "triton",
+    "torch._inductor.compile_fx": "inductor",
+    "warp": "warp",
+    "cutlass.cute": "cutedsl",
+    "jaxlib": "jax",
+    "tensorflow": "TensorFlow's XLA",
     "numba.cuda": "numba's NVVM",
     "numba_cuda_mlir": "numba's NVVM",
 }
@@ -110,9 +112,27 @@ def _watch_reads() -> None:
         atexit.register(_record_reads)
 
 
+def _note_modules(listing: str) -> None:
+    """Tell `ptxcache run --folder` which files the program runs."""
+
+    def note(event: str, arguments: tuple[object, ...]) -> None:
+        path = getattr(arguments[0], "co_filename", "") if event == "exec" else ""
+        if path and "-packages/" not in path and not path.startswith("<"):
+            try:
+                with open(os.open(listing, os.O_WRONLY | os.O_APPEND), "wb") as file:
+                    file.write(os.fsencode(os.path.abspath(path)) + b"\0")
+            except OSError:  # the run is over
+                pass
+
+    sys.addaudithook(note)
+
+
 _watch_frameworks()
 if os.environ.get("PTXCACHE_RECORD"):
     _watch_reads()
 if os.environ.get("PTXCACHE_RUN_COUNTS"):
     for module, title in _UNSEEN.items():
-        after_import(module, lambda title=title: _note_unseen(title))
+        if f" {title}=" not in f" {os.environ.get('PTXCACHE_RUN_ON')}":  # an adapter keeps what it makes
+            after_import(module, lambda title=title: _note_unseen(title))
+if os.environ.get("PTXCACHE_RUN_MODULES"):
+    _note_modules(os.environ["PTXCACHE_RUN_MODULES"])

@@ -17,7 +17,7 @@ from urllib.request import getproxies, proxy_bypass
 from ...base.keys import digest
 from ...base.version import VERSION
 from ..entry import MAX_ENTRY
-from .tier import Unreachable, obeys_retry_after, read_timeout, too_large
+from .tier import TooLarge, Unreachable, obeys_retry_after, read_timeout, too_large
 from .token import ORIGIN_VARIABLE, is_presigned, origin_of, token_for
 
 try:
@@ -35,6 +35,7 @@ _RETRIES = 10
 _LONGEST_RETRY_AFTER = 5.0
 _ABSENT = (404, 410)
 _UNCHANGED = 304
+_TOO_LARGE = 413
 _THREAD_NAME = "ptxcache-http"
 
 # urllib3 warns of each retry, and quotes the URL's query, which can hold a credential.
@@ -243,6 +244,8 @@ class HttpTier:
         else:
             raise Unreachable("its answers are cut off")
         is_absent = transfer.method == "GET" and response.status in _ABSENT
+        if response.status == _TOO_LARGE:
+            raise TooLarge("the server answers PUT with status 413; raise its limit, in nginx client_max_body_size")
         if response.status >= 300 and not is_absent:
             cure = f"; {_cure_for_refusal(transfer.url)}" if response.status in (401, 403) else ""
             raise Unreachable(f"the server answers {transfer.method} with status {response.status}{cure}")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping
 
-from ...base.files import read_file
+from ...base.files import read_file, remove
 from ...base.keys import digest
 from ...base.threads import run_all
 from ..disk import Store
 from ..entry import BadEntry, Entry, NotUnderstood, identity_in, key_folder, newest_first
 from ..orders import next_files, stored_orders
 from ..signing import SigningKey, is_signed_by
+from ..unsent import destination_of, notes_in
 from .revoking import revoked_results
 from .shared_cache import SharedCache, index_path
 from .tier import Unreachable
@@ -93,6 +94,13 @@ class Push:
         sent_before |= files
 
 
+def _forget_notes(store: Store, selection: Mapping[str, list[str]], shared: SharedCache) -> None:
+    for note in notes_in(store):
+        is_sent = note.identity in map(identity_in, selection.get(note.key, ()))
+        if is_sent and note.destination == destination_of(shared.name):
+            remove(note.path_in(store))
+
+
 def push(store: Store, selection: Mapping[str, list[str]], shared: SharedCache, signing_key: SigningKey | None) -> int:
     """Send the named candidates of each key that the tier lacks. Returns how many. Raises OSError."""
     pusher = Push(store, shared, signing_key)
@@ -104,6 +112,7 @@ def push(store: Store, selection: Mapping[str, list[str]], shared: SharedCache, 
     unsettled = [key for key in keys if sent[key]]
     for _ in range(_ROUNDS):
         if not unsettled:
+            _forget_notes(store, selection, shared)
             return sum(map(len, sent.values()))
         time.sleep(_PAUSE)
         rewritten = run_all(lambda key: pusher.merge_index(key, sent[key]), unsettled, _THREADS)

@@ -20,8 +20,6 @@ from .token import opened_tiers
 
 # A tier that failed is not asked again for this many seconds, so that it costs one timeout and not one per kernel.
 _BACKOFF_SECONDS = 300.0
-# A wrong server must not keep us busy with an endless list.
-_MAX_INDEXED = 1024
 # We also back off from a tier that has cost this many seconds more than it has saved, unless its average lookup takes
 # less than `_FAST_LOOKUP_SECONDS` seconds.
 _LOSS_ALLOWED = 2.5
@@ -118,7 +116,7 @@ class SharedCache:
         """A key's candidates, newest first. Raises OSError."""
         if self.local is not None:
             return newest_first(self.local.list(key_folder(key)))
-        return self.indexed(key)[:_MAX_INDEXED]
+        return self.indexed(key)
 
     def complain(self, problem: str) -> None:
         log.warn_once(("tier", self.name), f"shared cache {self.name}: {problem}; going on without it")
@@ -139,7 +137,7 @@ class SharedCache:
             not self.is_download and lost > _LOSS_ALLOWED and self._seconds_spent > _FAST_LOOKUP_SECONDS * self._lookups
         )
 
-    def candidates(self, key: str, can_compile: bool) -> Iterator[bytes]:
+    def candidates(self, key: str, can_compile: bool, most: int = 1024) -> Iterator[bytes]:
         """A key's entries, unverified, newest first. Raises Unreachable.
 
         A process that `can_compile` backs off from a tier that fails or is slow. A process that cannot compile has no
@@ -158,7 +156,7 @@ class SharedCache:
         self._lookups += 1
         started = time.monotonic()
         try:
-            for name in asking.run(self.names, key):
+            for name in asking.run(self.names, key)[:most]:
                 raw = asking.run(self._get, f"{key_folder(key)}/{name}")
                 self._seconds_spent += time.monotonic() - started
                 if raw is not None:

@@ -22,6 +22,10 @@ class Unreachable(OSError):
     """A tier does not answer, or answers wrongly. The message never holds a credential."""
 
 
+class TooLarge(Unreachable):
+    """The tier works, but refuses this one file."""
+
+
 class Tier(Protocol):
     """Stores files under paths like `ptxcache-v1/entries/ab/KEY/NAME`.
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from ...base.config import CATCH, IN_OUR_COMPILE, LIBRARY_VARIABLES
 from ...base.files import read_or_empty
+from ...base.programs import interpreter
 from ...base.scratch import make_private_folder
 from ...base.threads import has_address_limit
 from ...base.wire import TAKEN
@@ -39,22 +40,6 @@ def worker_environment() -> dict[str, str]:
 def library_variables() -> list[str | None]:
     """The current values of `LIBRARY_VARIABLES`. A loaded library keeps the values that it saw when it was loaded."""
     return [os.environ.get(name) for name in LIBRARY_VARIABLES]
-
-
-def interpreter() -> str:
-    """A Python like this one. In a bundled or embedding application, `sys.executable` is the application."""
-    executable = sys.executable or ""
-    is_python = os.path.basename(executable).lower().startswith(("python", "pypy", "platform-python"))
-    name = "python{}.{}".format(*sys.version_info)
-    choices = [executable] if is_python and not getattr(sys, "frozen", False) else []
-    choices += [os.path.join(prefix, "bin", name) for prefix in (sys.exec_prefix, sys.base_exec_prefix)]
-    found = next((path for path in choices if os.access(path, os.X_OK)), None)
-    if found is None or not os.path.isfile(_BOOT):
-        raise ToolchainError(
-            f"ptxcache compiles in a Python subprocess, but this application ({executable or 'no sys.executable'}) "
-            f"has no {name} to run, or no ptxcache source files. Warm the cache elsewhere, and ship a bundle"
-        )
-    return found
 
 
 def _interpreter_flags() -> list[str]:
