@@ -1,6 +1,7 @@
 """Work for the JITs that have their compilers built in. Prints its time after the imports, and a checksum, as JSON."""
 
 import hashlib
+import itertools
 import json
 import os
 import sys
@@ -66,13 +67,13 @@ def gradient():
         return jax.nn.logsumexp(x, -1).mean()
 
     sizes = (256, 1024, 512, 768, 128)
-    weights = [jax.random.normal(jax.random.key(0), shape) / 32 for shape in zip(sizes, sizes[1:], strict=False)]
+    weights = [jax.random.normal(jax.random.key(0), shape) / 32 for shape in itertools.pairwise(sizes)]
     return jax.device_get(jax.jit(jax.grad(loss))(weights, jnp.ones((512, 256)))[0])
 
 
 def array_work():
     x = cupy.arange(1 << 16, dtype=cupy.float32)
-    return cupy.asnumpy(cupy.sort(cupy.sin(x) * x + cupy.tanh(x).max()))
+    return cupy.asnumpy(cupy.sin(x) * x + cupy.tanh(x))
 
 
 def special_functions():

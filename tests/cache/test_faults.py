@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import filelock
 import pytest
 from support import (
     ENDLESS,
@@ -290,7 +291,7 @@ def test_a_stuck_lock_holder_is_waited_for_then_passed(cache, monkeypatch, warni
     key = ptxcache.compile_source(kernel(100), output="ptx", cache=False).key
     monkeypatch.setattr(locks, "SAY_SO_AFTER", 0.05)
     monkeypatch.setattr(locks, "GIVE_UP_AFTER", 0.2)
-    with locks.locked(f"{store_of(cache).root}/locks/{key}"):
+    with filelock.FileLock(f"{store_of(cache).root}/locks/{key}"):
         assert compiled(kernel(100)) == (100, False)
     assert warnings_of() == ["ptxcache: waiting for another process that is building k in kernel.cu (ptx, sm_90)"]
 

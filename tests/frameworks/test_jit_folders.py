@@ -53,6 +53,7 @@ def project():
     os.mkdir("tier"), write("settings.py", "SCALE = 2.0")
 
 
+@pytest.mark.in_ci
 @pytest.mark.parametrize("name", ["jax", "warp"])
 def test_a_new_pod_makes_nothing_until_the_code_changes(name):
     pytest.importorskip(name)

@@ -63,6 +63,7 @@ def edit(path, old, new):
     Path(path).write_text(Path(path).read_text().replace(old, new))
 
 
+@pytest.mark.in_ci
 def test_a_new_pod_compiles_nothing_and_a_changed_constant_compiles_again():
     check("0 hits, 1 miss")
     check("1 hit, 0 misses", PTXCACHE_FROZEN=1)
@@ -93,6 +94,7 @@ def test_another_gpu_and_another_package_miss():
 
 
 def test_a_damaged_or_unsigned_entry_is_compiled_again():
+    pytest.importorskip("cryptography")
     check("0 hits, 1 miss")
     trusted = cli_json("keygen", "key")["public_key"]
     assert "not signed" in check("0 hits, 1 miss", PTXCACHE_TRUSTED_KEYS=trusted, PTXCACHE_PUSH=None).stderr
@@ -101,6 +103,7 @@ def test_a_damaged_or_unsigned_entry_is_compiled_again():
     assert "although the cache is frozen" in check("0 hits, 1 miss", PTXCACHE_FROZEN=1).stderr
 
 
+@pytest.mark.in_ci
 def test_four_ranks_compile_once():
     ranks = 'for rank in 0 1 2 3; do TRITON_HOME=rank$rank "$0" app.py & done; wait'
     done = cli("run", "--stats", "sh", "-c", ranks, sys.executable)

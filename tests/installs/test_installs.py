@@ -147,3 +147,10 @@ def test_the_newest_frameworks(requirements, adapters):
     check_adapters(interpreter, *adapters)
     check_main_job(interpreter)
     run_tests(interpreter, "-m", "in_ci", *(f"tests/frameworks/test_{name}.py" for name in adapters))
+
+
+@pytest.mark.parametrize("triton", ["triton", "triton==3.4.*"])
+def test_the_newest_jits_and_the_oldest_triton(triton):
+    others = ["jax", "warp-lang"] if triton == "triton" else []
+    interpreter = with_pip("jits", f"{REPOSITORY}[signing]", "pytest", "setuptools", triton, *others)
+    run_tests(interpreter, "tests/frameworks/test_triton.py", "tests/frameworks/test_jit_folders.py")

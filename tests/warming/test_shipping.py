@@ -103,9 +103,12 @@ def test_a_url_is_fetched_once_checked_for_change_and_gets_no_token(release_page
                 print(value, ptxcache.compile_source(kernel(value)).hit)
         """
     run = functools.partial(python, code, PTXCACHE_FROZEN=1, PTXCACHE_TOKEN=TOKEN)
-    assert run().stdout == run().stdout == "100 True\n"
+    assert run().stdout == "100 True\n"
+    (copy,) = Path(ptxcache.Cache().directory).glob("*/bundles/*")
+    first = copy.stat().st_ino
+    assert run().stdout == "100 True\n" and copy.stat().st_ino == first
     bundle("download", 200)
-    assert run().stdout == "100 True\n200 True\n" and answers == [(200, None), (304, None), (200, None)]
+    assert run().stdout == "100 True\n200 True\n" and answers == [(200, None)] * 3
     os.remove("download")
     done = run()
     assert done.stdout == "100 True\n200 True\n" and "the copy from before" in done.stderr

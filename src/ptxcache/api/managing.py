@@ -167,7 +167,8 @@ def by_compiler(counts: dict[str, int]) -> dict[str, CompilerStats]:
         numbers = [own.get(name, 0) for name in ("local", "bundle", "tier", "misses")]
         compiling, fetching, waiting = (own.get(name, 0) / 1000 for name in ("compiling", "fetching", "waiting"))
         local, bundle, tier, misses = numbers
-        found[compiler] = CompilerStats(local, bundle, tier, misses, compiling, fetching, waiting)
+        if any(numbers) or compiling:
+            found[compiler] = CompilerStats(local, bundle, tier, misses, compiling, fetching, waiting)
     return found
 
 

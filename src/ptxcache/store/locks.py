@@ -59,7 +59,7 @@ def locked(path: str, what: str = "", wait: bool = True) -> Iterator[bool]:
     """Hold the lock at `path` if that can be done. Yields False only if it is still held elsewhere."""
     owner = os.getpid()
     holder = owner, threading.get_ident()
-    if _holders.get(path) == holder:  # the work under the lock has asked for the same thing
+    if wait and _holders.get(path) == holder:  # the work under the lock has asked for the same thing
         yield False
         return
     lock = None
@@ -67,7 +67,8 @@ def locked(path: str, what: str = "", wait: bool = True) -> Iterator[bool]:
     try:
         lock = _wait_for(path, what, wait)
         free = lock is not None
-    except (OSError, NotImplementedError, RuntimeError) as error:
+    # The last is for a Python that is ending, where `filelock` can be imported only in part.
+    except (OSError, NotImplementedError, RuntimeError, ImportError, AttributeError) as error:
         remove(path)
         log.trace(f"going on without the lock {path}: {error}")
     try:
