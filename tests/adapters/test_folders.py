@@ -48,9 +48,9 @@ def test_a_new_pod_gets_the_files_until_a_module_changes():
     assert "0 files put back, 2 made anyway" in in_a_new_pod().stderr
     warm = in_a_new_pod()
     assert not warm.stdout and "2 files put back, 0 made anyway" in warm.stderr and os.access("jit/kernels/a", os.X_OK)
-    write("helper.py", "TEXT = b'two'")
+    write("helper.py", "TEXT = b'other'")
     frozen = in_a_new_pod(PTXCACHE_FROZEN=1)
-    assert "frozen: `helper.py` changed" in frozen.stderr and Path("jit/kernels/a").read_bytes() == b"two"
+    assert "frozen: `helper.py` changed" in frozen.stderr and Path("jit/kernels/a").read_bytes() == b"other"
 
 
 def test_nothing_local_is_overwritten_and_no_link_is_followed():
@@ -59,6 +59,37 @@ def test_nothing_local_is_overwritten_and_no_link_is_followed():
     write("jit/kernels/a", "mine"), os.mkdir("outside"), os.symlink("../../outside", "jit/kernels/deep")
     assert not cli(*OPTIONS, "app.py", **FLEET).stdout
     assert Path("jit/kernels/a").read_text() == "mine" and not os.listdir("outside")
+
+
+def test_a_file_that_the_program_removes_does_not_come_back():
+    with open("app.py", "a") as file:
+        file.write("if 'SERVE' in os.environ:\n kernel('marker'); input(); os.remove('jit/kernels/marker')")
+    command = [sys.executable, "-m", "ptxcache", *OPTIONS, "app.py"]
+    with subprocess.Popen(command, env=environment(SERVE=1, **FLEET), stdin=subprocess.PIPE) as pod:
+        wait_until(lambda: any(b"marker" in path.read_bytes() for path in entry_files("tier")))
+        pod.communicate(b"\n")
+    assert not in_a_new_pod().stdout and sorted(os.listdir("jit/kernels")) == ["a", "b"]
+
+
+LOADERS = {
+    "a child": "import subprocess; subprocess.run([sys.executable, 'jit.py'])",
+    "a plug-in": "import importlib.util as u; s = u.spec_from_file_location('p', 'jit.py'); s.loader.exec_module(u.module_from_spec(s))",
+    "an exec": "len(sys.argv) > 1 or os.execv(sys.executable, [sys.executable, 'app.py', 'again']); import jit",
+}
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_code_counts_however_it_is_loaded(loader):
+    write("warp.py", "")
+    write("jit.py", Path("app.py").read_text().replace("jit/kernels", "out"))
+    write("app.py", f"import os, sys, warp\n{LOADERS[loader]}")
+    for compiled in (2, 0, 2):
+        wipe(), shutil.rmtree("out", ignore_errors=True)
+        assert (
+            cli("run", "--with", "warp", "app.py", **FLEET, WARP_CACHE_PATH="out").stdout.count("compiled") == compiled
+        )
+        if not compiled:
+            write("jit.py", Path("jit.py").read_text() + "# edited")
 
 
 def test_a_path_that_leaves_the_folder_is_refused():

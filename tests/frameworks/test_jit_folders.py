@@ -76,11 +76,26 @@ def test_the_programs_own_jax_folder_wins_even_late():
     code = """
         import jax
         jax.numpy.arange(3)
+        assert jax.config.jax_compilation_cache_dir is None
         jax.config.update("jax_compilation_cache_dir", "own")
-        print(jax.config.jax_persistent_cache_min_compile_time_secs is not None, jax.numpy.ones(2))
         assert jax.config.jax_persistent_cache_min_compile_time_secs == 1
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         jax.numpy.arange(5.0) + 1
         """
     cli("run", write("app.py", code), JAX_PLATFORMS="cpu")
     assert os.listdir("own") and not list(Path(os.environ["PTXCACHE_DIR"]).glob("*/tmp/*"))
+
+
+def test_the_work_of_a_terminated_pool_is_all_stored():
+    pytest.importorskip("jax")
+    code = """
+        import jax, multiprocessing
+        def work(size):
+            return float(jax.jit(jax.numpy.sum)(jax.numpy.ones(size)))
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(2) as pool:
+                print(pool.map(work, range(1, 5), 1))
+        """
+    write("app.py", code)
+    result, _, made = under_run("jax")
+    assert result == "[1.0, 2.0, 3.0, 4.0]" and under_run("jax") == (result, made, 0)

@@ -81,6 +81,41 @@ def test_a_changed_constant_is_noticed_in_a_warm_home_too():
     check("1 hit, 0 misses", pod)
 
 
+ROUTES = {
+    "an array": ("import numpy; TABLE = numpy.array([VALUE])", "int(config.TABLE[0])"),
+    "an item": ("class Table:\n  def __getitem__(self, key): return VALUE\nTABLE = Table()", "config.TABLE[0]"),
+    "a property": ("class Table:\n  first = property(lambda self: VALUE)\nTABLE = Table()", "config.TABLE.first"),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_value_that_a_function_reads(route):
+    if not hasattr(sys.modules["triton"], "constexpr_function"):
+        pytest.skip("needs a newer Triton")
+    pytest.importorskip("numpy")
+    definition, expression = ROUTES[route]
+    write("config.py", f"import os\nVALUE = int(os.environ['SIZE'])\n{definition}")
+    edit("app.py", "helper(config.VALUE)", "value()")
+    edit(
+        "app.py",
+        "@triton.jit\ndef fill",
+        f"@triton.constexpr_function\ndef value():\n    return {expression}\n@triton.jit\ndef fill",
+    )
+    check("0 hits, 1 miss", SIZE=100)
+    check("1 hit, 0 misses", SIZE=100)
+    check("0 hits, 1 miss", SIZE=200)
+
+
+def test_a_tuner_whose_configurations_json_cannot_hold_only_measures():
+    code = """
+        import app, triton, triton.language as tl
+        for value in (tl.float16, (16, 32)):
+            configs = [triton.Config({"X": value})]
+            triton.autotune(configs, key=[], do_bench=print)(app.fill).check_disk_cache((1,), configs, lambda: print("measured"))
+        """
+    assert cli("run", write("tuner.py", code), **new_pod()).stdout.split() == ["measured"] * 2
+
+
 def test_another_gpu_and_another_package_miss():
     check("0 hits, 1 miss")
     write("more/thing-1.0.dist-info/RECORD", "")

@@ -40,7 +40,7 @@ def _adapter(name: str) -> Any:
     if name in ADAPTERS:
         return _BuiltIn(importlib.import_module(f"{__name__}.{ADAPTERS[name].module}"))
     if name in FOLDERS:
-        from .jits.folders import FolderAdapter
+        from .jits.folder_adapter import FolderAdapter
 
         return FolderAdapter(name)
     from importlib.metadata import entry_points

@@ -51,6 +51,8 @@ CATCH_NAMED = "PTXCACHE_RUN_NAMED"
 RUN_BUNDLES = "PTXCACHE_RUN_BUNDLES"
 # Set by a `ptxcache run` that stays as the command's parent: a folder that exists for as long as it does.
 RUN_FOLDER = "PTXCACHE_RUN_FOLDER"
+# The same for all processes of one `ptxcache run`; see `new_run_id`.
+RUN_ID = "PTXCACHE_RUN_ID"
 # Set by `ptxcache run --trace`: pairs of a trace's path and a folder that exists while the trace is open.
 RUN_TRACES = "PTXCACHE_RUN_TRACES"
 # Set in the environment of every compiler that we start. That compiler may be a wrapper that calls our launcher, which
@@ -109,6 +111,10 @@ def parse_size(size: int | str, what: str = "size") -> int:
     divisor: int = 10 ** len(fraction)
     total, remainder = divmod(int(digits) << (10 * power), divisor)
     return total + 1 if remainder else total
+
+
+def new_run_id() -> str:
+    return f"{os.getpid()}-{os.urandom(8).hex()}"
 
 
 def as_variable(texts: list[str]) -> str:

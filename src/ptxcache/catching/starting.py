@@ -7,7 +7,7 @@ import site
 import sys
 from importlib.util import find_spec
 
-from ..base.programs import interpreter
+from ..toolchain.interpreter import interpreter
 
 
 def launcher_command() -> list[str]:

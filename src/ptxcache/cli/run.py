@@ -8,7 +8,7 @@ import shutil
 import sys
 
 from ..adapters.registry import ADAPTERS, COMPILERS, FOLDERS, check_name, other_adapters
-from ..base.config import CATCH, as_variable, settings
+from ..base.config import CATCH, RUN_ID, as_variable, new_run_id, settings
 from ..base.programs import undo_locale_change
 from .starting import Command, become
 
@@ -121,6 +121,7 @@ def _environment(named: list[str]) -> dict[str, str]:
     compilers = [name for name in COMPILERS if name in named or "all" in named]
     if "all" in named:
         adapters = [*ADAPTERS, *FOLDERS, *other_adapters()]
+    os.environ.setdefault(RUN_ID, new_run_id())
     environment = dict(os.environ) | _with_full_paths()
     if compilers:
         from ..catching.environment import catching

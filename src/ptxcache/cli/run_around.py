@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, NoReturn
 
-from ..base.config import RUN_FOLDER, RUN_TRACES, as_variable, list_in, settings
-from ..base.files import remove, write_scratch
-from ..base.scratch import scratch_folder
+from ..base.config import RUN_FOLDER, RUN_ID, RUN_TRACES, as_variable, list_in, settings
+from ..base.files import TEMP_PREFIX, remove, write_scratch
+from ..base.scratch import remove_tree, scratch_folder
 from ..cache.counters import run_journal
 from ..catching.process import exit_status
 from ..store.disk import Store
@@ -109,5 +109,8 @@ def run_around(command: Command, environment: dict[str, str], options: Namespace
 
             with suppress(OSError):  # nobody reads our messages
                 report_counts(f"{folder}/counts", outer_counts)
+    directory = settings().directory
+    if directory and environment[RUN_ID].startswith(f"{os.getpid()}-"):  # see adapters/jits/run_files.py
+        remove_tree(f"{Store(directory).root}/tmp/{TEMP_PREFIX}run-{environment[RUN_ID]}")
     # Python's own ending would push once more, and take time.
     os._exit(exit_status(status))

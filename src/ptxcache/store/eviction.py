@@ -61,9 +61,7 @@ def remove_leftovers(store: Store, age: float = _ABANDONED) -> None:
     for name in list_folder(f"{store.root}/tmp"):
         if name.startswith(TEMP_PREFIX) and is_older(f"{store.root}/tmp/{name}", age):
             remove(f"{store.root}/tmp/{name}")
-        # A folder that was lent to a JIT is touched for as long as it is in use.
-        if name.startswith(TEMP_PREFIX) and is_older(f"{store.root}/tmp/{name}", _ABANDONED):
-            remove_tree(f"{store.root}/tmp/{name}")
+            remove_tree(f"{store.root}/tmp/{name}")  # a run's folder, which is touched while it is in use
     for name in list_folder(f"{store.root}/locks"):
         if is_hex(name, 64) and is_older(path := f"{store.root}/locks/{name}", age):
             with locked(path, wait=False) as free:

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from ...api.cache import lookup_for
@@ -25,8 +25,18 @@ from ...jobs.files import File, ForeignJob, packed, unpacked
 from ...store.locks import locked
 from .folder_files import changed_files, put_back, writers_of
 from .machine import machine_facts
-from .own_code import Changed, OwnCode
-from .snapshots import Part, PartJob, Snapshot, SnapshotJob, empty_snapshot, files_in, without_oldest_parts
+from .own_code import Changed, OwnCode, own_search_path
+from .run_files import keep_folder_of_run
+from .snapshots import (
+    Part,
+    PartJob,
+    Snapshot,
+    SnapshotJob,
+    empty_snapshot,
+    files_in,
+    without_files,
+    without_oldest_parts,
+)
 
 _SECONDS_BETWEEN_ROUNDS = 2.0
 # Looking through a large folder must not take more than this share of the time.
@@ -47,6 +57,7 @@ class Folder(NamedTuple):
     skipped: str = "(?!)"  # a pattern for the names of files and folders that stay behind
     can_move: bool = False  # whether its files work at another path
     has_index: bool = False  # whether one file lists the others, so that two folders cannot be merged
+    is_lent: bool = False  # whether we made it for this run, so that all its files are the program's
 
 
 class Program(NamedTuple):
@@ -68,7 +79,7 @@ class Carrier:
         self.jobs: list[SnapshotJob] = []  # for these arguments, and for any
         self.snapshot = empty_snapshot()
         self.miss: Miss | None = None
-        self.began = time.time_ns() - _TICK_NS
+        self.began = 0 if folder.is_lent else time.time_ns() - _TICK_NS
         self.seen: dict[str, Signature] = {}
         self.being_written: dict[str, tuple[str, Signature]] = {}
         self.size_made = 0
@@ -131,6 +142,7 @@ class Carrier:
         facts = machine_facts(has_host_code=True) | {
             "the folder's path": "" if folder.can_move else memo_name(folder.path)
         }
+        facts["Python's search path"] = memo_name(own_search_path(program.home))[:16]
         subjects = [memo_name(program.identity, program.arguments), memo_name(program.identity)]
         self.jobs = [SnapshotJob(folder.jit, program.name, subject, facts, self.code) for subject in subjects]
         with self._folders_lock():
@@ -214,19 +226,24 @@ class Carrier:
 
     def _round(self, *, is_last: bool) -> None:
         signs = self._whole_new_files(is_last=is_last)
-        if not signs:
+        is_there = os.path.isdir(self.path)  # a program that removes the whole folder has made its files all the same
+        gone = {name for name in self.seen if is_there and not os.path.lexists(f"{self.path}/{name}")}
+        if not (signs or gone):
             return
+        self.seen = {name: sign for name, sign in self.seen.items() if name not in gone}
         self.code.add(self.program.loaded_files())
         with self._folders_lock():
             self._take_over_other_ranks_parts()
-            before = self.snapshot
+            is_shorter = not gone.isdisjoint(files_in(self.snapshot))
+            before = self.snapshot = without_files(self.snapshot, gone)
             if made := signs.keys() - files_in(before).keys():
                 self._report_made(len(made))
             if self.lookup.frozen or (self.folder.has_index and not made):
                 self.seen |= signs
                 self.size_made += len(made)
                 return
-            if parts := self._store_parts(signs):
+            parts = self._store_parts(signs)
+            if parts or is_shorter:
                 self.snapshot = without_oldest_parts(
                     {
                         "version": before["version"],
@@ -243,18 +260,18 @@ class Carrier:
         """Put back what this program made before."""
         self._guarded(self._begin)
 
-    def keep_storing(self, each_round: Callable[[], object] = bool) -> None:
+    def keep_storing(self) -> None:
         """Store what is new every few seconds, since a server is more often killed than ended."""
 
         def loop() -> None:
             pause = _SECONDS_BETWEEN_ROUNDS
             while self.is_on:
                 time.sleep(pause)
-                each_round()
+                keep_folder_of_run()
                 self._guarded(lambda: self._round(is_last=False))
                 pause = max(_SECONDS_BETWEEN_ROUNDS, self.seconds_to_look / _SHARE_OF_TIME)
 
-        if self.is_on:
+        with suppress(RuntimeError):  # Python is ending
             threading.Thread(target=loop, name="ptxcache-folder", daemon=True).start()
 
     def finish(self) -> None:

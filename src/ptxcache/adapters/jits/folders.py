@@ -7,19 +7,16 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import partial
 
-from ...base import log
 from ...base.config import as_variable, list_in
 from ...base.threads import at_exit
-from ..registry import FOLDERS
-from ..startup import ptxcache_imports
 from .carrier import Carrier, Folder, Program
-from .machine import gpus_and_driver
 from .own_code import digest_of, loaded_files
+from .run_files import folder_of_run
 
-# The folders that this process or its parents carry. A child leaves them to its parent.
+# The folders that this process or its parents carry, each after that process's id. A child leaves them to its parent.
 CARRIED = "PTXCACHE_RUN_CARRIED"
+_carried_here: set[str] = set()
 # Triton's kernels go through its cache manager, which knows what each depends on.
 _OF_INDUCTOR = r"triton|triton_cache|precompiled_headers|precompiled_cache"
 
@@ -62,7 +59,7 @@ def _sglang() -> Folder:
     return Folder("sglang", _named_or("SGLANG_CACHE_DIR", lambda: "~/.cache/sglang"), skipped)
 
 
-_FOLDERS = {
+KNOWN_FOLDERS = {
     "inductor": _inductor,
     "warp": _warp,
     "cutedsl": _cutedsl,
@@ -74,64 +71,42 @@ _FOLDERS = {
 
 def this_program() -> Program | None:
     """None for a console or a notebook, whose code lies in no file."""
-    script = getattr(sys.modules["__main__"], "__file__", None)
-    if "ipykernel" in sys.modules or os.path.basename(script or "").startswith("ipython"):
+    # A process that multiprocessing has spawned has its parent's arguments before it has its main module.
+    script = getattr(sys.modules["__main__"], "__file__", None) or "".join(sys.argv[:1])
+    if "ipykernel" in sys.modules or os.path.basename(script).startswith("ipython"):
         return None
     # With -m, this is so while Python imports the packages above the module.
     if sys.argv[:1] in (["-c"], ["-m"]):
         words = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
         return Program(f"python {sys.argv[0]}", ascii(words), sys.argv[1:], os.getcwd(), loaded_files)
-    if script is None or not os.path.isfile(script):
+    if not os.path.isfile(script):
         return None
     script = os.path.abspath(script)
-    return Program(os.path.basename(script), digest_of(script), sys.argv[1:], os.path.dirname(script), loaded_files)
+    name = "/".join(script.split("/")[-2:]) if script.endswith("__main__.py") else os.path.basename(script)
+    return Program(name, digest_of(script), sys.argv[1:], os.path.dirname(script), loaded_files)
 
 
 def is_carried(folder: Folder) -> bool:
-    paths = list_in(os.environ.get(CARRIED))
+    pairs = [text.partition(" ") for text in list_in(os.environ.get(CARRIED))]
+    # After an `exec`, the variable still has what this very process carried before.
+    paths = [path for process, _, path in pairs if process != str(os.getpid()) or path in _carried_here]
     # The driver's folder stays behind when the one around it is carried.
     return folder.path in paths or (not folder.has_index and any(folder.path.startswith(f"{each}/") for each in paths))
 
 
-def carry(folder: Folder, each_round: Callable[[], object] = bool) -> Carrier | None:
+def note_as_carried(folder: Folder) -> None:
+    _carried_here.add(folder.path)
+    os.environ[CARRIED] = as_variable([*list_in(os.environ.get(CARRIED)), f"{os.getpid()} {folder.path}"])
+
+
+def carry(folder: Folder) -> Carrier | None:
     program = this_program()
     if program is None or is_carried(folder):
         return None
-    os.environ[CARRIED] = as_variable([*list_in(os.environ.get(CARRIED)), folder.path])
+    folder_of_run()
+    note_as_carried(folder)
     carrier = Carrier(folder, program)
     carrier.begin()
-    carrier.keep_storing(each_round)
+    carrier.keep_storing()
     at_exit(carrier.finish)
     return carrier
-
-
-class FolderAdapter:
-    """Carries a folder from the moment that its framework is imported."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.undo: list[Callable[[], None]] = []
-
-    def _begin(self) -> None:
-        try:
-            if self.name == "jax":
-                from .jax import carry_from_first_compile
-
-                self.undo.append(carry_from_first_compile())
-            elif self.name == "driver" and not gpus_and_driver()[1]:
-                return
-            elif carrier := carry(_FOLDERS[self.name]()):
-                self.undo.append(carrier.finish)
-        except Exception as error:  # it would be raised by the program's own import
-            log.warn_once(("folder", self.name), f"{self.name}'s folder is not carried: {error!r}")
-
-    def install(self) -> bool:
-        begin = self._begin
-        for module in FOLDERS[self.name]:
-            self.undo.append(partial(ptxcache_imports.cancel, module, begin))
-            ptxcache_imports.after_import(module, begin)
-        return True
-
-    def uninstall(self) -> None:
-        while self.undo:
-            self.undo.pop()()

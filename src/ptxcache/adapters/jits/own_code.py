@@ -10,10 +10,13 @@ from collections.abc import Iterable
 from functools import cache
 
 from ...base.fingerprints import changed_at, content_digest, read_regular, signature, variable_digest
+from .run_files import listed_modules
 
 # A file that has changed since this moment may not be what the program loaded.
 STARTED: int = getattr(sys.modules.get("ptxcache_startup"), "STARTED", time.time_ns())
 _NOT_OWN = (os.path.dirname(os.__file__) + "/", os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/")
+_TEMPORARY = re.compile(r"/(tmp\w{8}|\.[^/]+|torchinductor_[^/]+)/")
+_TRITON_CONSTANT = re.compile(rb"(?m)constexpr\(|^\w+ *:.*constexpr *=")
 _VARIABLE = re.compile(rb"""["']([A-Z][A-Z0-9_]*)["']""")
 
 
@@ -32,7 +35,17 @@ def loaded_files() -> list[str]:
     spaces = [
         object.__getattribute__(module, "__dict__") for module in list(sys.modules.values()) if _is_module(module)
     ]
-    return [path for space in spaces if isinstance(path := space.get("__file__"), str) and is_own(path)]
+    paths = [path for space in spaces if isinstance(path := space.get("__file__"), str)]
+    # A plug-in need not be in `sys.modules`, and a child process can have other modules.
+    paths += [*getattr(sys.modules.get("ptxcache_startup"), "LOADED", ()), *listed_modules()]
+    return list(filter(is_own, dict.fromkeys(paths)))
+
+
+def own_search_path(home: str) -> list[str]:
+    """The folders in which a module that is not loaded yet would be sought, but for Python's and the packages'."""
+    folders = [os.path.join(os.path.abspath(folder), "") for folder in sys.path if os.path.isdir(folder)]
+    own = [folder for folder in folders if "-packages/" not in folder and not folder.startswith(_NOT_OWN)]
+    return [folder.removeprefix(home) for folder in own if not re.search(r"/tmp\w{8}/$", folder)]
 
 
 def _is_module(value: object) -> bool:
@@ -66,13 +79,11 @@ class OwnCode:
                 continue
             text = read_regular(path) or b""
             if is_newer_than_the_process(path):
-                if path.startswith(self.home) and not re.search(
-                    r"/(tmp\w{8}|\.[^/]+|torchinductor_[^/]+)/", f"/{name}"
-                ):
+                if path.startswith(self.home) and not _TEMPORARY.search(f"/{name}"):
                     raise Changed(path)
                 continue  # a library has generated it
             self.files[name] = content_digest(text)[:16]
-            if b"constexpr" in text:  # a Triton constant can be set from a variable
+            if _TRITON_CONSTANT.search(text):  # it can be set from a variable
                 names = {word.decode() for word in _VARIABLE.findall(text) if not word.startswith(b"PTXCACHE_")}
                 self.variables |= {word: variable_digest(word) for word in names}
 

@@ -44,6 +44,14 @@ def files_in(snapshot: Snapshot) -> dict[str, str]:
     return {path: contents for part in snapshot["parts"] for path, contents in part["files"].items()}
 
 
+def without_files(snapshot: Snapshot, names: set[str]) -> Snapshot:
+    parts: list[Part] = []
+    for part in snapshot["parts"]:
+        if files := {name: contents for name, contents in part["files"].items() if name not in names}:
+            parts.append({**part, "files": files})
+    return {**snapshot, "parts": parts}
+
+
 def without_oldest_parts(snapshot: Snapshot) -> Snapshot:
     parts = list(snapshot["parts"])
     while len(parts) > 1 and sum(part["size"] for part in parts) > _RUNS_KEPT * snapshot["largest_run"]:

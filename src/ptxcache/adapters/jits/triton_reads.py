@@ -7,21 +7,38 @@ rather than too little.
 
 from __future__ import annotations
 
+import dis
 import enum
+import inspect
+import math
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
 
 from .own_code import is_own
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, enum.Enum)
+_BUILT_IN_METHODS = (type(object.__init__), type(str.join), type(type.__dict__["__name__"]))
 _MOST_VALUES = 100_000
+# Where properties, decorators and partial functions keep what they call.
+_WRAPPED = ("fget", "func", "__func__", "__wrapped__", "args", "keywords")
+_LOOKUPS = (
+    "__getattr__",
+    "__getattribute__",
+    "__getitem__",
+    "__call__",
+    "__iter__",
+    "__index__",
+    "__bool__",
+    "__len__",
+)
 
 
 class TooMuch(Exception):
-    """The kernel can reach more values than are worth comparing."""
+    """The kernel can reach values that we cannot compare. The argument says which."""
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -31,6 +48,22 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
         elif isinstance(constant, str) and constant.isidentifier():  # as in `getattr(module, "NAME")`
             yield constant
+
+
+def _imports_in(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imports_in(constant)
+
+
+def _contents_of_array(value: Any) -> str:
+    """Or of another of NumPy's or PyTorch's objects, such as a dtype."""
+    if not hasattr(type(value), "tolist"):
+        return repr(value)
+    if math.prod(value.shape) > _MOST_VALUES or str(getattr(value, "device", "cpu")) != "cpu":
+        raise TooMuch("it can reach a large array, or one on the GPU")
+    return repr((value.dtype, value.tolist()))
 
 
 def _package_of(value: object) -> str:
@@ -59,7 +92,7 @@ class Reads:
 
     def _visit(self, way: str, value: object) -> None:
         if len(self.values) > _MOST_VALUES:
-            raise TooMuch
+            raise TooMuch("it can reach too many values")
         if isinstance(value, _PLAIN):
             self.values[way] = repr(value)
         elif id(value) in self._seen:
@@ -81,14 +114,17 @@ class Reads:
             return enumerate((value.__func__, value.__self__))
         if isinstance(value, (ModuleType, type, FunctionType)):
             self.values[way] = getattr(value, "__qualname__", value.__name__)
+        if inspect.isbuiltin(value) or isinstance(value, _BUILT_IN_METHODS):
+            return ()
         if _package_of(value) == "triton":
             return self._parts_of_tritons(way, value)
         if isinstance(value, FunctionType):
+            self._names.update(_names_in(value.__code__))  # a package's property reads attributes too
             return self._parts_of_function(value) if is_own(value.__code__.co_filename) else ()
         if isinstance(value, ModuleType):
             return self._parts_of_module(value)
-        if _package_of(value) in ("numpy", "torch") and not isinstance(value, type):  # such as a dtype or a scalar
-            self.values[way] = repr(value) if getattr(value, "shape", ()) == () else repr(getattr(value, "shape", ""))
+        if _package_of(value) in ("numpy", "torch") and not isinstance(value, type):
+            self.values[way] = _contents_of_array(value)
             return ()
         return self._attributes(value)
 
@@ -114,6 +150,11 @@ class Reads:
         names = sorted(set(_names_in(code)))
         self._names.update(names)
         yield from ((name, function.__globals__[name]) for name in names if name in function.__globals__)
+        for name in _imports_in(code):
+            if name in sys.modules:
+                yield name, sys.modules[name]
+            elif name.partition(".")[0] not in (*sys.stdlib_module_names, "triton"):
+                raise TooMuch(f"{function.__name__} imports a module that is not loaded yet")
         yield "defaults", function.__defaults__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the cell is empty
@@ -125,13 +166,16 @@ class Reads:
         space: Mapping[str, object] = vars(module)
         if isinstance(path := space.get("__file__"), str) and is_own(path):
             self.files.add(path)
-            return self._attributes(module)
-        return [(name, space[name]) for name in sorted(self._names) if name in space]  # loads no lazy module
+        return [(name, space[name]) for name in (*sorted(self._names), "__getattr__") if name in space]
 
     def _attributes(self, value: object) -> list[tuple[object, object]]:
+        """None of the program's code is run. For a property, its function is followed."""
         found: list[tuple[object, object]] = []
-        for name in sorted(self._names):
-            with suppress(Exception):
-                if not name.startswith("__"):
-                    found.append((name, getattr(value, name)))
+        names = [name for name in sorted(self._names) if not name.startswith("__")]
+        for name in (*names, *_WRAPPED, *_LOOKUPS):
+            with suppress(AttributeError):
+                attribute = inspect.getattr_static(value, name)
+                if isinstance(attribute, MemberDescriptorType) and not isinstance(value, type):  # a slot
+                    attribute = attribute.__get__(value)
+                found.append((name, attribute))
         return found

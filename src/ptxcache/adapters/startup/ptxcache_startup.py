@@ -10,6 +10,8 @@ import time
 from ptxcache_imports import after_import  # type: ignore[import-not-found]
 
 STARTED = time.time_ns()
+LOADED: list[str] = []
+_PYTHONS_OWN = os.path.dirname(os.__file__)
 # Compilers that are built into their frameworks, where we cannot see them. Importing a key's module loads one.
 _UNSEEN = {
     "triton.compiler": "triton",
@@ -112,21 +114,33 @@ def _watch_reads() -> None:
         atexit.register(_record_reads)
 
 
-def _note_modules(listing: str) -> None:
-    """Tell `ptxcache run --folder` which files the program runs."""
-
-    def note(event: str, arguments: tuple[object, ...]) -> None:
-        path = getattr(arguments[0], "co_filename", "") if event == "exec" else ""
-        if path and "-packages/" not in path and not path.startswith("<"):
-            try:
-                with open(os.open(listing, os.O_WRONLY | os.O_APPEND), "wb") as file:
-                    file.write(os.fsencode(os.path.abspath(path)) + b"\0")
-            except OSError:  # the run is over
-                pass
-
-    sys.addaudithook(note)
+def _note_module(path: str) -> None:
+    """For the snapshots of a JIT's folder, which depend on the program's own code. See jits/run_files.py."""
+    if "-packages/" in path or path.startswith(_PYTHONS_OWN):
+        return
+    try:
+        LOADED.append(os.path.abspath(path))
+        with open(os.open(os.environ["PTXCACHE_RUN_MODULES"], os.O_WRONLY | os.O_APPEND), "wb") as file:
+            file.write(os.fsencode(LOADED[-1]) + b"\0")
+    except (KeyError, OSError):  # nobody carries a folder
+        pass
 
 
+def _note_modules() -> None:
+    from importlib.machinery import SourceFileLoader
+
+    plain = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, fullname: str) -> object:
+        _note_module(os.fspath(loader.path))
+        return plain(loader, fullname)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+    if sys.argv and os.path.isfile(sys.argv[0]):
+        _note_module(sys.argv[0])
+
+
+_note_modules()
 _watch_frameworks()
 if os.environ.get("PTXCACHE_RECORD"):
     _watch_reads()
@@ -134,5 +148,3 @@ if os.environ.get("PTXCACHE_RUN_COUNTS"):
     for module, title in _UNSEEN.items():
         if f" {title}=" not in f" {os.environ.get('PTXCACHE_RUN_ON')}":  # an adapter keeps what it makes
             after_import(module, lambda title=title: _note_unseen(title))
-if os.environ.get("PTXCACHE_RUN_MODULES"):
-    _note_modules(os.environ["PTXCACHE_RUN_MODULES"])

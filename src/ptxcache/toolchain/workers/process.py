@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 
 from ...base.config import CATCH, IN_OUR_COMPILE, LIBRARY_VARIABLES
 from ...base.files import read_or_empty
-from ...base.programs import interpreter
 from ...base.scratch import make_private_folder
 from ...base.threads import has_address_limit
 from ...base.wire import TAKEN
 from ...errors import ToolchainError
+from ..interpreter import interpreter
 from .child import Child
 from .scratch import OUTPUT, PREFIX, remove_scratch
 
