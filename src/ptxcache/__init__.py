@@ -20,8 +20,12 @@ from .errors import (
     VerificationError,
 )
 
-# `ptxcache run` starts before every program, and needs none of the library. Python sets argv[0] to -m for a moment.
-_IS_THE_COMMAND = "ptxcache_command" in sys.modules or (sys.argv[:1] == ["-m"] and "ptxcache" in sys.orig_argv)
+# `run` and the launcher start often, and need little of the library. Python sets argv[0] to -m for a moment.
+_IS_THE_COMMAND = (
+    "ptxcache_command" in sys.modules
+    or (sys.argv[:1] == ["-m"] and "ptxcache" in sys.orig_argv)
+    or "".join(sys.argv[:1]).endswith("/ptxcache/catching/start.py")
+)
 
 if not _IS_THE_COMMAND:
     from .api.cache import Cache, use_bundle

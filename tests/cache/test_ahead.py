@@ -108,7 +108,7 @@ import os
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 ask(0)
 from ptxcache.cache.ahead import building
-(guesser,) = building._guessers.values()
+(guesser,) = building._builders.values()
 guesser.threads.wait()
 print(len(ptxcache.Cache().entries()), ptxcache.Cache().stats().misses)
 """

@@ -130,9 +130,9 @@ def test_gxx_gives_the_same_object_messages_and_dependencies(options):
     assert "1 miss" in run("cxx", *command, cwd="warm").stderr
 
 
-@pytest.mark.parametrize("options", ["--coverage", "-march=native", "-iquote .", "@more"])
-def test_gxx_hands_on_what_it_does_not_understand(options):
-    write("f.cpp", "int x;"), write("more", "-O1")
+@pytest.mark.parametrize("options", ["-ftime-report", "-fopt-info-all=log"])
+def test_gxx_hands_on_what_a_hit_could_not_repeat(options):
+    write("f.cpp", "int x;")
     assert "1 not cached" in run("cxx", "g++", "-c", "f.cpp", *options.split()).stderr and Path("f.o").exists()
 
 

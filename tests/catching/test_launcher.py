@@ -106,13 +106,12 @@ def test_a_failure_is_nvccs_own_and_is_not_cached():
         ("--version", "not-a-compile", "k.cu"),
         ("-E k.cu -o k.ii", "not-a-compile", "k.ii"),
         ("-ptx k.cu j.cu", "several-inputs", "j.ptx"),
-        ("-ptx --keep k.cu", "option", "k.cpp1.ii"),
-        ("-c k.cu -Xcompiler --coverage", "host-option", "k.o"),
-        ("-c host.cpp", "not-cuda-source", "host.o"),
+        ("-ptx -time times.csv k.cu", "option", "times.csv"),
+        ("-c k.cu -Xcompiler -ftime-report", "option", "k.o"),
     ],
 )
 def test_the_rest_goes_to_nvcc_with_a_counted_reason(arguments, reason, made):
-    for name in ("k.cu", "j.cu", "host.cpp"):
+    for name in ("k.cu", "j.cu"):
         write(name, "int x;")
     cli("nvcc", *arguments.split())
     assert Path(made).exists() and cli_json("stats")["uncached_reasons"] == {f"nvcc-{reason}": 1}
@@ -239,12 +238,12 @@ def test_a_prefix_map_of_the_checkout_hits_from_another():
     assert b"./src/k.cu" in Path("b/k.o").read_bytes() and b"./k.cu" in Path("c/k.o").read_bytes()
 
 
-@pytest.mark.parametrize("option", ["--apply-controls=controls", "--apply-controls,controls"])
-def test_an_option_that_may_name_a_file_is_handed_on(option):
-    write("k.cu", kernel(100))
-    cli("nvcc", "-ptx", "k.cu", "-Xptxas", option)
-    cli("nvcc", "-ptx", "k.cu", "-Xptxas", "-v,-dlcm=ca,--register-usage-level=10")
-    assert counts() == (0, 1) and ptxcache.Cache().stats().uncached_reasons == {"nvcc-option": 1}
+def test_an_option_that_may_name_a_file_binds_the_entry_to_its_directory():
+    for option in ("--apply-controls=controls", "-v,-dlcm=ca,--register-usage-level=10"):
+        for folder in ("a", "b"):
+            write(f"{folder}/k.cu", kernel(100))
+            cli("nvcc", "-ptx", "k.cu", "-Xptxas", option, cwd=folder)
+    assert counts() == (1, 3)
 
 
 def test_it_starts_under_any_pythonpath():

@@ -9,6 +9,7 @@ from typing import NotRequired, TypedDict
 ASSEMBLY = "assembly"  # one PTX input of a link, assembled alone
 LINK = "link"
 BYTES = "bytes"  # a call of `cached`
+TEXT = "text"  # what a command's preprocessor made, which leads to the command's entry
 FILES = "files"  # what another JIT has written to its own cache
 BUILD = "build"  # a whole call of `build`
 

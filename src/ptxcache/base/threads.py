@@ -53,7 +53,7 @@ def usable_cpus(mount: str = "/sys/fs/cgroup", membership_file: str = "/proc/sel
     for quota, period in zip(read("cpu", "cpu.cfs_quota_us"), read("cpu", "cpu.cfs_period_us"), strict=False):
         quotas.append(quota + period)
     limits += [math.ceil(allowed / period) for allowed, period in quotas if allowed > 0]
-    memory = read("", "memory.max") + read("memory", "memory.limit_in_bytes")
+    memory = read("", "memory.max") + read("", "memory.high") + read("memory", "memory.limit_in_bytes")
     limits += [numbers[0] // MEMORY_PER_WORKER for numbers in memory]
     return max(1, min(limits))
 

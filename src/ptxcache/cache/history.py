@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 from ..base import log
 from ..base.config import settings
-from ..base.keys import BUILD, Description, key_of
+from ..base.keys import BUILD, TEXT, Description, key_of
 from ..base.miss import Miss, Reason
 from ..store.disk import Store
 from ..store.entry import BadEntry, Entry, is_hex, key_folder, peek_record
@@ -57,7 +57,7 @@ def _tags(request: Description) -> list[str]:
 
 
 def remember_entry(store: Store, entry: Entry) -> None:
-    if entry.record["request"]["output"] != BUILD:
+    if entry.record["request"]["output"] not in (BUILD, TEXT):
         store.recent.append(" ".join([entry.record["key"], *_tags(entry.record["request"])]))
 
 

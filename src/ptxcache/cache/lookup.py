@@ -84,7 +84,7 @@ class Lookup:
         from .history import remember_entry
 
         raw = entry.encode()
-        if len(raw) > MAX_ENTRY or 0 < self.store.max_size < disk_size(len(raw)):
+        if max(len(raw), len(entry.data)) > MAX_ENTRY or 0 < self.store.max_size < disk_size(len(raw)):
             return Miss(Reason.OVERSIZED, "it is larger than the cache's size limit")
         try:
             self.store.put(entry.record["key"], entry.identity(), raw)
@@ -159,7 +159,7 @@ class Answer:
                 self._order.announce(job)
         entry = self._find(self._finder)
         if entry is None and self._finder.to_recheck and (entry := job.recheck(self._finder.to_recheck, context)):
-            self._keep_and_push(entry)
+            self.keep_and_push(entry)
         for substitute in job.substitutes(context) if entry is None else ():
             if entry := self._find(Finder(substitute, context)):
                 self._found_for = substitute
@@ -201,11 +201,16 @@ class Answer:
         if entry.not_stored is None and lookup.store.keeps_entries:
             # Checking the new entry now fills the memo, which spares the next process the hashing.
             miss = check(self.job, entry, lookup.context)
-            entry.not_stored = self._keep_and_push(entry) if miss is None or miss.is_second_choice else miss
+            entry.not_stored = self.keep_and_push(entry) if miss is None or miss.is_second_choice else miss
         if lookup.is_counted and not self.job.only_combines:
             from .history import remember_build
 
             remember_build(lookup.store, entry)
+
+    def take_as_hit(self, entry: Entry) -> None:
+        """After a miss: make an entry the answer that the caller has made from stored ones, with no compile."""
+        self.store(entry)
+        self.hit = True
 
     def finish(self) -> tuple[Entry, bool]:
         """Count a hit, show warnings, and add the job to the order and the recordings. Returns the entry and `hit`."""
@@ -241,7 +246,7 @@ class Answer:
                 claimed.close()
         return self.finish()
 
-    def _keep_and_push(self, entry: Entry) -> Miss | None:
+    def keep_and_push(self, entry: Entry) -> Miss | None:
         miss = self.lookup.keep(entry)
         store = self.lookup.store
         if miss is None and self._settings.push and store.keeps_entries and not self.lookup.policy.lookup_only:

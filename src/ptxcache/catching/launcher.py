@@ -8,7 +8,6 @@ from ..api.cache import lookup_for, use_bundle
 from ..base import log
 from ..base.config import CATCH_NAMED, IN_OUR_COMPILE, RUN_BUNDLES, as_variable, list_in, settings
 from ..base.programs import which
-from ..binary.kinds import Kind
 from ..cache.counters import count
 from ..cache.lookup import Lookup
 from ..errors import CacheMissError, ToolchainError, VerificationError
@@ -18,7 +17,6 @@ from ..jobs.command.job import CommandJob, CompilerFailed
 from ..jobs.command.line import NOT_A_COMPILE, CompilerCommand, Unsupported, is_a_configure_check
 from ..store.entry import Entry
 from ..toolchain.nvcc import find_nvcc, named_nvcc, real_nvcc
-from .depfile import dependency_rule
 from .process import become, exit_status, is_closed, is_unwritable, say, undo_pythons_changes, write_output
 
 _INPUT_SUFFIXES = (".cu", ".cuh", ".c", ".ptx", ".cubin", ".fatbin", ".o", ".obj", ".a", ".so", *SOURCE_SUFFIXES)
@@ -26,25 +24,50 @@ _INPUT_SUFFIXES = (".cu", ".cuh", ".c", ".ptx", ".cubin", ".fatbin", ".o", ".obj
 _TRIED = "PTXCACHE_LAUNCHED"
 
 
-def _command(compiler: str, arguments: list[str]) -> CompilerCommand:
+def _command(compiler: str, program: str | None, arguments: list[str], lookup: Lookup) -> CompilerCommand:
     if is_a_configure_check(arguments):
         raise Unsupported(NOT_A_COMPILE)
     if compiler == "cxx":
         return CxxCommand(arguments)
     from ..jobs.command.nvcc import NvccCommand
 
-    return NvccCommand(arguments)
+    return NvccCommand(arguments, program, lookup.store.memo)
 
 
 def _replay(job: CommandJob, entry: Entry, lookup: Lookup) -> None:
     """Do what the compiler would have done."""
     command = job.command
+    outputs = entry.outputs()
     if command.depfile:
-        rule = entry.outputs().get(job.spelling_digest()) or dependency_rule(job, entry, lookup)
+        rule = outputs.get(job.spelling_digest())
+        if rule is None:
+            from .depfile import dependency_rule
+
+            rule = dependency_rule(job, entry, lookup)
         write_output(command.depfile, rule, is_an_object=False)
-    write_output(command.output, entry.data, is_an_object=command.kind is Kind.OBJECT)
+    if not command.is_understood:
+        from ..jobs.command.side_outputs import places
+
+        for path, data in places(command, outputs):
+            write_output(path, data, is_an_object=False)
+    write_output(command.output, entry.data, is_an_object=command.is_assembled)
     job.caller.on_taken()
     say(job.with_paths(entry.record["parts"][0]["stdout"], entry), job.with_paths(entry.record["log"], entry))
+
+
+def _fetch(job: CommandJob, lookup: Lookup) -> tuple[Entry, bool]:
+    answer = lookup.ask(job)
+    if answer.entry is not None:
+        return answer.finish()
+    from ..jobs.command.second_chance import SecondChance
+
+    second_chance = SecondChance(job, lookup)
+    if entry := second_chance.find():
+        answer.take_as_hit(entry)
+    entry, hit = answer.complete()
+    if not hit and entry.not_stored is None:
+        second_chance.remember(entry)
+    return entry, hit
 
 
 def _cached(job: CommandJob, lookup: Lookup) -> int:
@@ -53,7 +76,7 @@ def _cached(job: CommandJob, lookup: Lookup) -> int:
     if not is_called_nvcc and job.tool(lookup.context) is None:
         raise Unsupported("unknown-compiler")
     try:
-        entry, hit = lookup.fetch(job)
+        entry, hit = _fetch(job, lookup)
     except Exception as error:
         if job.status is None:
             raise
@@ -77,17 +100,19 @@ def _try_cache(
     for place in list_in(os.environ.get(RUN_BUNDLES)):
         use_bundle(place)
     try:
-        job = CommandJob(_command(compiler, arguments), program, caller)
+        job = CommandJob(_command(compiler, program, arguments, lookup), program, caller)
         job.always_compares_tools = may_compile
         return _cached(job, lookup)
     except Unsupported as why:
         from ..cache.history import remember_not_cached
 
-        if why.args == (NOT_A_COMPILE,):  # it would only crowd `ptxcache explain`
-            count(lookup.store, f"uncached:{compiler}-{why} 1", settings())
+        reason, *at_fault = why.args
+        if reason == NOT_A_COMPILE:  # it would only crowd `ptxcache explain`
+            count(lookup.store, f"uncached:{compiler}-{reason} 1", settings())
         else:
             command = " ".join([os.path.basename(program or compiler), *arguments])
-            remember_not_cached(lookup.store, command, f"{compiler}-{why}", f"passed to the compiler untouched ({why})")
+            text = f"passed to the compiler untouched ({': '.join([reason, *at_fault])})"
+            remember_not_cached(lookup.store, command, f"{compiler}-{reason}", text)
     except CacheMissError as error:
         if not may_compile:
             raise

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import errno
 import os
 import select
 import signal
+import sys
+from contextlib import suppress
 from typing import NoReturn
 
 from ..base.config import CATCH
@@ -67,6 +70,15 @@ def exit_status(status: int) -> int:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
     os.kill(os.getpid(), -status)
     return 128 - status
+
+
+def end_process(status: int) -> NoReturn:
+    """Run the exit handlers, and skip the rest of Python's ending, which would add a tenth to the time of a hit."""
+    atexit._run_exitfuncs()  # noqa: SLF001
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
 
 
 def become(program: str, arguments: list[str]) -> NoReturn:

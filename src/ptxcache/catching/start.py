@@ -8,6 +8,7 @@ FOLDERS has ptxcache and its dependencies. STATE comes from hooks/commands.c, an
 write a byte if we take the command, the caller's standard error, and whether the caller ignored SIGPIPE and SIGXFSZ.
 """
 
+import gc
 import os
 import sys
 
@@ -57,4 +58,10 @@ def _main(folders: str, way_in: str, *arguments: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_main(*sys.argv[1:]))
+    if sys.argv[2] == "helper":
+        sys.exit(_main(*sys.argv[1:]))
+    gc.disable()
+    status = _main(*sys.argv[1:])
+    from ptxcache.catching.process import end_process
+
+    end_process(status)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -12,9 +13,11 @@ from ..errors import Error
 def _dispatch(arguments: list[str]) -> int:
     # These two take another program's arguments, and the launcher starts once per source file.
     if arguments[:1] == ["nvcc"]:
+        gc.disable()
         from ..catching.launcher import launch
+        from ..catching.process import end_process
 
-        return launch(arguments[1:])
+        end_process(launch(arguments[1:]))
     if arguments[:1] == ["run"]:
         from .run import run
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 
-from ..base.keys import ASSEMBLY, BUILD, BYTES, FILES, LINK
+from ..base.keys import ASSEMBLY, BUILD, BYTES, FILES, LINK, TEXT
 from ..base.version import VERSION
 from ..binary.kinds import Kind
 from ..request.choice import BACKEND_NAMES
@@ -81,7 +81,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="only entries whose file or kernel name has this text, or matches this glob",
     )
     sub.add_argument("--arch", help="only this target")
-    kinds = [*(kind.value for kind in Kind if kind is not Kind.LIBRARY), ASSEMBLY, LINK, BUILD, BYTES, FILES]
+    kinds = [*(kind.value for kind in Kind if kind is not Kind.LIBRARY), ASSEMBLY, LINK, BUILD, BYTES, FILES, TEXT]
     sub.add_argument(
         "--kind", choices=kinds, help="only this kind; assembly is one input of a link, build a whole build"
     )

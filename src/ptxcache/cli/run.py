@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
 import os
-import shutil
 import sys
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 from ..adapters.registry import ADAPTERS, COMPILERS, FOLDERS, check_name, other_adapters
 from ..base.config import CATCH, RUN_ID, as_variable, new_run_id, settings
-from ..base.programs import undo_locale_change
+from ..base.programs import undo_locale_change, which
 from .starting import Command, become
+
+if TYPE_CHECKING:
+    import argparse
 
 _STARTUP = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "adapters", "startup")
 _PLACES = ("PTXCACHE_DIR", "PTXCACHE_PUSH", "PTXCACHE_RECORD")
@@ -26,6 +29,8 @@ _OWN_OPTIONS = {
 
 
 def make_run_parser() -> argparse.ArgumentParser:
+    import argparse
+
     parser = argparse.ArgumentParser(
         prog="ptxcache run",
         usage="ptxcache run [--with NAMES] [--folder DIR] [--stats] [--trace FILE] [--record FILE] COMMAND...",
@@ -63,7 +68,7 @@ def _is_for_python(word: str) -> bool:
     if word.startswith("-") or os.path.isfile(os.path.join(word, "__main__.py")):
         return True
     if word.endswith(".py"):
-        return os.path.exists(word) or shutil.which(word) is None
+        return os.path.exists(word) or which(word) is None
     if not os.path.isfile(word):
         return False
     with open(word, "rb") as file:
@@ -82,9 +87,9 @@ def _program(command: list[str]) -> Command:
     if _is_for_python(command[0]):
         return Command(sys.executable, [sys.executable, *command])
     # The environment that ptxcache is installed in need not be activated.
-    if found := shutil.which(command[0]):
+    if found := which(command[0]):
         return Command(found, command)
-    found = shutil.which(command[0], path=os.path.dirname(sys.executable))
+    found = which(os.path.join(os.path.dirname(sys.executable), command[0]))
     if found is None:
         raise ValueError(f"{command[0]} is not a program on PATH, or a script")
     return Command(found, [found, *command[1:]])
@@ -134,13 +139,15 @@ def _environment(named: list[str]) -> dict[str, str]:
 
 
 def run(arguments: list[str]) -> int:
-    parser = make_run_parser()
     own, words = _split(arguments)
-    options = parser.parse_args(own)
+    # A bare run is spared the import of argparse.
+    options: Any = SimpleNamespace(adapters=None, folder=[], stats=False, trace=None, record=None)
+    if own:
+        options = make_run_parser().parse_args(own)
     if options.record and options.record.endswith(".py"):
         raise ValueError(f"--record needs a file to write before the script; {options.record} looks like the script")
     if not words:
-        parser.print_help(sys.stderr)
+        make_run_parser().print_help(sys.stderr)
         return 2
     undo_locale_change()
     named = [name.strip() for text in options.adapters or ["all"] for name in text.split(",")]

@@ -45,15 +45,14 @@ static size_t length_without_release(const char *name) {
     return has_release ? (size_t)(dash - name) : strlen(name);
 }
 
-static bool compiles_cxx(char *const argv[]) {
-    static const char *const suffixes[] = {".cpp", ".cc", ".cxx", ".C", ".c++", NULL};
-    bool has_c = false, has_source = false;
+/* A response file may hold any option. Autoconf's many small checks are not worth starting a Python for. */
+static bool may_compile(char *const argv[]) {
+    bool found = false;
     for (argv++; *argv; argv++) {
-        const char *suffix = strrchr(*argv, '.');
-        has_c |= strcmp(*argv, "-c") == 0;
-        has_source |= suffix && is_one_of(suffix, strlen(suffix), suffixes);
+        if (strcmp(*argv, "conftest.c") == 0) return false;
+        found |= strcmp(*argv, "-c") == 0 || strcmp(*argv, "-S") == 0 || **argv == '@';
     }
-    return has_c && has_source;
+    return found;
 }
 
 /* "nvcc", "cxx", or NULL for any other program. */
@@ -66,7 +65,7 @@ static const char *compiler_of(const char *file, char *const argv[]) {
     if (is_one_of(name, length, nvcc)) return "nvcc";
     const char *dash = memrchr(name, '-', length); /* as in x86_64-linux-gnu-g++ */
     const char *last = dash ? dash + 1 : name;
-    return is_one_of(last, length - (size_t)(last - name), gcc) && compiles_cxx(argv) ? "cxx" : NULL;
+    return is_one_of(last, length - (size_t)(last - name), gcc) && may_compile(argv) ? "cxx" : NULL;
 }
 
 /* A script's interpreter, and perhaps an option, come before the caller's own words. NULL if they are not found. */

@@ -31,7 +31,7 @@ class Option(NamedTuple):
     nvrtc: Nvrtc | tuple[str, ...] = Nvrtc.SAME  # a tuple is what NVRTC gets in its place
     ptxas: tuple[str, ...] = ()  # what nvcc gives ptxas for it; {} is the value
     lto: str = ""  # the option's name in link-time optimisation, where it takes 0 or 1
-    launcher: bool = True  # False if nvcc then reads or writes files that the launcher does not know of
+    launcher: bool = True  # False if nvcc then reads or writes files by paths that the launcher does not follow
 
 
 _NOTHING = Nvrtc.NOTHING

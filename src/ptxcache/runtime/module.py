@@ -88,6 +88,7 @@ class Module:
         record = self._record.copy()
         record["names"] = self._names
         record["parts"] = []
+        record.pop("compressed", None)
         return Entry(record, self.image).for_sharing().encode()
 
     def _load(self) -> Any:

@@ -26,6 +26,7 @@ MAGIC = b"PTXCACHE"
 # Version 2 lists all that a compiler touched, where version 1 listed the toolkit's headers.
 VERSION = 2
 MAX_ENTRY = 1 << 30
+_LARGE = 4 << 20  # from this size on, a result is compressed quickly and not well
 # A higher number than this in the version's place is damage, not a later release's format.
 _LAST_VERSION = 255
 # What a tier has in place of a revoked entry.
@@ -68,12 +69,26 @@ def _parse_record(data: bytes) -> Record:
     return record
 
 
+def _decompressed(data: bytes, method: str) -> bytes:
+    if method != "zlib":
+        raise NotUnderstood("its result is compressed in a way that this release does not know")
+    stream = zlib.decompressobj()
+    try:
+        result = stream.decompress(data, MAX_ENTRY)
+    except zlib.error:
+        raise Damaged("its result cannot be decompressed") from None
+    if not stream.eof:
+        raise Damaged("its result is cut short, or too large")
+    return result
+
+
 def _record_text(record: Record) -> bytes:
     return json.dumps(record, separators=(",", ":"), sort_keys=True).encode()
 
 
 class Entry:
     __slots__ = (
+        "compressed_data",
         "data",
         "is_made_of_hits",
         "is_shipped",
@@ -96,6 +111,8 @@ class Entry:
     ) -> None:
         self.record = record
         self.data = data
+        # As it is stored, if the record says so. A signature covers these very bytes, so they are never made again.
+        self.compressed_data = b""
         self.lists = lists
         self.packed_source = packed_source
         self.packed_outputs = packed_outputs
@@ -129,7 +146,13 @@ class Entry:
         self.packed_outputs = zlib.compress(pack({"names": list(outputs)}, list(outputs.values())), 1)
 
     def with_record(self, record: Record) -> Entry:
-        return Entry(record, self.data, self.lists, self.packed_source, self.milliseconds, self.packed_outputs)
+        entry = Entry(record, self.data, self.lists, self.packed_source, self.milliseconds, self.packed_outputs)
+        entry.compressed_data = self.compressed_data
+        return entry
+
+    def compress(self) -> None:
+        self.record["compressed"] = "zlib"
+        self.compressed_data = zlib.compress(self.data, 6 if len(self.data) < _LARGE else 1)
 
     def with_signature(self, signature: str | None) -> Entry:
         record = self.record.copy()
@@ -164,7 +187,8 @@ class Entry:
         return sha256(_record_text(record) + self.data + self.packed_outputs).hexdigest()[:16]
 
     def encode(self) -> bytes:
-        sections = [_record_text(self.record), self.data, self.lists, self.packed_source]
+        data = self.compressed_data if "compressed" in self.record else self.data
+        sections = [_record_text(self.record), data, self.lists, self.packed_source]
         lengths = _LENGTHS.pack(min(self.milliseconds, 2**32 - 1), *map(len, sections))
         body = b"".join([lengths, *sections, self.packed_outputs])
         # An entry from an older release keeps its format version, because its signature covers those bytes.
@@ -193,7 +217,11 @@ class Entry:
         record = _parse_record(raw[_RECORD:data])
         if key is not None and record["key"] != key:
             raise Damaged("it belongs to another key")
-        return cls(record, raw[data:lists], raw[lists:source], raw[source:outputs], milliseconds, raw[outputs:])
+        entry = cls(record, raw[data:lists], raw[lists:source], raw[source:outputs], milliseconds, raw[outputs:])
+        if "compressed" in record:
+            entry.compressed_data = entry.data
+            entry.data = _decompressed(entry.data, record["compressed"])
+        return entry
 
 
 def record_end(start: bytes) -> int:

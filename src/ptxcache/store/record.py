@@ -42,6 +42,7 @@ class Record(TypedDict):
     names: dict[str, str]  # name expression -> symbol
     kernels: dict[str, str]  # symbol -> demangled name
     variables: dict[str, str]
+    compressed: NotRequired[str]  # "zlib" if the result is stored so
     signature: NotRequired[str]  # only in a bundle or a shared tier; see signing.py
     signer: NotRequired[str]  # the public key that the signature is said to be by
 

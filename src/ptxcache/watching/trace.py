@@ -64,6 +64,13 @@ class Trace:
         for name in LIBRARY_VARIABLES:
             self.add(VARIABLE, detail=name)
 
+    def forget_program(self, name: str) -> None:
+        """Drop all that the program of this name has done."""
+        processes = {process for _, process, path, _ in self.of_kind(STARTED) if os.path.basename(path) == name}
+        self.events = {
+            event: None for event in self.events if event[1] not in processes and not event[2].endswith(f"/{name}")
+        }
+
     def full_path(self, path: str) -> str:
         return path if path.startswith("/") else f"{self.directory}/{path}"
 

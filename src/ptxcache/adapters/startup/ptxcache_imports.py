@@ -3,9 +3,14 @@
 This file is loaded before ptxcache, and imports nothing from it.
 """
 
+from __future__ import annotations
+
 import sys
-from collections.abc import Callable
-from typing import Any
+
+TYPE_CHECKING = False  # importing `typing` would cost every Python under `ptxcache run` several milliseconds
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
 
 class _Finder:

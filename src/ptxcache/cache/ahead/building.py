@@ -42,14 +42,16 @@ _MAX_UNEXPECTED_REQUESTS = 3
 _TIMEOUT_FACTOR = 3
 _TIMEOUT_EXTRA_SECONDS = 3.0
 _SECONDS_TO_STOP = 1.0
+# A program that has just waited for one build will most likely wait for the next.
+_SECONDS_BETWEEN_REQUESTS = 0.1
 
 
-def _spare_cpus() -> list[int]:
-    """The CPUs that speculative builds may use. One is left for the program's own compile."""
+def _cpus() -> list[int]:
+    """The CPUs that compiles may use. The first is the program's own, unless it is waiting for a speculative build."""
     available = re.search(rb"MemAvailable: *(\d+) kB", _meminfo())
     fitting = int(available[1]) * 1024 // MEMORY_PER_WORKER if available else usable_cpus()
     cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(usable_cpus()))
-    return cpus[1 : min(usable_cpus(), fitting)]
+    return cpus[: min(usable_cpus(), fitting)]
 
 
 def _meminfo() -> bytes:
@@ -79,9 +81,11 @@ class _AheadBuilder:
         self.by_old_key = {build.item["key"]: build for build in self.builds}
         self.places: dict[str, int] = {}  # the index of each queued build, by its current key
         self.reader = reader
-        self.cpus = cpus
+        self.programs_cpu, *self.cpus = cpus
+        self.is_awaited = False
+        self.last_awaited = 0.0
         # Two CPUs often share a core, so use only half of them until the program is seen to follow the order.
-        self.threads = Background(max(1, len(cpus) // 2))
+        self.threads = Background(max(1, len(self.cpus) // 2))
         self.lock = threading.Lock()
         self.next_index = start + 1
         self.unexpected_requests = 0
@@ -112,7 +116,7 @@ class _AheadBuilder:
         place = self.places.get(job.key)
         if place is not None:
             self.unexpected_requests = 0
-            self.threads.size = len(self.cpus)
+            self.threads.size = len(self.cpus) + 1
             self.advance_from(place)
             self._finish_or_drop(self.builds[place])
         elif job.source:  # a link's key is not known beforehand
@@ -124,7 +128,10 @@ class _AheadBuilder:
         """Wait for a running speculative build until its deadline, and cancel it if it has not finished."""
         if build.give_up_at is not None:
             started = time.monotonic()
+            self.is_awaited = True
             build.is_over.wait(max(0.0, build.give_up_at - started))
+            self.last_awaited = time.monotonic()
+            self.is_awaited = False
             # Subtract the wait, because the hit will count the whole build time as saved.
             if milliseconds := int((time.monotonic() - started) * 1000):
                 count(self.store, f"saved_ms {-milliseconds}", settings())
@@ -147,13 +154,14 @@ class _AheadBuilder:
         All processes on this machine that use the cache share these locks.
         """
         while True:
-            for cpu in self.cpus:
+            is_idle = self.is_awaited or time.monotonic() - self.last_awaited < _SECONDS_BETWEEN_REQUESTS
+            for cpu in [*self.cpus, self.programs_cpu] if is_idle else self.cpus:
                 check_cancelled()
                 with self._lock_of(key_of(cpu=(platform.node(), str(cpu)))) as is_free:
                     if is_free:
                         yield
                         return
-            time.sleep(0.1)
+            time.sleep(0.02)
 
     def _result_of(self, old_key: str) -> Entry:
         build = self.by_old_key[old_key]
@@ -202,7 +210,7 @@ def _find_order(lookup: Lookup, keys: list[str]) -> tuple[list[OrderItem], int] 
     return max(found, key=lambda pair: len(pair[0]) - pair[1], default=None)
 
 
-_guessers: dict[RequestOrder, _AheadBuilder] = {}
+_builders: dict[RequestOrder, _AheadBuilder] = {}
 _starting = threading.Lock()
 
 
@@ -214,19 +222,19 @@ def build_ahead(lookup: Lookup, requests: RequestOrder, job: Job, keys: list[str
     if not _starting.acquire(blocking=False):
         return
     try:
-        current = _guessers.get(requests)
+        current = _builders.get(requests)
         if current is not None and not current.is_stopped:
             is_idle_and_off_course = current.unexpected_requests and current.threads.wait(0)
             if not is_idle_and_off_course:
                 return
         found = _find_order(lookup, keys)
-        if found is None or not (cpus := _spare_cpus()):
+        if found is None or len(cpus := _cpus()) < 2:
             return
         order, place = found
         reader = job.order_reader(order[place], lookup.store)
         if reader is None:
             return
-        builder = _guessers[requests] = _AheadBuilder(lookup, order, place, reader, cpus)
+        builder = _builders[requests] = _AheadBuilder(lookup, order, place, reader, cpus)
         requests.followers["building"] = builder.follow
         log.trace(f"looking ahead at the {len(order) - place - 1} steps that followed {job.key[:12]}")
         job.prepare(lookup.context)  # the program's own worker starts first
@@ -239,5 +247,5 @@ def build_ahead(lookup: Lookup, requests: RequestOrder, job: Job, keys: list[str
 
 @atexit.register  # registered after the worker pool's exit handler, so it runs first
 def _stop_all() -> None:
-    for builder in list(_guessers.values()):
+    for builder in list(_builders.values()):
         builder.stop()

@@ -22,23 +22,31 @@ from ...store.entry import Entry
 from ...toolchain.cxx import GXX
 from ...toolchain.discovery import find_tool
 from ...toolchain.tools import RECIPE, Tool, anchors_of
-from ..entries import entry_for_any_folder, entry_of_reply
+from ..entries import entry_for_any_folder, make_entry
 from ..planned import ToolJob
 from ..validity import check_compile, most_serious
 from .caller import Caller, wording
 from .cxx import CxxCommand
-from .line import CompilerCommand, Unsupported
+from .line import DEVICE_QUERY, CompilerCommand, Unsupported
 
 if TYPE_CHECKING:
     from ...base.keys import Description
     from ...store.record import Step
-    from ...toolchain.workers.messages import Reply
-
+    from ...watching.trace import Trace
 _CPU = r"\(\w+ \S+ (\w+)"  # in `13.0.88 (gcc 12.2.0 x86_64)`
 
 
 class CompilerFailed(Exception):
     """The compiler has run, and has said why by itself."""
+
+
+class Compiled:
+    """What a run of the compiler has left besides its outputs."""
+
+    def __init__(self, trace: Trace, texts: dict[str, bytes], ptx: list[bytes]) -> None:
+        self.trace = trace
+        self.texts = texts  # nvcc's preprocessed source, for each pass
+        self.ptx = ptx
 
 
 def request_of(command: CompilerCommand) -> CompileRequest:
@@ -57,7 +65,7 @@ def request_of(command: CompilerCommand) -> CompileRequest:
         arch=command.arch,
         output=command.kind,
         choice=command.choice,
-        options=command.portable_options(),
+        options=command.keyed_options(),
         search=Search.of(folder, (), command.flags),
         host_compiler=command.flags.host_compiler,
         command=Command(
@@ -85,6 +93,7 @@ class CommandJob(ToolJob):
     ) -> None:
         self.caller = caller
         self.status: int | None = None  # the compiler's, once it has run
+        self.compiled: Compiled | None = None
         self.source_signature = signature(command.source)
         self.command = command
         self.program = program
@@ -197,16 +206,58 @@ class CommandJob(ToolJob):
             message = older.with_paths(message, self.command.source, self.request.search.roots)
         return os.fsencode(message)
 
+    def _entry_of(self, data: bytes, said: tuple[str, str], compiled: Compiled, tool: Tool, *, has_ptx: bool) -> Entry:
+        from ...binary.symbols import kernels_of, variables_of
+        from ...watching.named import with_paths
+        from ...watching.record import CompilePaths, record
+
+        request, command, spellings = self.request, self.command, self.spellings()
+        anchors = self._anchors() | anchors_of(tool)
+        paths = CompilePaths(
+            anchors, spellings, command.source, request.keyed_text(), command.options_files, request.own_names()
+        )
+        recorded = record(compiled.trace, paths)
+        stdout, stderr = said
+        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": {}, "stdout": stdout}
+        if not isinstance(recorded, Miss):
+            # Debug information can lie compressed in nvcc's output, where only the PTX shows its paths.
+            is_hidden = request.hides_debug_information() or (not has_ptx and {"-G", "-lineinfo"} & {*request.options})
+            results = None if is_hidden or not command.is_understood else [data, *compiled.ptx]
+            step["touched"] = with_paths(recorded, spellings, results, list(compiled.texts.values()), stdout + stderr)
+        if stdout or stderr:
+            step["worded_for"] = wording()
+        kind = command.kind
+        if kind is Kind.OBJECT and command.flags.relocatable and _could_be_linked_twice(data):
+            step["made_at"] = self._output_path_digest()
+        lists = b"" if isinstance(recorded, Miss) else recorded.lists
+        kernels, variables = kernels_of(data, kind), variables_of(data, kind)
+        entry = make_entry(self, kind, data, [step], lists, log=stderr, kernels=kernels, variables=variables)
+        entry.compress()
+        if signature(command.source) != self.source_signature or read_source(command.source) != self.source:
+            entry.not_stored = Miss(Reason.CHANGED, "the source changed during the compile")
+        elif isinstance(recorded, Miss):
+            entry.not_stored = recorded
+        return entry
+
+    def entry_like(self, stored: Entry, compiled: Compiled, tool: Tool, context: Context) -> Entry | None:
+        """An entry with another's result and messages. None if those do not suit this caller."""
+        step = stored.record["parts"][0]
+        if self._other_wording(step, context) or step.get("made_at") not in (None, self._output_path_digest()):
+            return None
+        entry = self._entry_of(stored.data, (step["stdout"], stored.record["log"]), compiled, tool, has_ptx=False)
+        entry.milliseconds = stored.milliseconds
+        return entry if entry.not_stored is None else None
+
     def run(self, context: Context) -> Entry:
         from ...base.scratch import scratch_folder
-        from ...binary.symbols import kernels_of, variables_of
-        from ...watching.named import kept_files, with_paths
+        from ...watching.named import kept_files
         from ...watching.programs import note_launch, watching_programs
-        from ...watching.record import CompilePaths, record
-        from ...watching.trace import Trace
+        from ...watching.trace import WRITTEN, Trace
+        from . import side_outputs
+        from .preprocessing import texts_of_nvcc
         from .running import run_as_called, run_quietly
 
-        tool = self.tool(context)
+        command, tool = self.command, self.tool(context)
         if tool is None:
             raise Unsupported("no-working-nvcc")
         started = time.monotonic()
@@ -216,48 +267,27 @@ class CommandJob(ToolJob):
             with watching_programs(trace):
                 note_launch(tool.path)
                 if context.plain:  # it is only compared with a hit
-                    done = run_quietly([tool.path, *self.command.arguments])
+                    done = run_quietly([tool.path, *command.arguments])
                 else:
-                    done = run_as_called(tool.path, self.command.arguments, self.caller)
+                    done = run_as_called(tool.path, command.arguments, self.caller)
                     self.status = done.status
-            preprocessed, ptx = kept_files(scratch, ".ii"), kept_files(scratch, ".ptx")
-        data = read_or_empty(self.command.output)
+            self.compiled = Compiled(trace, texts_of_nvcc(scratch), kept_files(scratch, ".ptx"))
+        milliseconds = int((time.monotonic() - started) * 1000)
+        data = read_or_empty(command.output)
         if done.status or not done.is_whole or not data:
             raise CompilerFailed
-        stdout, stderr = os.fsdecode(done.stdout), os.fsdecode(done.stderr)
-        spellings = self.spellings()
-        request, command = self.request, self.command
-        anchors = self._anchors() | anchors_of(tool)
-        compile_paths = CompilePaths(
-            anchors, spellings, command.source, request.keyed_text(), command.options_files, request.own_names()
-        )
-        recorded = record(trace, compile_paths)
-        results = None if self.request.hides_debug_information() else [data, *ptx]
-        facts = (
-            {}
-            if isinstance(recorded, Miss)
-            else with_paths(recorded, spellings, results, preprocessed, stdout + stderr)
-        )
-        kind = self.command.kind
-        reply: Reply = {
-            "outcome": "done",
-            "log": stderr,
-            "names": {},
-            "kernels": kernels_of(data, kind),
-            "variables": variables_of(data, kind),
-            "milliseconds": int((time.monotonic() - started) * 1000),
-        }
-        step: Step = {"tool": tool.name, "version": tool.version, "recipe": RECIPE, "touched": facts}
-        step["stdout"] = stdout
-        if stdout or stderr:
-            step["worded_for"] = wording()
-        if kind is Kind.OBJECT and self.command.flags.relocatable and _could_be_linked_twice(data):
-            step["made_at"] = self._output_path_digest()
-        entry = entry_of_reply(self, kind, reply, [step], data, b"" if isinstance(recorded, Miss) else recorded.lists)
+        if command.asks_for_gpu:  # its answer is in the key
+            trace.forget_program(DEVICE_QUERY)
+        said = os.fsdecode(done.stdout), os.fsdecode(done.stderr)
+        entry = self._entry_of(data, said, self.compiled, tool, has_ptx=True)
+        entry.milliseconds = milliseconds
+        try:
+            outputs = side_outputs.collect(command, trace.paths(WRITTEN))
+        except side_outputs.NotRepeatable as error:
+            outputs = {}
+            entry.not_stored = entry.not_stored or Miss(Reason.UNWATCHED, str(error))
         if command.depfile:
-            entry.set_outputs({self.spelling_digest(): read_or_empty(command.depfile)})
-        if signature(self.command.source) != self.source_signature or read_source(self.command.source) != self.source:
-            entry.not_stored = Miss(Reason.CHANGED, "the source changed during the compile")
-        elif isinstance(recorded, Miss):
-            entry.not_stored = recorded
+            outputs[self.spelling_digest()] = read_or_empty(command.depfile)
+        if outputs:
+            entry.set_outputs(outputs)
         return entry

@@ -37,6 +37,9 @@ def probe_nvcc(nvcc: str, host_on_path: str | None, ccbin: str | None) -> ProbeA
 
     version = banner[1]
     here = variables["_HERE_"].strip()  # `nvcc` may be a wrapper script
+    if os.path.islink(f"{here}/nvcc") and not os.path.exists(f"{here}/nvcc.profile"):
+        cure = f"put {os.path.dirname(os.path.realpath(f'{here}/nvcc'))} on PATH"
+        return answer([], [f"{nvcc} is a symbolic link, through which nvcc finds no headers; {cure}"], [nvcc])
     programs = {name: os.path.join(here, name + EXE) for name in ("nvcc", "ptxas", "nvlink")}
     programs["cicc"] = os.path.join(variables.get("CICC_PATH", f"{here}/../nvvm/bin").strip(), "cicc" + EXE)
     # nvcc can use two host compilers: it queries the one on our PATH, and only then puts its own directories first.
