@@ -8,7 +8,7 @@ import pytest
 from support import REPOSITORY, cli, store_of
 
 import ptxcache
-from ptxcache.jobs.orders import StepReader
+from ptxcache.jobs.orders import OrderItemReader
 from ptxcache.store.orders import keys_in_next_file, newest_entry, stored_orders
 
 
@@ -71,7 +71,7 @@ def test_an_order():
         archive.extractall(filter="data")
     store = store_of(ptxcache.Cache("cache"))
     (order,) = stored_orders(store)
-    reader = StepReader(store, order[0], order[0])
+    reader = OrderItemReader(store, order[0], order[0])
     jobs = [reader.job_of(step, lambda key: newest_entry(store, key)) for step in order]
     assert [job.key for job in jobs] == [step["key"] for step in order]
     assert keys_in_next_file(Path("order.next").read_bytes()) == [step["key"] for step in order[1:]]

@@ -54,7 +54,7 @@ def _variable_fields(item: OrderItem) -> Iterable[list[str]]:
         yield [folder for _, _, folder in source["toolkit_dirs"]]
 
 
-class StepReader:
+class OrderItemReader:
     def __init__(self, store: Store, old: OrderItem, new: OrderItem) -> None:
         """`old` and `new` are one job, then and now.
 

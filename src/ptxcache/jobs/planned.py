@@ -61,6 +61,6 @@ class PlannedJob(ToolJob):
         return item_of(self.key, self.plan(), made_by)
 
     def order_reader(self, item: OrderItem, store: Store) -> OrderReader | None:
-        from .orders import StepReader
+        from .orders import OrderItemReader
 
-        return StepReader(store, item, self.order_item({})) if "sources" in item else None
+        return OrderItemReader(store, item, self.order_item({})) if "sources" in item else None

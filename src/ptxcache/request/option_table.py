@@ -1,7 +1,6 @@
 """Every option that ptxcache knows, with what each tool makes of it. `nvcc --dryrun` is the reference."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations` here: with it, a NamedTuple adds milliseconds to every import.
 from enum import Enum, auto
 from typing import NamedTuple
 

@@ -6,6 +6,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from ..base.config import LIBRARY_VARIABLES
 from ..base.files import read_or_empty
@@ -103,6 +104,7 @@ class Trace:
         outputs = {os.path.normpath(path) for path in self.paths(WRITTEN)}
         names = {os.path.basename(path) for path in outputs}
         written_so_far = set()
+        is_input = cache(self.is_input)  # each pass of a compiler names the same paths again
         for event in self.of_kind(READ, WRITTEN, ABSENT, PRESENT, LISTED, FOLLOWED, STARTED, LOADED):
             kind, _, path, detail = event
             if path.rpartition("/")[2] in names and (full := os.path.normpath(self.full_path(path))) in outputs:
@@ -110,7 +112,7 @@ class Trace:
                     written_so_far.add(full)
                 if not detail or full in written_so_far:  # the output was only stat'ed, or was read back
                     continue
-            if self.is_input(path):
+            if is_input(path):
                 yield event
 
     def changed_file(self, inputs: Iterable[Event] = ()) -> str | None:

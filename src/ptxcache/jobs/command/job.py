@@ -167,6 +167,8 @@ class CommandJob(ToolJob):
         if self.command.kind is not Kind.OBJECT or self.request.choice is Choice.CXX:
             return None
         tool = self.tool(context) if self.request.host_compiler or not context.frozen else None
+        if tool is not None and tool.version == entry.record["parts"][0]["version"]:
+            return None
         here = re.findall(_CPU, tool.version) if tool else [os.uname().machine]
         built_for = re.findall(_CPU, entry.record["parts"][0]["version"])
         if here and built_for and here[0] != built_for[0]:

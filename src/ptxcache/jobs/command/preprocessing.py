@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+from itertools import compress
 from typing import NamedTuple
 
 from ...base.files import list_folder, read_or_empty
@@ -85,18 +86,24 @@ def _without_line_numbers(text: bytes) -> bytes:
             pieces.append(b"\n# " + marker)
             last_marker = marker
         pieces.append(code)
-    return b"\n".join(line for line in b"".join(pieces).split(b"\n") if line.strip())
+    lines = b"".join(pieces).split(b"\n")
+    return b"\n".join(compress(lines, map(bytes.strip, lines)))  # without the blank ones
+
+
+def _counts(line: bytes) -> bool:
+    is_comment = line.lstrip()[:1] in (b"", b"/") and _ONLY_A_COMMENT.fullmatch(line)
+    return not is_comment or bool(_FALL_THROUGH.search(line))
 
 
 def _lines_that_count(path: str, *, with_places: bool) -> list[tuple[int, bytes]]:
     """The preprocessor's output has neither columns nor comments, so those come from the user's own files."""
-    lines = (read_regular(path) or b"").split(b"\n")
+    text = read_regular(path) or b""
     if with_places:
-        return [
-            pair for pair in enumerate(lines) if not _ONLY_A_COMMENT.fullmatch(pair[1]) or _FALL_THROUGH.search(pair[1])
-        ]
-    code = [line for line in lines if not _ONLY_A_COMMENT.fullmatch(line) or _FALL_THROUGH.search(line)]
-    return [pair for pair in enumerate(code) if _FALL_THROUGH.search(pair[1])]
+        return [(number, line) for number, line in enumerate(text.split(b"\n")) if _counts(line)]
+    if b"fall" not in text.lower():
+        return []
+    code = filter(_counts, text.split(b"\n"))
+    return [(number, line) for number, line in enumerate(code) if _FALL_THROUGH.search(line)]
 
 
 def digest_of_text(texts: dict[str, bytes], own_files: list[str], *, with_places: bool) -> str:

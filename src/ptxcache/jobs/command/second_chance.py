@@ -20,15 +20,16 @@ from ...cache.job import Context, Job
 from ...cache.lookup import Answer, Lookup
 from ...store.entry import MAX_ENTRY, Entry
 from ...toolchain.tools import RECIPE, Tool, anchors_of
+from ...watching.trace import READ, RESOLVED, STARTED, VARIABLE, WRITTEN, Event, Trace
 from ..entries import make_entry
 from .cxx import CxxCommand
 from .job import CommandJob, Compiled
 
 if TYPE_CHECKING:
-    from ...watching.trace import Event, Trace
     from .preprocessing import Preprocessed
 
 _VERSION = 1
+_LATER = "later"  # stands for the process in the events that are stored
 # With these, lines and columns reach the result.
 _WITH_PLACES = r"(-Xcompiler=)?(-g(?!0$|encode).*|-G|-lineinfo|-fsanitize.*|-flto.*|-S)|-dlto|.*lto_\d.*"
 # With these, macros, comments or the source's text do.
@@ -72,9 +73,9 @@ class _StoredJob(Job):
 def _preprocessors(trace: Trace, source: str) -> set[str]:
     """The processes whose first input is the source."""
     first_read: dict[str, str] = {}
-    for _, process, path, _ in trace.of_kind("read"):
+    for _, process, path, _ in trace.of_kind(READ):
         first_read.setdefault(process, path)
-    started = trace.of_kind("started")
+    started = trace.of_kind(STARTED)
     front_ends = {process for _, process, path, _ in started if os.path.basename(path).startswith("cc1")}
     return {process for process in front_ends if first_read.get(process) == source}
 
@@ -113,16 +114,19 @@ class TextJob(Job):
 
         if with_places not in self.digests:
             readers = _preprocessors(trace, self.job.command.source)
-            read = {trace.full_path(path) for _, process, path, _ in trace.of_kind("read") if process in readers}
+            read = {trace.full_path(path) for _, process, path, _ in trace.of_kind(READ) if process in readers}
             theirs = tuple(os.path.join(os.path.realpath(root), "") for root in self.tool.include_roots)
-            own = [path for path in read if not (os.path.realpath(path).startswith(theirs) or is_installed(path))]
+            folders = {os.path.dirname(path) for path in read}
+            not_own = {
+                each for each in folders if f"{os.path.realpath(each)}/".startswith(theirs) or is_installed(each)
+            }
+            own = [path for path in read if os.path.dirname(path) not in not_own]
             self.digests[with_places] = digest_of_text(texts, own, with_places=with_places)
         return self.digests[with_places]
 
     def _state_of(self, events: list[Event]) -> str:
         """Empty if one of the files has appeared or is changing."""
         from ...watching.record import CompilePaths, record
-        from ...watching.trace import Trace
 
         trace = Trace(os.devnull, events)
         trace.directory = os.getcwd()
@@ -155,19 +159,21 @@ class TextJob(Job):
         # g++ preprocesses and compiles in one process, so only what the preprocessor alone has touched is left out.
         alone = self.preprocessed if isinstance(self.job.command, CxxCommand) else None
         its_paths = None if alone is None else {path for _, _, path, _ in alone.trace.events}
-        events = dict.fromkeys([*trace.inputs(), *trace.of_kind("variable", "resolved")])
-        later = []
-        for kind, process, path, detail in events:
+        rest = Trace(trace.temporary)
+        rest.directory = trace.directory
+        for kind, process, path, detail in trace.events:
             is_of_preprocessor = process in preprocessors and (its_paths is None or path in its_paths)
-            if path != source and kind != "written" and (kind == "variable" or not is_of_preprocessor):
-                later.append((kind, "later", path, detail if kind in ("variable", "resolved") else ""))
-        return list(dict.fromkeys(later))
+            if path != source and (kind in (VARIABLE, WRITTEN) or not is_of_preprocessor):
+                rest.add(kind, path, detail)
+        files = [(kind, _LATER, path, "") for kind, _, path, _ in rest.inputs() if kind != WRITTEN]
+        others = [(kind, _LATER, path, detail) for kind, _, path, detail in rest.of_kind(VARIABLE, RESOLVED)]
+        return list(dict.fromkeys([*files, *others]))
 
     def describe_compile(self, entry: Entry, compiled: Compiled) -> bool:
         """Sets `pointer` for an entry that was just compiled. False if its text alone does not decide its result."""
         messages = entry.record["log"] + entry.record["parts"][0]["stdout"]
-        read = compiled.trace.paths("read")
-        if re.search(_OF_THE_PREPROCESSOR, messages) or any(".gch" in path for path in read):
+        is_precompiled = any(".gch" in path for _, _, path, _ in compiled.trace.of_kind(READ))
+        if is_precompiled or re.search(_OF_THE_PREPROCESSOR, messages):
             return False
         texts, trace = compiled.texts, compiled.trace
         if isinstance(self.job.command, CxxCommand):
@@ -179,7 +185,7 @@ class TextJob(Job):
         events = self._later_events(compiled.trace)
         roots = tuple(os.path.join(root, "") for root in self.job.request.search.directories("Is"))
         theirs = tuple(os.path.join(os.path.realpath(root), "") for root in self.tool.include_roots)
-        later_read = [compiled.trace.full_path(path) for kind, _, path, _ in events if kind == "read"]
+        later_read = [compiled.trace.full_path(path) for kind, _, path, _ in events if kind == READ]
         # Such as the assembler's `.include`. Another order of the include path could find another file.
         if any(path.startswith(roots) and not os.path.realpath(path).startswith(theirs) for path in later_read):
             return False
