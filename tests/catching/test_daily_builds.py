@@ -94,6 +94,47 @@ def test_what_the_preprocessed_text_does_not_show():
     assert not is_hit("g++ -c a.cpp -o out/a.o -DA=1 -DA=2") and not is_hit("g++ -c a.cpp -o out/a.o -DA=1")
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('const char* s = R"(a\nb)";', 'const char* s = R"(a\n\n\nb)";'),
+        (
+            "#define EQ(a, b) a==b\nint g(int x) { return EQ(x,x); }",
+            "#define EQ(a, b) a==b\nint g(int x) { return x==x; }",
+        ),
+        ('asm(".incbin \\"a.cpp\\"");', 'asm(".incbin \\"a.cpp\\"");\n// more'),
+    ],
+)
+def test_an_edit_that_the_preprocessor_hides(before, after):
+    for text in (before, after):
+        write("a.cpp", text + "\n")
+        assert not is_hit("g++ -Wall -Werror -c a.cpp -o out/a.o")
+
+
+def test_another_order_of_folders_for_the_assembler_and_for_a_precompiled_header():
+    write("b.cpp", 'asm(".incbin \\"blob\\"");\n'), write("one/blob", "1"), write("two/blob", "2")
+    assert not is_hit("g++ -c b.cpp -o out/b.o -I./one -I./two") and not is_hit(
+        "g++ -c b.cpp -o out/b.o -I./two -I./one"
+    )
+    os.rename("h.h", "two/h.h")
+    assert not is_hit("g++ -c a.cpp -o out/a.o -Itwo") and is_hit("g++ -c a.cpp -o out/a.o -Ione -Itwo -DA")
+    execute(["g++", "-x", "c++-header", write("other.h", HEADER.replace("100", "200")), "-o", "one/h.h.gch"])
+    assert not is_hit("g++ -c a.cpp -o out/a.o -Ione -Itwo -DA")
+
+
+@needs("nvcc")
+@pytest.mark.lean_headers
+def test_another_host_compiler_of_the_same_version_and_another_target_in_an_options_file():
+    for name, value in (("one", 1), ("two", 2)):
+        write(f"{name}/g++", f'#!/bin/sh\nexec g++ -DVALUE_TOO={value} "$@"\n').chmod(0o755)
+    write("k.cu", "#ifndef VALUE_TOO\n#define VALUE_TOO 0\n#endif\n__device__ int value = VALUE_TOO;\n")
+    for option in ("", "-ccbin one/g++", "-ccbin two/g++"):
+        assert not is_hit(f"nvcc -ptx k.cu -o out/k.ptx {option}")
+    for target in "ab":
+        write("options", f"-MT {target}")
+        is_hit("nvcc -ptx k.cu -o out/k.ptx -MD --options-file options", lambda files: files["k.d"][:3])
+
+
 def test_random_edits_give_the_plain_compilers_files_and_messages():
     chance = random.Random(7)
     lines = ["", "// note", "/* note */", "#define SPARE", "#undef VALUE\n#define VALUE __LINE__", "static int idle;"]
@@ -112,7 +153,7 @@ def test_random_edits_give_the_plain_compilers_files_and_messages():
 def code_and_data(files):
     """nvcc's objects name its temporary files."""
     elf = Elf(files["k.o"])
-    return [elf.section(name) for name in (".text", ".data", ".nv_fatbin")], files["k.d"].split()[:3]
+    return [elf.section(name) for name in (".text", ".data", ".nv_fatbin")], files["k.d"]
 
 
 @needs("nvcc")
@@ -126,6 +167,39 @@ def test_nvcc_compares_every_pass():
     outputs()
     edit("h.h", "inline", "#if __CUDA_ARCH__ == 800\n#undef VALUE\n#define VALUE 200\n#endif\ninline")
     assert not is_hit(command, code_and_data)
+
+
+@needs("nvcc")
+@pytest.mark.parametrize("options", ["-MD", "-MMD -MP"])
+@pytest.mark.parametrize("compiler", ["nvcc -ptx k.cu", "g++ -c a.cpp"])
+def test_the_dependency_file_is_the_compilers_after_a_second_chance_and_in_another_checkout(compiler, options):
+    write("two/quiet.h", "#include <stddef.h>\n"), write("one/a b.h", '#include <quiet.h>\n#line 1 "gen.y"\nint g();\n')
+    edit("h.h", "#define", '#include <limits.h>\n#include "a b.h"\n#define')
+
+    def command():
+        return f"{compiler} -I{os.getcwd()}/one -isystem {os.getcwd()}/two {options} -o out/result"
+
+    assert not is_hit(command())
+    edit("h.h", "inline", "// A comment\ninline")
+    assert is_hit(command()) and is_hit(command())
+    for folder in ("one", "two", "out"):
+        shutil.copytree(folder, f"another/{folder}")
+    for name in ("h.h", "k.cu", "a.cpp"):
+        shutil.copy(name, "another")
+    os.chdir("another")
+    assert is_hit(command())
+
+
+def test_the_command_itself_is_a_launcher():
+    for compiler in (shutil.which("gcc"), "gcc"):
+        cli(compiler, "-c", "a.c")
+    assert Path("a.o").exists() and cli_json("stats")["hits"] == 1
+
+
+def test_a_command_that_is_tied_to_its_directory_says_so():
+    for output in ("a.o", "b.o"):
+        cli("g++", "-iquote", "one", "-c", "a.cpp", "-o", output)
+    assert any("ties the entry" in miss["reason"] for miss in cli_json("explain"))
 
 
 COMMANDS = [

@@ -12,8 +12,8 @@ BYTES = "bytes"  # a call of `cached`
 TEXT = "text"  # what a command's preprocessor made, which leads to the command's entry
 FILES = "files"  # what another JIT has written to its own cache
 BUILD = "build"  # a whole call of `build`
-
-
+# Among a description's options, this one has a digest of the whole command and its directory.
+WHOLE_COMMAND = "(command)"
 ANY_TARGET = "any"  # the `arch` of a result that is for no GPU in particular
 DEFAULT_NAME = "kernel.cu"
 VERBATIM_MARK = "(verbatim)"  # ends a description's options if the compile was verbatim (see `Choice`)

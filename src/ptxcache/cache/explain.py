@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..base.keys import BUILD, BYTES, DEFAULT_NAME, VERBATIM_MARK, Description
+from ..base.keys import BUILD, BYTES, DEFAULT_NAME, VERBATIM_MARK, WHOLE_COMMAND, Description
 from ..base.miss import Miss, Reason
 from ..store.private import with_values_from
 from ..store.record import Record, tools_of
@@ -62,7 +62,10 @@ def _option_changes(old: list[str], new: list[str]) -> list[str]:
         if option in old:
             continue
         was = next((other for other in gone if _option_name(other) == _option_name(option)), None)
-        if was is None:
+        if was is not None and _option_name(option) == WHOLE_COMMAND:
+            gone.remove(was)
+            changes.append("the command or its directory differs, and it has an option that ties the entry to both")
+        elif was is None:
             changes.append(f"option `{option}` is new")
         else:
             gone.remove(was)

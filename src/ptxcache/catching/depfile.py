@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 
 from ..cache.lookup import Lookup
 from ..jobs.command.job import CommandJob
@@ -28,6 +30,25 @@ def _headers(job: CommandJob, entry: Entry, lookup: Lookup) -> list[str]:
     return list(dict.fromkeys(os.path.join(folders[anchor], name).removeprefix("./") for anchor, name, *_ in listed))
 
 
+def _stored_headers(job: CommandJob, entry: Entry, lookup: Lookup) -> list[str] | None:
+    """The compiler's own list, moved to this command's folders and escaped. None if the entry has no such list."""
+    outputs = entry.outputs()
+    tool = job.tool(lookup.context)
+    if job.command.about_depfile not in outputs or tool is None:
+        return None
+    about = json.loads(outputs[job.command.about_depfile])
+    old, new = about["folders"], job.spellings() | tool.anchors
+    (step,) = steps_in(entry)
+    moved = {}
+    for anchor, name, *_ in (*own_files(*step), *other_headers(*step)):
+        if anchor in old and anchor in new and old[anchor] != new[anchor]:
+            was = escaped_for_make(os.path.normpath(os.path.join(old[anchor], name)))
+            moved[was] = escaped_for_make(os.path.join(new[anchor], name).removeprefix("./"))
+    first_rule = os.fsdecode(outputs[about["name"]]).replace("\\\n", " ").partition("\n")[0]
+    _, *headers = re.findall(r"(?:\\ |\S)+", first_rule.partition(": ")[2])
+    return [moved.get(os.path.normpath(path), path) for path in headers]
+
+
 def _as_gcc_writes(target: str, paths: list[str], phony: list[str]) -> str:
     lines = [f"{target.removeprefix('./')}:"]
     for path in paths:
@@ -43,6 +64,9 @@ def _as_nvcc_writes(target: str, paths: list[str], phony: list[str]) -> str:
 
 def dependency_rule(job: CommandJob, entry: Entry, lookup: Lookup) -> bytes:
     command = job.command
-    paths = [escaped_for_make(path) for path in (command.source, *_headers(job, entry, lookup))]
+    headers = _stored_headers(job, entry, lookup)
+    if headers is None:
+        headers = [escaped_for_make(path) for path in _headers(job, entry, lookup)]
+    paths = [escaped_for_make(command.source), *headers]
     written = _as_gcc_writes if command.choice is Choice.CXX else _as_nvcc_writes
     return os.fsencode(written(command.dep_target, paths, paths[1:] if command.phony_targets else []))

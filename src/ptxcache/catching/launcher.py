@@ -7,6 +7,7 @@ import os
 from ..api.cache import lookup_for, use_bundle
 from ..base import log
 from ..base.config import CATCH_NAMED, IN_OUR_COMPILE, RUN_BUNDLES, as_variable, list_in, settings
+from ..base.files import remove
 from ..base.programs import which
 from ..cache.counters import count
 from ..cache.lookup import Lookup
@@ -50,6 +51,8 @@ def _replay(job: CommandJob, entry: Entry, lookup: Lookup) -> None:
 
         for path, data in places(command, outputs):
             write_output(path, data, is_an_object=False)
+            if path.endswith(".gcno"):  # a compile makes the earlier counts void
+                remove(path.removesuffix(".gcno") + ".gcda")
     write_output(command.output, entry.data, is_an_object=command.is_assembled)
     job.caller.on_taken()
     say(job.with_paths(entry.record["parts"][0]["stdout"], entry), job.with_paths(entry.record["log"], entry))

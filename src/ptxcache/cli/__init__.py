@@ -12,12 +12,14 @@ from ..errors import Error
 
 def _dispatch(arguments: list[str]) -> int:
     # These two take another program's arguments, and the launcher starts once per source file.
-    if arguments[:1] == ["nvcc"]:
+    first = arguments[0] if arguments else ""
+    is_a_compiler = first in ("cc", "c++", "gcc", "g++") or (first.startswith("/") and os.path.isfile(first))
+    if first == "nvcc" or is_a_compiler:
         gc.disable()
         from ..catching.launcher import launch
         from ..catching.process import end_process
 
-        end_process(launch(arguments[1:]))
+        end_process(launch(arguments if is_a_compiler else arguments[1:]))
     if arguments[:1] == ["run"]:
         from .run import run
 

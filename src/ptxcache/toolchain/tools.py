@@ -57,6 +57,8 @@ class Tool:
         self.anchors = {f"t{place}": path for place, path in enumerate([*self.include_roots, *self.library_dirs])}
         self.anchors |= {f"h{place}": path for place, path in enumerate(fields.get("homes", ()))}
         self.anchors["compiler"] = self.path
+        if host_compiler := fields.get("ccbin"):
+            self.anchors["host"] = host_compiler
 
     @property
     def release(self) -> tuple[int, ...]:

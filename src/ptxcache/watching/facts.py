@@ -7,6 +7,7 @@ depend on where a checkout or a toolkit is. The anchors are:
     t0 t1                  the compiler's own include and library directories
     h0 h1                  the folders that the compiler's programs are installed in
     compiler               the compiler itself
+    host                   nvcc's host compiler, if the caller named one
     PATH                   the first program of that name on PATH
     /                      the root of the file system
 

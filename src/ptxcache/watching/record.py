@@ -90,7 +90,9 @@ class _Places:
     def __init__(self, trace: Trace, compile_paths: CompilePaths) -> None:
         self.trace = trace
         self.anchors = compile_paths.anchors
-        folders = {anchor: path for anchor, path in compile_paths.anchors.items() if anchor not in ("PATH", "compiler")}
+        folders = {
+            anchor: path for anchor, path in compile_paths.anchors.items() if anchor not in ("PATH", "compiler", "host")
+        }
         self.spelled = {anchor: _tidy(compile_paths.spellings.get(anchor, path)) for anchor, path in folders.items()}
         self.full = [(anchor, _tidy(path)) for anchor, path in folders.items()]
         self.full += [(anchor, os.path.realpath(path)) for anchor, path in folders.items()]
@@ -348,6 +350,14 @@ class _Recorder:
         self._add_all(uses)
         self._add_targets(uses)
         self._add_other_libraries()
+        if host := self.anchors.get("host"):  # two wrappers of one gcc report the same version
+            self.tools.files["host", ""] = (
+                "host",
+                "",
+                "program",
+                digest_of(host, "program", signature(host)) or "",
+                False,
+            )
         own, tools = self.own.as_stored(), self.tools.as_stored()
         if self.roots:
             own["searched"] = [root for root in self.roots if os.path.isdir(self.anchors[root])]

@@ -119,6 +119,7 @@ class CxxCommand(CompilerCommand):
         elif folders := os.environ.get("CPLUS_INCLUDE_PATH"):  # we cannot tell whether the source is taken for C++
             self.options += (f"(CPLUS_INCLUDE_PATH)={folders}",)
             self.is_understood = False
+        self.is_understood &= not (os.environ.get("C_INCLUDE_PATH") and self.source.endswith(".c"))
         self.arch = os.uname().machine
         self.arguments = arguments
         self.options_files = []
@@ -149,10 +150,9 @@ class CxxCommand(CompilerCommand):
         self.is_understood &= value is None
         return [name + (value or ""), *self._take_host_option(name)]
 
-    def preprocessing_arguments(self, depfile: str | None = None) -> list[str]:
-        """The command's arguments, changed to print the preprocessed source, and write no file but `depfile`."""
+    def preprocessing_arguments(self, depfile: str = "") -> list[str]:
         tokens = [token for token in _tokens(self.arguments) if token[0] not in (*_ABOUT_FILES, "-S")]
         if depfile and self.depfile:
             tokens += [("-MD" if self.lists_system_headers else "-MMD", None), ("-MF", depfile)]
             tokens += [("-MT", self.dep_target), *[("-MP", None)] * self.phony_targets]
-        return ["-E", *(word for token in tokens for word in token if word is not None)]
+        return ["-E", "-fpch-preprocess", *(word for token in tokens for word in token if word is not None)]

@@ -155,9 +155,18 @@ class CommandJob(ToolJob):
         text = "it has messages, and they were worded for another locale or terminal"
         return Miss(Reason.OUTPUT, text, is_second_choice=context.frozen or self.cannot_run(context))
 
+    def dependency_outputs(self, rule: bytes, tool: Tool) -> dict[str, bytes]:
+        """The compiler's dependency file, and what another checkout needs to rewrite it."""
+        import json
+
+        about = {"name": self.spelling_digest(), "folders": self.spellings() | tool.anchors}
+        return {self.spelling_digest(): rule, self.command.about_depfile: json.dumps(about).encode()}
+
     def spelling_digest(self) -> str:
         """The same for two commands whose dependency files would have the same bytes."""
-        return digest(ascii([self.program, os.getcwd(), self.command.arguments, self.spellings()]).encode())[:16]
+        command = self.command
+        style = command.source, command.dep_target, command.lists_system_headers, command.phony_targets
+        return digest(ascii([self.program, os.getcwd(), command.arguments, style, self.spellings()]).encode())[:16]
 
     def _other_cpu(self, entry: Entry, context: Context) -> Miss | None:
         """Reject a host object that was built for another CPU type, even where tools are not compared.
@@ -289,7 +298,7 @@ class CommandJob(ToolJob):
             outputs = {}
             entry.not_stored = entry.not_stored or Miss(Reason.UNWATCHED, str(error))
         if command.depfile:
-            outputs[self.spelling_digest()] = read_or_empty(command.depfile)
+            outputs |= self.dependency_outputs(read_or_empty(command.depfile), tool)
         if outputs:
             entry.set_outputs(outputs)
         return entry

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable
 
 from ...base.fingerprints import memo_name
+from ...base.keys import WHOLE_COMMAND
 from ...binary.kinds import Kind
 from ...request.choice import Choice
 from ...request.options import Flags
@@ -134,6 +135,15 @@ class CompilerCommand:
         self.lists_system_headers = "-MMD" not in values
         self.phony_targets = "-MP" in values
 
+    @property
+    def about_depfile(self) -> str:
+        """The name of the entry's output that says how its dependency file spells the folders."""
+        return "about -MD" if self.lists_system_headers else "about -MMD"
+
+    def preprocessing_arguments(self, depfile: str) -> list[str]:
+        """The command's arguments, changed to run only the preprocessor, and to write no file but `depfile`."""
+        raise NotImplementedError
+
     def stem(self) -> str:
         return os.path.splitext(os.path.basename(self.source))[0]
 
@@ -143,7 +153,7 @@ class CompilerCommand:
         The old prefix is replaced by a list of what remains of each of the command's paths after that prefix.
         """
         if not self.is_understood:
-            return *self.options, f"(command)={memo_name(os.getcwd(), os.environ.get('PWD'), self.arguments)}"
+            return *self.options, f"{WHOLE_COMMAND}={memo_name(os.getcwd(), os.environ.get('PWD'), self.arguments)}"
         flags = self.flags
         paths = [os.getcwd(), self.source, *flags.pre_includes, *flags.include_dirs, *flags.system_dirs]
         return tuple(_with_prefix_applied(option, paths) for option in self.options)

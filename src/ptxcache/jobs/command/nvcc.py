@@ -11,7 +11,7 @@ from ...binary.kinds import Kind
 from ...request.arch import FALLBACK_ARCH
 from ...request.choice import Choice
 from ...request.option_table import SPELLINGS
-from ...request.options import Flags, environment_words, spell, tokens
+from ...request.options import Flags, environment_words, spell, tokens, words_of
 from ...toolchain.discovery import find_tool
 from .line import DEVICE_QUERY, NOT_A_COMPILE, CompilerCommand, Unsupported
 
@@ -139,3 +139,10 @@ class NvccCommand(CompilerCommand):
             safe = _SAFE_FOR_FRONT_END if name == "-Xcudafe" else _SAFE_FOR_TOOL
             self.is_understood &= all(re.fullmatch(safe, part) for part in re.split(r"[, ]+", value or ""))
         return [name] if value is None else [name, value]
+
+    def preprocessing_arguments(self, depfile: str) -> list[str]:
+        """With -M, nvcc runs all of its preprocessor passes and nothing else."""
+        kept = [token for token in tokens(self.arguments) if token[0] not in _ABOUT_FILES]
+        kept += [("-M" if self.lists_system_headers else "-MM", None), ("-MF", depfile), ("-MT", self.dep_target)]
+        kept += [("-MP", None)] * self.phony_targets
+        return words_of(kept)

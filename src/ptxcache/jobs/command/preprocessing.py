@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import subprocess
 from itertools import compress
 from typing import NamedTuple
@@ -21,7 +20,7 @@ from .line import CompilerCommand
 # nvcc names its temporary files after the process and a counter.
 _TEMPORARY_NAME = re.compile(r"tmpxft_\w+-\d+_")
 _LINE_MARKER = re.compile(rb'\n# \d+ (".*)')
-_ONLY_A_COMMENT = re.compile(rb"\s*(//.*|/\*((?!\*/).)*\*/\s*)?")
+_ONLY_A_COMMENT = re.compile(rb"(?m)^[ \t]*(?://.*|/\*(?s:(?!\*/).)*\*/[ \t\r]*$)")
 # gcc takes such a comment for an attribute.
 _FALL_THROUGH = re.compile(rb"(?i)fall(s|ing)?[ \t-]*thr(ough|u)")
 
@@ -29,7 +28,7 @@ _FALL_THROUGH = re.compile(rb"(?i)fall(s|ing)?[ \t-]*thr(ough|u)")
 class Preprocessed(NamedTuple):
     texts: dict[str, bytes]  # for each pass
     trace: Trace
-    dependency_rule: bytes  # what g++ would write to its dependency file; empty for nvcc
+    dependency_rule: bytes  # what the command would write to its dependency file
 
 
 def texts_of_nvcc(scratch: str) -> dict[str, bytes]:
@@ -38,42 +37,20 @@ def texts_of_nvcc(scratch: str) -> dict[str, bytes]:
     return {_TEMPORARY_NAME.sub("", name): read_or_empty(f"{scratch}/{name}") for name in names}
 
 
-def _run(command: list[str], environment: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
-    note_launch(command[0])
-    return subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-
-
-def _passes_of_nvcc(program: str, arguments: list[str], scratch: str) -> dict[str, bytes] | None:
-    """Runs the steps with -E that nvcc says it would run. If they differ from its real ones, so do the texts."""
-    from shutil import which
-
-    said = os.fsdecode(_run([program, "--dryrun", *arguments], worker_environment()).stderr)
-    steps = [line.removeprefix("#$ ") for line in said.splitlines() if line.startswith("#$ ")]
-    environment = worker_environment()
-    for step in steps:
-        name, is_set, value = step.partition("=")
-        if is_set and name.isidentifier():
-            environment[name] = value
-        elif "-E" in (words := shlex.split(step)):
-            done = _run([which(words[0], path=environment.get("PATH")) or words[0], *words[1:]], environment)
-            if done.returncode or done.stderr:
-                return None
-    return texts_of_nvcc(scratch) or None
-
-
 def preprocess(command: CompilerCommand, program: str) -> Preprocessed | None:
     """None if the preprocessor fails or has anything to say."""
     with scratch_folder() as scratch:
         trace = Trace(scratch)
         trace.directory = os.getcwd()
         with watching_programs(trace):
-            if isinstance(command, CxxCommand):
-                done = _run([program, *command.preprocessing_arguments(f"{scratch}/rule")], worker_environment())
-                texts = None if done.returncode or done.stderr else {"": done.stdout}
-            else:
-                texts = _passes_of_nvcc(program, command.arguments, scratch)
-        rule = read_or_empty(f"{scratch}/rule")
-    return None if texts is None else Preprocessed(texts, trace, rule)
+            note_launch(program)
+            words = [program, *command.preprocessing_arguments(f"{scratch}/rule")]
+            done = subprocess.run(
+                words, env=worker_environment(), stdin=subprocess.DEVNULL, capture_output=True, check=False
+            )
+        texts = {"": done.stdout} if isinstance(command, CxxCommand) else texts_of_nvcc(scratch)
+        rule = read_or_empty(f"{scratch}/rule") if command.depfile else b""
+    return None if done.returncode or done.stderr else Preprocessed(texts, trace, rule)
 
 
 def _without_line_numbers(text: bytes) -> bytes:
@@ -90,26 +67,30 @@ def _without_line_numbers(text: bytes) -> bytes:
     return b"\n".join(compress(lines, map(bytes.strip, lines)))  # without the blank ones
 
 
-def _counts(line: bytes) -> bool:
-    is_comment = line.lstrip()[:1] in (b"", b"/") and _ONLY_A_COMMENT.fullmatch(line)
-    return not is_comment or bool(_FALL_THROUGH.search(line))
+def _as_blank_lines(comment: re.Match[bytes]) -> bytes:
+    return comment[0] if _FALL_THROUGH.search(comment[0]) else b"\n" * comment[0].count(b"\n")
 
 
-def _lines_that_count(path: str, *, with_places: bool) -> list[tuple[int, bytes]]:
-    """The preprocessor's output has neither columns nor comments, so those come from the user's own files."""
-    text = read_regular(path) or b""
+def _without_comment(line: bytes) -> bytes:
+    code, _, comment = line.partition(b"//")
+    is_plain = b'"' not in code and b"/*" not in code and not _FALL_THROUGH.search(comment)
+    return code.rstrip() if is_plain else line
+
+
+def _lines_that_count(path: str, *, with_places: bool) -> object:
+    """Preprocessed text shows no columns, tabs, comments or uses of macros, and gcc's warnings depend on those."""
+    text = _ONLY_A_COMMENT.sub(_as_blank_lines, read_regular(path) or b"")
+    lines = [(number, line) for number, line in enumerate(text.split(b"\n")) if line.strip()]
     if with_places:
-        return [(number, line) for number, line in enumerate(text.split(b"\n")) if _counts(line)]
-    if b"fall" not in text.lower():
-        return []
-    code = filter(_counts, text.split(b"\n"))
-    return [(number, line) for number, line in enumerate(code) if _FALL_THROUGH.search(line)]
+        return lines
+    keeps_all = b"fall" in text.lower()  # a directive after such a comment ends its effect
+    return [_without_comment(line) for _, line in lines if keeps_all or not line.startswith(b"#define")]
 
 
-def digest_of_text(texts: dict[str, bytes], own_files: list[str], *, with_places: bool) -> str:
-    """`with_places` is for a result that has lines and columns in it."""
+def digest_of_text(texts: dict[str, bytes], own_files: list[str], *, with_places: bool, with_lines: bool) -> str:
+    """`with_places` is for a result that has lines and columns in it. `with_lines` adds the code as written."""
     reduced = {
         name: content_digest(text if with_places else _without_line_numbers(text)) for name, text in texts.items()
     }
-    lines = [found for path in sorted(set(own_files)) if (found := _lines_that_count(path, with_places=with_places))]
-    return memo_name(sorted(reduced.items()), lines)
+    paths = sorted(set(own_files)) if with_places or with_lines else []
+    return memo_name(sorted(reduced.items()), [_lines_that_count(path, with_places=with_places) for path in paths])

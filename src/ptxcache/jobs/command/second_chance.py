@@ -33,7 +33,9 @@ _LATER = "later"  # stands for the process in the events that are stored
 # With these, lines and columns reach the result.
 _WITH_PLACES = r"(-Xcompiler=)?(-g(?!0$|encode).*|-G|-lineinfo|-fsanitize.*|-flto.*|-S)|-dlto|.*lto_\d.*"
 # With these, macros, comments or the source's text do.
-_WITH_TEXT = r"(-Xcompiler=)?(-g\w*3|-Wimplicit-fallthrough=1)|-src-in-ptx"
+_WITH_TEXT = r"(-Xcompiler=)?(-g\w*3|-W.*implicit-fallthrough=1)|-src-in-ptx"
+# A raw string with several lines, whose blank lines count.
+_LONG_RAW_STRING = rb'R"([^\s()\\]{0,16})\((?![^\n]*\)\1")'
 _PLACES_IN_CODE = (b"__builtin_LINE", b"__builtin_COLUMN", b"__builtin_source_location")
 # Another preprocessed text could be the same without these messages.
 _OF_THE_PREPROCESSOR = r"redefined|#warning|#pragma|<command-line>|extra tokens|-W(cpp|undef|comment|unused-macros)"
@@ -46,6 +48,7 @@ class Pointer(TypedDict):
     key: str  # with `identity`, the command's entry
     identity: str
     with_places: bool
+    passes: list[str]  # the names of the preprocessed texts that the compile used
     text: str  # the `digest_of_text`
     events: list[Event]  # of all but the preprocessor
     state: str  # a digest of the files that those name
@@ -88,7 +91,8 @@ class TextJob(Job):
         self.tool = tool
         self.compiler = job.compiler
         self.pointer: Pointer | None = None
-        self.digests: dict[bool, str] = {}
+        self.sees_macros = isinstance(job.command, CxxCommand)  # nvcc's compilers get only the preprocessed text
+        self.digests: dict[tuple[object, ...], str] = {}
         request = job.request
         self.options = [option for option in job.command.options if not option.startswith(("-D", "-U"))]
         assert request.command is not None
@@ -112,7 +116,8 @@ class TextJob(Job):
         from ...watching.paths import is_installed
         from .preprocessing import digest_of_text
 
-        if with_places not in self.digests:
+        asked = (with_places, *texts)
+        if asked not in self.digests:
             readers = _preprocessors(trace, self.job.command.source)
             read = {trace.full_path(path) for _, process, path, _ in trace.of_kind(READ) if process in readers}
             theirs = tuple(os.path.join(os.path.realpath(root), "") for root in self.tool.include_roots)
@@ -121,8 +126,8 @@ class TextJob(Job):
                 each for each in folders if f"{os.path.realpath(each)}/".startswith(theirs) or is_installed(each)
             }
             own = [path for path in read if os.path.dirname(path) not in not_own]
-            self.digests[with_places] = digest_of_text(texts, own, with_places=with_places)
-        return self.digests[with_places]
+            self.digests[asked] = digest_of_text(texts, own, with_places=with_places, with_lines=self.sees_macros)
+        return self.digests[asked]
 
     def _state_of(self, events: list[Event]) -> str:
         """Empty if one of the files has appeared or is changing."""
@@ -138,7 +143,8 @@ class TextJob(Job):
         if pointer["version"] != _VERSION:
             return Miss(Reason.UNKNOWN_FORMAT, "an entry comes from a later release")
         now = self.preprocessed
-        if now is None or self._digest(now.texts, now.trace, with_places=pointer["with_places"]) != pointer["text"]:
+        texts = {name: now.texts.get(name, b"") for name in pointer["passes"]} if now else {}
+        if now is None or self._digest(texts, now.trace, with_places=pointer["with_places"]) != pointer["text"]:
             return Miss(Reason.SOURCE, "the preprocessed text changed")
         pointer["events"] = [(kind, process, path, detail) for kind, process, path, detail in pointer["events"]]
         if self._state_of(pointer["events"]) != pointer["state"]:
@@ -183,20 +189,27 @@ class TextJob(Job):
                 return False
             texts, trace, _ = self.preprocessed
         events = self._later_events(compiled.trace)
-        roots = tuple(os.path.join(root, "") for root in self.job.request.search.directories("Is"))
+        roots = tuple(os.path.join(os.path.realpath(root), "") for root in self.job.request.search.directories("Is"))
         theirs = tuple(os.path.join(os.path.realpath(root), "") for root in self.tool.include_roots)
-        later_read = [compiled.trace.full_path(path) for kind, _, path, _ in events if kind == READ]
+        later_read = [os.path.realpath(path) for kind, _, path, _ in events if kind == READ]
         # Such as the assembler's `.include`. Another order of the include path could find another file.
-        if any(path.startswith(roots) and not os.path.realpath(path).startswith(theirs) for path in later_read):
+        if any(path.startswith(roots) and not path.startswith(theirs) for path in later_read):
+            return False
+        assemblers = {process for _, process, path, _ in compiled.trace.of_kind(STARTED) if re.search(r"[/-]as$", path)}
+        if any(
+            event[1] in assemblers and event[2] == self.job.command.source for event in compiled.trace.of_kind(READ)
+        ):
             return False
         has_places = any(re.fullmatch(_WITH_PLACES, option) for option in self.options)
         has_places |= bool(messages) or any(word in text for word in _PLACES_IN_CODE for text in texts.values())
+        has_places |= any(re.search(_LONG_RAW_STRING, text) for text in texts.values())
         self.digests.clear()
         self.pointer = {
             "version": _VERSION,
             "key": self.job.key,
             "identity": entry.identity(),
             "with_places": has_places,
+            "passes": sorted(texts),
             "text": self._digest(texts, trace, with_places=has_places),
             "events": events,
             "state": self._state_of(events),
@@ -226,7 +239,7 @@ class SecondChance:
         trace.events |= dict.fromkeys(text_job.pointer["events"])
         entry = self.job.entry_like(stored, Compiled(trace, texts, []), text_job.tool, self.lookup.context)
         if entry is not None and rule:
-            entry.set_outputs({self.job.spelling_digest(): rule})
+            entry.set_outputs(self.job.dependency_outputs(rule, text_job.tool))
         return entry
 
     def remember(self, entry: Entry) -> None:
