@@ -1,4 +1,4 @@
-"""A start after a change, with and without looking ahead. These need a GPU, and every core to themselves."""
+"""A start after a change, with and without looking ahead. These need every core to themselves."""
 
 import itertools
 import os
@@ -84,6 +84,7 @@ def _gpuarray(scratch):
 
 
 def ahead(scratch):
+    """Needs a GPU."""
     results = {name: _after_an_edit(scratch / name, name) for name in ("cupy", "pycuda", "link")}
     results["gpuarray"] = _gpuarray(scratch / "gpuarray")
     folder = scratch / "pycuda"
@@ -98,6 +99,11 @@ def ahead(scratch):
 
     results["one of 32"] = _in_turns(6, one_and_exit)
     return results
+
+
+def ahead_no_gpu(scratch):
+    """Seconds for nvcc to rebuild 32 kernels after an edit to their header."""
+    return _after_an_edit(scratch / "work", "no_gpu")
 
 
 _LATER_HITS = """

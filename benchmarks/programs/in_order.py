@@ -3,6 +3,7 @@
 Prints the seconds from the first request to the last loaded kernel, and what the kernels compute.
 """
 
+import hashlib
 import json
 import os
 import sys
@@ -66,6 +67,13 @@ def link(count):
     kernel = ptxcache.get_function_from_module(module, "k")
     yield
     yield _launched([kernel])
+
+
+def no_gpu(count):
+    yield
+    cubins = [ptxcache.compile_source(source(n), include_dirs=[INCLUDE], arch="sm_90") for n in range(count)]
+    yield
+    yield hashlib.sha256(b"".join(cubin.data for cubin in cubins)).hexdigest()
 
 
 steps = globals()[sys.argv[1]](int(sys.argv[2]))

@@ -100,7 +100,7 @@ def test_another_package_adds_an_adapter():
     path = distribution("theirs", "1.0", "[ptxcache.adapters]\nmylang = theirs\n")
     code = "print(ptxcache.install('mylang'), ptxcache.install('mylang')); ptxcache.uninstall()"
     assert python(code, PYTHONPATH=path).stdout.split() == ["in", "True", "True", "out"]
-    assert "tirx, mylang" in python("ptxcache.install('triton')", PYTHONPATH=path, status=1).stderr
+    assert ", mylang" in python("ptxcache.install('nonesuch')", PYTHONPATH=path, status=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,7 @@ def test_a_recording_stores_each_header_once_and_warms_another_gpu():
 
 def test_run_arms_it_or_says_how_to():
     program = write("app.py", STEPS + "nvrtc('__global__ void k() {}')")
-    assert "--with cupy" in cli("run", program).stderr and not ptxcache.Cache().entries()
+    assert "--with cupy" in cli("run", "--with", "pycuda", program).stderr and not ptxcache.Cache().entries()
     assert "1 miss" in cli("run", "--with", "all", "--stats", sys.executable, program).stderr
     assert "1 hit" in cli("run", "--with", "cupy", "--stats", program).stderr
 

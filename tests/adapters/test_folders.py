@@ -123,7 +123,7 @@ def test_a_damaged_unsigned_or_revoked_entry_puts_nothing_back():
     trusted = {"PTXCACHE_TRUSTED_KEYS": cli_json("keygen", "key")["public_key"], "PTXCACHE_PUSH": None}
     in_a_new_pod()
     assert in_a_new_pod(**trusted).stdout.count("compiled") == 2
-    (part,) = [entry["key"] for entry in cli_json("list", "--from", "tier") if entry["name"] == "folder's files"]
+    (part,) = [entry["key"] for entry in cli_json("list", "--from", "tier") if entry["name"] == "folder files"]
     (path,) = [path for path in entry_files("tier") if path.parent.name == part]
     whole = path.read_bytes()
     path.write_bytes(whole[:-1])

@@ -308,12 +308,12 @@ slow = "#include <cub/block/block_reduce.cuh>\\n" + kernel(1)
 thread = threading.Thread(target=ptxcache.compile_source, args=[slow])
 thread.start()
 while ptxcache.Cache().stats().misses < 2: time.sleep(0.01)
-with locked("held"):
+with locked(os.path.abspath("held")):
     if (pid := os.fork()) == 0:
         print(check(200), ptxcache.compile_source(slow).hit, flush=True)
         sys.exit()
     assert os.waitpid(pid, 0)[1] == 0
-    with locked("held", wait=False) as free:
+    with locked(os.path.abspath("held"), wait=False) as free:
         print(free)
 thread.join()
 print(check(300), check(200))

@@ -40,11 +40,12 @@ def test_each_mode_hits_from_another_checkout_with_the_same_messages(mode, outpu
 
 @pytest.mark.parametrize("flag", ["-MD", "--generate-nonsystem-dependencies-with-compile"])
 def test_dependency_files_name_this_checkouts_paths(flag):
+    words = ["-c", flag, "-MP", "-MT", "goal", "-MF", "k.d", "-I", "my inc", "src/k.cu", "-o", "out.o"]
     for root in map(checkout, "ab"):
-        cli("nvcc", "-c", flag, "-MP", "-MT", "goal", "-MF", "k.d", "-I", "my inc", "src/k.cu", "-o", "out.o", cwd=root)
+        cli("nvcc", *words, cwd=root)
     rule = Path("b/k.d").read_text()
-    assert counts() == (1, 1) and rule.startswith("goal : src/k.cu") and "\nmy\\ inc/v.h:" in rule
-    assert os.path.abspath("a") + "/" not in rule and ("cuda_runtime.h" in rule) == (flag == "-MD")
+    execute(["nvcc", *words], cwd="b")
+    assert counts() == (1, 1) and rule == Path("b/k.d").read_text()
 
 
 @pytest.mark.parametrize("source", ["k.cu", "./k.cu", "../b/k.cu", "{root}/k.cu"])

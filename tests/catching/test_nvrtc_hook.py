@@ -261,7 +261,7 @@ def test_a_program_with_much_thread_local_data_starts():
 
 def test_stats_name_the_compilers_that_cannot_be_seen():
     write("triton/__init__.py", "from . import compiler"), write("triton/compiler.py", ""), write("warp.py", "")
-    assert caught("-c", "import triton, warp").stderr.endswith("not seen by ptxcache: Triton, Warp\n")
+    assert caught("-c", "import triton, warp").stderr.endswith("not seen by ptxcache: triton, warp\n")
 
 
 def test_a_frozen_link_from_a_newer_release_never_reaches_the_older_linker(cu12_python):

@@ -18,7 +18,7 @@ def test_any_command_and_its_status():
     assert cli("run", "sh", "-c", "echo hello; exit 7", status=7).stdout == "hello\n"
     assert "no compile was intercepted" in cli("run", "--stats", "sh", "-c", "exit 3", status=3).stderr
     assert "no-such-program" in cli("run", "no-such-program", status=None).stderr
-    assert "no adapter" in cli("run", "--with", "triton", "true", status=None).stderr
+    assert "no adapter" in cli("run", "--with", "nonesuch", "true", status=None).stderr
 
 
 def test_stats_cover_the_process_tree():

@@ -83,7 +83,7 @@ def test_options_reach_one_spelling(chosen):
     expected = tuple(in_key for in_key, _ in chosen)
     spelled = " ".join(spelling for _, spelling in chosen).split()
     write("k.cu", "")
-    assert Flags(spelled).options == NvccCommand(["-c", "k.cu", *spelled]).options == expected
+    assert Flags(spelled).options == NvccCommand(["-c", "k.cu", *spelled], None, None).options == expected
 
 
 @fuzz

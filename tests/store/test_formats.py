@@ -1,14 +1,21 @@
 """Files that each released format version wrote still open. Never change those in tests/formats; add a folder."""
 
+import json
 import shutil
 import tarfile
+import zlib
 from pathlib import Path
 
 import pytest
-from support import REPOSITORY, cli, store_of
+from support import REPOSITORY, cli, cli_json, entry_files, python, store_of
 
 import ptxcache
+from ptxcache.adapters.jits.snapshots import files_in
+from ptxcache.binary.elf import Cubin
+from ptxcache.jobs.command.second_chance import Pointer
+from ptxcache.jobs.files import File, unpacked
 from ptxcache.jobs.orders import OrderItemReader
+from ptxcache.store.entry import Entry
 from ptxcache.store.orders import keys_in_next_file, newest_entry, stored_orders
 
 
@@ -75,3 +82,42 @@ def test_an_order():
     jobs = [reader.job_of(step, lambda key: newest_entry(store, key)) for step in order]
     assert [job.key for job in jobs] == [step["key"] for step in order]
     assert keys_in_next_file(Path("order.next").read_bytes()) == [step["key"] for step in order[1:]]
+
+
+@pytest.fixture
+def tier():
+    """Has a caught gcc command with its text's digest, a folder's snapshot, one call of `cached`, and a revoked one."""
+    if not Path("tier.tar.gz").exists():
+        pytest.skip("this release had none of these kinds")
+    shutil.unpack_archive("tier.tar.gz", filter="data")
+    return "more"
+
+
+def results_in(tier, kind):
+    entries = [Entry.decode(path.read_bytes()) for path in entry_files(tier) if path.stat().st_size > 100]
+    return [entry for entry in entries if entry.record["request"]["output"] == kind]
+
+
+def test_any_bytes_and_a_revocation(tier, monkeypatch):
+    assert cli_json("verify", "--from", tier) == {"checked": 6, "damaged": {}, "repaired": 0}
+    monkeypatch.setenv("PTXCACHE_SHARED", tier)
+    assert ptxcache.cached("kept", lambda: b"made again") == b"result"
+    assert ptxcache.cached("bad", lambda: b"made again") == b"made again"
+    python("ptxcache.cached('bad', lambda: b'wrong', name='bad')", PTXCACHE_DIR="sick", PTXCACHE_SHARED=None)
+    assert cli_json("push", tier, PTXCACHE_DIR="sick")["pushed"] == 0
+
+
+def test_a_compressed_command_and_its_text(tier):
+    (command,), (text,) = results_in(tier, "object"), results_in(tier, "text")
+    assert "f" in Cubin(command.data).strong_symbols()
+    assert any(rule.startswith(b"a.o: a.c") for rule in command.outputs().values())
+    pointer = json.loads(zlib.decompress(text.data))
+    assert pointer.keys() == Pointer.__required_keys__ and pointer["identity"] == command.identity()
+
+
+def test_a_folders_snapshot(tier):
+    entries = results_in(tier, "files")
+    (part,) = [entry for entry in entries if entry.data.startswith(b"PK")]
+    assert unpacked(part) == {"kernel": File(b"built\n")}
+    snapshots = [json.loads(entry.data) for entry in entries if entry is not part]
+    assert snapshots and all(list(files_in(snapshot)) == ["kernel"] for snapshot in snapshots)

@@ -121,4 +121,4 @@ def test_the_launcher_and_a_multiprocessing_child_push_too():
         child.join()
         """
     python(code, PTXCACHE_PUSH="tier")
-    assert len(entry_files("tier")) == 2
+    assert sorted(entry["kind"] for entry in cli_json("list", "--from", "tier")) == ["cubin", "ptx", "text"]

@@ -61,7 +61,7 @@ def without_oldest_parts(snapshot: Snapshot) -> Snapshot:
 
 class PartJob(ForeignJob):
     def __init__(self, jit: str, result_digest: str) -> None:
-        super().__init__(jit, f"{jit}'s files", f"part {result_digest}", {})
+        super().__init__(jit, f"{jit} files", f"part {result_digest}", {})
 
     def check(self, entry: Entry, context: Context) -> Miss | None:
         is_right = self.subject == f"part {digest(entry.data)}"
@@ -72,7 +72,7 @@ class SnapshotJob(ForeignJob):
     most_candidates = 32
 
     def __init__(self, jit: str, program: str, subject: str, facts: Mapping[str, str], code: OwnCode) -> None:
-        super().__init__(jit, f"{jit}'s folder for {program}", f"snapshot {subject}", facts)
+        super().__init__(jit, f"{jit} snapshot for {program}", f"snapshot {subject}", facts)
         self.code = code
         self.missing_parts: set[str] = set()
 

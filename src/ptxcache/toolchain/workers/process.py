@@ -86,6 +86,8 @@ class Worker:
         self.variables = library_variables()
         self.sticky_options: frozenset[str] = frozenset()  # options that the worker's compiler may still apply
         self.is_busy = False
+        self._closing = threading.Lock()  # at exit, the main thread and the one that uses the worker both close it
+        self._ending = ""
         command = [interpreter(), *_interpreter_flags(), _BOOT]
         environment = worker_environment()
         if has_address_limit():  # glibc would reserve 64 MiB for each thread, whenever that just fits
@@ -123,6 +125,11 @@ class Worker:
 
     def close(self) -> str:
         """Stop the worker and clean up. Returns its exit status or signal, and the end of its output, as text."""
+        with self._closing:
+            self._ending = self._ending or self._close()
+        return self._ending
+
+    def _close(self) -> str:
         self.stop()
         try:
             if self.is_busy:

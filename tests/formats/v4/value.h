@@ -1,0 +1,2 @@
+#define VALUE 123
+extern __device__ int twice(int);
