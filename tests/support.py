@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import contextvars
 import functools
 import importlib.util
 import io
@@ -182,7 +183,7 @@ def cli_in_process(*arguments, status=0, cwd=".", **variables):
         patch.setattr(logging.getLogger("ptxcache"), "propagate", False)
         patch.setattr(logging.getLogger("ptxcache"), "handlers", [])
         try:
-            returncode = main(list(map(str, arguments)))
+            returncode = contextvars.copy_context().run(main, list(map(str, arguments)))
         except SystemExit as end:
             returncode = end.code
     stdout, stderr = (stream.buffer.getvalue().decode(errors="replace") for stream in (out, err))
