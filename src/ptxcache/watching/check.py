@@ -85,7 +85,7 @@ def _recall(note: bytes) -> _Confirmed | None:
     signatures = _signatures(paths)
     if signatures is None or _digest(signatures) != digest:
         return None
-    confirmed = _Confirmed(paths, signatures, int(first_installed), names.decode().split())
+    confirmed = _Confirmed(paths, signatures, int(first_installed), os.fsdecode(names).split("="))
     return confirmed if confirmed.variables == variables else None
 
 
@@ -115,7 +115,9 @@ def _remember(digest: str, anchors: Anchors, memo: Memo, comparer: Comparer) -> 
         confirmed = _confirmed[subject] = _Confirmed(paths, list(seen.values()), first_installed, comparer.variables)
         if len(paths) > _FEW_PATHS:
             head = [_digest(confirmed.signatures), confirmed.variables, b"%d" % first_installed]
-            memo.put(memo_name("confirmed", subject), b"\0".join([*head, " ".join(confirmed.names).encode(), *paths]))
+            memo.put(
+                memo_name("confirmed", subject), b"\0".join([*head, os.fsencode("=".join(confirmed.names)), *paths])
+            )
 
 
 def check_list(which: ListName, digest: str, lists: bytes, anchors: Anchors, memo: Memo) -> Miss | None:

@@ -47,7 +47,7 @@ def _read_log(log: int, size: int, trace: Trace) -> None:
         if kind != VARIABLE:
             trace.events[kind, process, path if directory in same_directory else f"{directory}/{path}", detail] = None
         elif not _NO_INPUTS.fullmatch(detail):
-            trace.add(VARIABLE, detail=detail)
+            trace.add(VARIABLE, detail=detail, process=process)
 
 
 def _note_variables_of_scripts(trace: Trace) -> None:
