@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from common import HERE, last_line, run_python
+from common import HERE, last_line, run_python, seconds
 
 import ptxcache
 
@@ -132,6 +132,18 @@ def hook_cost(scratch):
         for _ in range(5)
     ]
     return {name: median(run[name] for run in runs) for name in prefixes}
+
+
+def run_start(scratch):
+    """Milliseconds for a Python that does nothing, alone and under a bare `ptxcache run`."""
+    alone = [sys.executable, "-c", ""]
+    commands = {"alone": alone, "under run": [Path(sys.executable).with_name("ptxcache"), "run", *alone]}
+    environment = os.environ | {"PTXCACHE_DIR": str(scratch)}
+    runs = [
+        {name: seconds(subprocess.run, command, env=environment, check=True) for name, command in commands.items()}
+        for _ in range(41)
+    ]
+    return {name: median(run[name] for run in runs) * 1000 for name in commands}
 
 
 def torch_calls(scratch):

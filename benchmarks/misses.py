@@ -84,12 +84,12 @@ def launcher(scratch):
     (scratch / "k.cu").write_text("#include <cuda_fp16.h>\n__global__ void k(__half* x) { *x = *x * *x; }")
     environment = os.environ | {"PTXCACHE_DIR": str(scratch / "ours"), "CCACHE_DIR": str(scratch / "ccache")}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    commands = {"ptxcache": [sys.executable, "-m", "ptxcache"], "ccache": ["ccache"]}
+    commands = {"ptxcache": [os.path.join(os.path.dirname(sys.executable), "ptxcache")], "ccache": ["ccache"]}
     arguments = [shutil.which("nvcc"), "-c", "-arch=sm_90", "k.cu", "-o", "k.o"]
     results = {}
     for name, command in commands.items():
-        command = [*command, *["nvcc"] * (name == "ptxcache"), *arguments]
-        times = [seconds(subprocess.run, command, cwd=scratch, env=environment, check=True) for _ in range(12)]
+        command = [*command, *arguments]
+        times = [seconds(subprocess.run, command, cwd=scratch, env=environment, check=True) for _ in range(42)]
         results[name] = median(times[2:]) * 1000
-    results["an empty Python"] = median(seconds(subprocess.run, [sys.executable, "-c", ""]) for _ in range(9)) * 1000
+    results["an empty Python"] = median(seconds(subprocess.run, [sys.executable, "-c", ""]) for _ in range(40)) * 1000
     return results

@@ -33,7 +33,7 @@ def sections(*functions):
 SECTIONS = sections(cpu.lookups, cpu.relink, cpu.warming, cpu.scale, cpu.hit_profile)
 SECTIONS |= sections(misses.beside_nvcc, misses.beside_nvrtc, misses.sweep, misses.launcher)
 SECTIONS |= sections(tiers.big_bundle, tiers.latency, builds.hook_cost, builds.starts, ahead.ahead_hit)
-SECTIONS |= sections(ahead.ahead_no_gpu)
+SECTIONS |= sections(ahead.ahead_no_gpu, builds.run_start)
 GPU_SECTIONS = sections(gpu.peers, gpu.edits, gpu.threads, gpu.gpuarray, gpu.footprint, gpu.kernels, frameworks.cupy)
 GPU_SECTIONS |= sections(ahead.ahead)
 if find_spec("tvm_tirx"):
