@@ -82,7 +82,7 @@ def mixed(results):
 def caught(results):
     labels = {
         "torch_calls": "18 PyTorch calls that compile from C++ (H200)",
-        "flashinfer_build": "FlashInfer, building `quantization` (two cores)",
+        "flashinfer_build": "FlashInfer 0.6.6, building `quantization` (two cores)",
     }
     rows = []
     for name, label in labels.items():
