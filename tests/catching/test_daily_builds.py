@@ -190,6 +190,23 @@ def test_the_dependency_file_is_the_compilers_after_a_second_chance_and_in_anoth
     assert is_hit(command())
 
 
+@needs("nvcc")
+@pytest.mark.parametrize("compiler", ["nvcc -c k.cu", "g++ -c a.cpp"])
+def test_an_entry_that_was_made_without_a_dependency_file_gives_the_compilers(compiler):
+    edit("h.h", "#define", "#include <limits.h>\n#warning hello\n#define")
+    hits = [is_hit(f"{compiler} -o out/k.o {option}", lambda files: files.get("k.d")) for option in ("", "-MD", "-MMD")]
+    assert hits == [False, True, True]
+
+
+@needs("nvcc")
+@pytest.mark.lean_headers
+@pytest.mark.parametrize("directive", ["warning", "error"])
+def test_for_a_dependency_file_nvcc_preprocesses_device_code_for_the_host_too(directive):
+    edit("h.h", "#define", f"#ifndef __CUDA_ARCH__\n#{directive} for the host\n#endif\n#define")
+    hits = [is_hit(f"nvcc -ptx k.cu -o out/k.ptx {option}") for option in ("", "-MD", "")]
+    assert hits == [False, False, True]
+
+
 def test_the_command_itself_is_a_launcher():
     for compiler in (shutil.which("gcc"), "gcc"):
         cli(compiler, "-c", "a.c")

@@ -61,19 +61,22 @@ def random_command(choose):
 
 
 @needs("nvcc")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 66}))  # that one writes a dependency file with /dev/fd/7 in it
 def test_commands(seed, cache):
     choose = random.Random(seed).choice
     write("size.h", "#define SIZE 4\n")
     for name, text in SOURCES.items():
         write(f"{name}.cpp", text), write(f"{name}.cu", text)
-    write("cases.json", json.dumps([random_command(choose) for _ in range(10)]))
+    cases = [random_command(choose) for _ in range(10)]
+    write("cases.json", json.dumps(cases))
     program = [sys.executable, PROGRAMS / "build_tool.py", "cases.json"]
     start = as_process_1() if seed % 2 else []
     plain = execute([*start, *program])
     for _ in ("cold", "warm"):
         ours = execute([*start, *RUN, "nvcc,cxx", *program])
-        assert (ours.stdout.splitlines(), ours.stderr) == (plain.stdout.splitlines(), plain.stderr)
+        for case, *results in zip(cases, ours.stdout.splitlines(), plain.stdout.splitlines(), strict=True):
+            assert results[0] == results[1], (case, *results)
+        assert ours.stderr == plain.stderr
     assert cache.stats().hits
 
 

@@ -62,9 +62,20 @@ def _as_nvcc_writes(target: str, paths: list[str], phony: list[str]) -> str:
     return f"{target} : " + " \\\n    ".join(paths) + "\n" + "".join(f"\n{path}:\n" for path in phony)
 
 
+def _from_the_preprocessor(job: CommandJob, lookup: Lookup) -> bytes:
+    """Empty where there is no compiler to ask."""
+    from ..jobs.command.preprocessing import preprocess
+
+    tool = None if job.cannot_run(lookup.context) else job.tool(lookup.context)
+    preprocessed = preprocess(job.command, tool.path, after_a_hit=True) if tool else None
+    return preprocessed.dependency_rule if preprocessed else b""
+
+
 def dependency_rule(job: CommandJob, entry: Entry, lookup: Lookup) -> bytes:
     command = job.command
     headers = _stored_headers(job, entry, lookup)
+    if headers is None and (rule := _from_the_preprocessor(job, lookup)):
+        return rule
     if headers is None:
         headers = [escaped_for_make(path) for path in _headers(job, entry, lookup)]
     paths = [escaped_for_make(command.source), *headers]

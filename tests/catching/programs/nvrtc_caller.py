@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import random
+import re
 import signal
 import sys
 from pathlib import Path
@@ -36,7 +37,9 @@ def get(library, name, handle):
     size = ctypes.c_size_t()
     status = getattr(library, f"{name}Size")(handle, ctypes.byref(size))
     data = ctypes.create_string_buffer(size.value + 1)
-    seen.append((name, status, size.value, getattr(library, name)(handle, data), hashlib.sha256(data).hexdigest()[:8]))
+    statuses = status, getattr(library, name)(handle, data)
+    steady = re.sub(rb"Compile time = [\d.]+", b"", data.raw)  # with -v, ptxas says how long it took
+    seen.append((name, statuses, len(steady), hashlib.sha256(steady).hexdigest()[:8]))
     return data.raw[: size.value]
 
 

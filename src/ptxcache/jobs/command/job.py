@@ -141,6 +141,8 @@ class CommandJob(ToolJob):
         step = entry.record["parts"][0]
         if "made_at" in step and step["made_at"] != self._output_path_digest():
             return Miss(Reason.OUTPUT, "it was built in another folder, and the two could not be linked together")
+        if step.get("host_pass") not in (None, bool(self.command.depfile)):
+            return Miss(Reason.OUTPUT, "-MD was added or dropped, and with it nvcc runs one more preprocessor pass")
         # A host object has to fit the C++ library that is here, so g++ is compared even when frozen.
         compares_tools = self.always_compares_tools or self.request.choice is Choice.CXX
         folders = self._anchors(), self.spellings
@@ -238,6 +240,8 @@ class CommandJob(ToolJob):
         if stdout or stderr:
             step["worded_for"] = wording()
         kind = command.kind
+        if kind is not Kind.OBJECT:
+            step["host_pass"] = bool(command.depfile)
         if kind is Kind.OBJECT and command.flags.relocatable and _could_be_linked_twice(data):
             step["made_at"] = self._output_path_digest()
         lists = b"" if isinstance(recorded, Miss) else recorded.lists

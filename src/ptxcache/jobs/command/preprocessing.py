@@ -37,8 +37,11 @@ def texts_of_nvcc(scratch: str) -> dict[str, bytes]:
     return {_TEMPORARY_NAME.sub("", name): read_or_empty(f"{scratch}/{name}") for name in names}
 
 
-def preprocess(command: CompilerCommand, program: str) -> Preprocessed | None:
-    """None if the preprocessor fails or has anything to say."""
+def preprocess(command: CompilerCommand, program: str, *, after_a_hit: bool = False) -> Preprocessed | None:
+    """None if the preprocessor fails, or has anything to say before a hit.
+
+    Only after a hit does it get the caller's descriptors. Before, it could drain a pipe that the compiler will need.
+    """
     with scratch_folder() as scratch:
         trace = Trace(scratch)
         trace.directory = os.getcwd()
@@ -46,11 +49,16 @@ def preprocess(command: CompilerCommand, program: str) -> Preprocessed | None:
             note_launch(program)
             words = [program, *command.preprocessing_arguments(f"{scratch}/rule")]
             done = subprocess.run(
-                words, env=worker_environment(), stdin=subprocess.DEVNULL, capture_output=True, check=False
+                words,
+                env=worker_environment(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                close_fds=not after_a_hit,
+                check=False,
             )
         texts = {"": done.stdout} if isinstance(command, CxxCommand) else texts_of_nvcc(scratch)
         rule = read_or_empty(f"{scratch}/rule") if command.depfile else b""
-    return None if done.returncode or done.stderr else Preprocessed(texts, trace, rule)
+    return None if done.returncode or (done.stderr and not after_a_hit) else Preprocessed(texts, trace, rule)
 
 
 def _without_line_numbers(text: bytes) -> bytes:
