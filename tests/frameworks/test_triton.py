@@ -140,9 +140,10 @@ def test_a_damaged_or_unsigned_entry_is_compiled_again():
 
 @pytest.mark.in_ci
 def test_four_ranks_compile_once():
-    ranks = 'for rank in 0 1 2 3; do TRITON_HOME=rank$rank "$0" app.py & done; wait'
+    ranks = 'for rank in 0 1 2 3; do TRITON_HOME=rank$rank "$0" app.py >said$rank & done; wait'
     done = cli("run", "--stats", "sh", "-c", ranks, sys.executable)
-    assert len(set(done.stdout.splitlines())) == 1 and "3 hits, 1 miss," in done.stderr
+    (said,) = {Path(f"said{rank}").read_text() for rank in range(4)}
+    assert "1100" in said and "3 hits, 1 miss," in done.stderr
 
 
 def test_a_failed_compile_whose_error_is_kept_holds_up_no_other_rank():
