@@ -186,16 +186,17 @@ def flaky_proxy(upstream, tmp_path):
 
 
 @contextlib.contextmanager
-def small_server(respond):
+def small_server(respond, note=lambda handler: handler.headers):
+    """Yields its URL, and a list with what `note` gives for each request."""
     requests = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            requests.append(self.headers)
+            requests.append(note(self))
             with contextlib.suppress(OSError):
                 respond(self)
 
-        do_PUT = do_GET
+        do_PUT = do_POST = do_DELETE = do_CONNECT = do_GET
 
         def log_message(self, *_):
             pass

@@ -3,9 +3,7 @@
 obstore runs in child processes only, because a process that has used it can't fork and use it again.
 """
 
-import contextlib
 import hashlib
-import http.server
 import json
 import os
 import sys
@@ -50,28 +48,11 @@ class Request(NamedTuple):
     authorization: str
 
 
-@contextlib.contextmanager
 def recording_server(respond=lambda handler: answer(handler, 404)):
-    """Takes any method. Yields its URL and the requests."""
-    requests = []
+    def note(handler):
+        return Request(handler.command, handler.path, handler.headers.get("Authorization", ""))
 
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            requests.append(Request(self.command, self.path, self.headers.get("Authorization", "")))
-            with contextlib.suppress(OSError):
-                respond(self)
-
-        do_PUT = do_POST = do_DELETE = do_CONNECT = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        threading.Thread(target=running.serve_forever, kwargs={"poll_interval": 0.02}).start()
-        try:
-            yield f"http://127.0.0.1:{running.server_port}", requests
-        finally:
-            running.shutdown()
+    return small_server(respond, note)
 
 
 @pytest.fixture(autouse=True)

@@ -164,10 +164,9 @@ def by_compiler(counts: dict[str, int]) -> dict[str, CompilerStats]:
     found = {}
     for compiler in dict.fromkeys(name.partition(":")[0] for name in counts_under(counts, "by:")):
         own = counts_under(counts, f"by:{compiler}:")
-        numbers = [own.get(name, 0) for name in ("local", "bundle", "tier", "misses")]
+        local, bundle, tier, misses = (own.get(name, 0) for name in ("local", "bundle", "tier", "misses"))
         compiling, fetching, waiting = (own.get(name, 0) / 1000 for name in ("compiling", "fetching", "waiting"))
-        local, bundle, tier, misses = numbers
-        if any(numbers) or compiling:
+        if local or bundle or tier or misses or compiling:
             found[compiler] = CompilerStats(local, bundle, tier, misses, compiling, fetching, waiting)
     return found
 

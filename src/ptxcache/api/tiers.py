@@ -110,9 +110,10 @@ def verify(shared: SharedCache, trusted_keys: list[bytes], repair: bool) -> Veri
         except OSError as error:
             problems[f"{shared.name}/{path}"] = f"it cannot be read ({error.strerror or error})"
 
-    entries = stored_in(place)
-    if not all_stored_in(place):
+    everything = all_stored_in(place)
+    if not everything:
         raise Error(f"{shared.name} has no entries; check its name")
+    entries = [each for each in everything if not is_revoked(each)]
     run_all(check, entries, THREADS)
     if repair:
         _remove(shared, damaged)

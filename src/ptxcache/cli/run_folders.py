@@ -32,7 +32,8 @@ def carriers_for(paths: list[str], command: Command, environment: dict[str, str]
     if driver:
         folders.append(driver_folder())
     folder_of_run()
-    carriers = [Carrier(folder, _program(command)) for folder in folders if not is_carried(folder)]
+    program = _program(command)
+    carriers = [Carrier(folder, program) for folder in folders if not is_carried(folder)]
     for carrier in carriers:
         note_as_carried(carrier.folder)
         carrier.begin()

@@ -351,13 +351,8 @@ class _Recorder:
         self._add_targets(uses)
         self._add_other_libraries()
         if host := self.anchors.get("host"):  # two wrappers of one gcc report the same version
-            self.tools.files["host", ""] = (
-                "host",
-                "",
-                "program",
-                digest_of(host, "program", signature(host)) or "",
-                False,
-            )
+            digest = digest_of(host, "program", signature(host)) or ""
+            self.tools.files["host", ""] = ("host", "", "program", digest, False)
         own, tools = self.own.as_stored(), self.tools.as_stored()
         if self.roots:
             own["searched"] = [root for root in self.roots if os.path.isdir(self.anchors[root])]

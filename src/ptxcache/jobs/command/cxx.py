@@ -9,7 +9,7 @@ from ...base.files import list_folder
 from ...base.text import read_source
 from ...binary.kinds import Kind
 from ...request.choice import Choice
-from ...request.options import Flags, Token
+from ...request.options import Flags, Token, words_of
 from .line import NOT_A_COMPILE, CompilerCommand, Unsupported, escaped_for_make
 
 _CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".C", ".c++")
@@ -155,4 +155,4 @@ class CxxCommand(CompilerCommand):
         if depfile and self.depfile:
             tokens += [("-MD" if self.lists_system_headers else "-MMD", None), ("-MF", depfile)]
             tokens += [("-MT", self.dep_target), *[("-MP", None)] * self.phony_targets]
-        return ["-E", "-fpch-preprocess", *(word for token in tokens for word in token if word is not None)]
+        return ["-E", "-fpch-preprocess", *words_of(tokens)]

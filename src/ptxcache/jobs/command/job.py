@@ -161,8 +161,9 @@ class CommandJob(ToolJob):
         """The compiler's dependency file, and what another checkout needs to rewrite it."""
         import json
 
-        about = {"name": self.spelling_digest(), "folders": self.spellings() | tool.anchors}
-        return {self.spelling_digest(): rule, self.command.about_depfile: json.dumps(about).encode()}
+        name = self.spelling_digest()
+        about = {"name": name, "folders": self.spellings() | tool.anchors}
+        return {name: rule, self.command.about_depfile: json.dumps(about).encode()}
 
     def spelling_digest(self) -> str:
         """The same for two commands whose dependency files would have the same bytes."""

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, TypedDict
 
@@ -73,6 +74,10 @@ class _StoredJob(Job):
         return self.job.run(context)
 
 
+def _real_prefixes(folders: Iterable[str]) -> tuple[str, ...]:
+    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+
+
 def _preprocessors(trace: Trace, source: str) -> set[str]:
     """The processes whose first input is the source."""
     first_read: dict[str, str] = {}
@@ -120,10 +125,10 @@ class TextJob(Job):
         if asked not in self.digests:
             readers = _preprocessors(trace, self.job.command.source)
             read = {trace.full_path(path) for _, process, path, _ in trace.of_kind(READ) if process in readers}
-            theirs = tuple(os.path.join(os.path.realpath(root), "") for root in self.tool.include_roots)
+            toolkit = _real_prefixes(self.tool.include_roots)
             folders = {os.path.dirname(path) for path in read}
             not_own = {
-                each for each in folders if f"{os.path.realpath(each)}/".startswith(theirs) or is_installed(each)
+                each for each in folders if f"{os.path.realpath(each)}/".startswith(toolkit) or is_installed(each)
             }
             own = [path for path in read if os.path.dirname(path) not in not_own]
             self.digests[asked] = digest_of_text(texts, own, with_places=with_places, with_lines=self.sees_macros)
@@ -184,21 +189,19 @@ class TextJob(Job):
         texts, trace = compiled.texts, compiled.trace
         if isinstance(self.job.command, CxxCommand):
             # The preprocessor runs before or after the compile, so both must have read the files that are there now.
-            is_current = self.preprocessed is not None and not self.preprocessed.trace.changed_file()
-            if self.preprocessed is None or not is_current or compiled.trace.changed_file():
+            if self.preprocessed is None or self.preprocessed.trace.changed_file() or compiled.trace.changed_file():
                 return False
             texts, trace, _ = self.preprocessed
         events = self._later_events(compiled.trace)
-        roots = tuple(os.path.join(os.path.realpath(root), "") for root in self.job.request.search.directories("Is"))
-        theirs = tuple(os.path.join(os.path.realpath(root), "") for root in self.tool.include_roots)
+        roots = _real_prefixes(self.job.request.search.directories("Is"))
+        toolkit = _real_prefixes(self.tool.include_roots)
         later_read = [os.path.realpath(path) for kind, _, path, _ in events if kind == READ]
         # Such as the assembler's `.include`. Another order of the include path could find another file.
-        if any(path.startswith(roots) and not path.startswith(theirs) for path in later_read):
+        if any(path.startswith(roots) and not path.startswith(toolkit) for path in later_read):
             return False
         assemblers = {process for _, process, path, _ in compiled.trace.of_kind(STARTED) if re.search(r"[/-]as$", path)}
-        if any(
-            event[1] in assemblers and event[2] == self.job.command.source for event in compiled.trace.of_kind(READ)
-        ):
+        assembled = {path for _, process, path, _ in compiled.trace.of_kind(READ) if process in assemblers}
+        if self.job.command.source in assembled:  # the source embeds itself, comments and all
             return False
         has_places = any(re.fullmatch(_WITH_PLACES, option) for option in self.options)
         has_places |= bool(messages) or any(word in text for word in _PLACES_IN_CODE for text in texts.values())
