@@ -7,6 +7,7 @@ import os
 import random
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -33,12 +34,12 @@ def outputs():
     return found
 
 
-def is_hit(command, compare=lambda files: files):
+def is_hit(command, compare=lambda files: files, **variables):
     words = shlex.split(command)
     plain = execute(words, status=None)
     expected = outputs()
     before = ptxcache.Cache().stats().hits
-    cached = cli("nvcc", *words, status=plain.returncode)
+    cached = cli("nvcc", *words, status=plain.returncode, **variables)
     assert (cached.stdout, cached.stderr) == (plain.stdout, plain.stderr)
     assert compare(outputs()) == compare(expected)
     return ptxcache.Cache().stats().hits > before
@@ -196,6 +197,18 @@ def test_an_entry_that_was_made_without_a_dependency_file_gives_the_compilers(co
     edit("h.h", "#define", "#include <limits.h>\n#warning hello\n#define")
     hits = [is_hit(f"{compiler} -o out/k.o {option}", lambda files: files.get("k.d")) for option in ("", "-MD", "-MMD")]
     assert hits == [False, True, True]
+    assert is_hit(f"{compiler} -o out/k.o -MMD", lambda files: files["k.d"], PTXCACHE_FROZEN=1)
+
+
+def test_a_tool_that_reads_variables_with_odd_names():
+    """A GPU's driver does that, under `nvcc -arch=native`."""
+    real = shutil.which("as")
+    code = rf'int main(int n, char** words) {{ getenv("\xff odd"); return execv("{real}", words); }}'
+    execute(["gcc", "-include", "stdlib.h", "-include", "unistd.h", write("as.c", code), "-o", "one/as"])
+    time.sleep(2.1)  # a verdict on newer files is not remembered
+    variables = {"PATH": f"{os.getcwd()}/one:{os.environ['PATH']}"}
+    assert [is_hit("g++ -c a.cpp -o out/a.o", **variables) for _ in range(3)] == [False, True, True]
+    assert not is_hit("g++ -c a.cpp -o out/a.o", **variables, **{os.fsdecode(b"\xff odd"): "set"})
 
 
 @needs("nvcc")

@@ -163,3 +163,16 @@ def test_a_host_compiler_that_only_a_variable_names():
     variables = {"PATH": os.path.abspath("bin"), "NVCC_PREPEND_FLAGS": f" -ccbin={shutil.which('g++')}"}
     python("ptxcache.build([kernel(1), '__device__ int x;'], backend='nvcc')", **variables)
     cli("cuda-home", "home", **variables)
+
+
+def test_many_threads_close_one_worker():
+    """At exit, the main thread closes a worker that another thread may be closing too."""
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        from ptxcache.toolchain.workers.process import Worker
+        with ThreadPoolExecutor(8) as threads:
+            for _ in range(10):
+                worker = Worker(())
+                assert set(threads.map(Worker.close, [worker] * 8)) == {"signal 9"}
+        """
+    assert not python(code).stderr

@@ -66,7 +66,7 @@ def _from_the_preprocessor(job: CommandJob, lookup: Lookup) -> bytes:
     """Empty where there is no compiler to ask."""
     from ..jobs.command.preprocessing import preprocess
 
-    tool = None if job.cannot_run(lookup.context) else job.tool(lookup.context)
+    tool = job.tool(lookup.context)
     preprocessed = preprocess(job.command, tool.path, after_a_hit=True) if tool else None
     return preprocessed.dependency_rule if preprocessed else b""
 
