@@ -119,9 +119,10 @@ def seaweed():
 
 @functools.cache
 def make_bucket(endpoint):
-    """An administrator's first write makes it."""
+    """An administrator's first write makes it. A new server then holds the next writes for some 15 seconds."""
     code = "import ptxcache.store.shared.schemes as s; s.make_tier('s3://kernels').put('ready', b'1')"
-    wait_until(lambda: python(code, status=None, AWS_ENDPOINT=endpoint).returncode == 0, pause=0.5)
+    for _ in range(2):
+        wait_until(lambda: python(code, status=None, AWS_ENDPOINT=endpoint).returncode == 0, pause=0.5)
 
 
 @pytest.fixture
