@@ -274,3 +274,14 @@ def nvcc_wrapper(folder, before="", after="", flags=""):
     )
     path.chmod(0o755)
     return f"{path.parent}:{os.environ['PATH']}"
+
+
+def launched(*command, output="out", cwd=".", **variables):
+    """Whether the command is a hit. What it writes must be what the plain compiler does."""
+    execute([*command, "-o", output], cwd=cwd, **variables)
+    plain = Path(cwd, output).read_bytes()
+    Path(cwd, output).unlink()
+    before = ptxcache.Cache().stats().hits
+    cli(*command, "-o", output, cwd=cwd, **variables)
+    assert Path(cwd, output).read_bytes() == plain
+    return ptxcache.Cache().stats().hits > before

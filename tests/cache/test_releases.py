@@ -175,3 +175,15 @@ def test_0_3_0_takes_our_entries_for_misses_and_leaves_them():
     (ours,) = entry_files()
     done = python("print(ptxcache.compile_source(kernel(100), output='ptx').hit)", **release("e6b3575"))
     assert (done.stdout, done.stderr) == ("False\n", "") and ours.exists()
+
+
+@needs("nvcc")
+def test_what_0_3_0_built_with_a_prefix_map_serves_a_frozen_machine():
+    write("k.cu", "__global__ void k() {}")
+    code = """
+        import os, pathlib
+        options = ["-Xcompiler", f"-ffile-prefix-map={os.getcwd()}=."]
+        print(ptxcache.compile_source(pathlib.Path("k.cu"), options=options).hit)
+        """
+    assert python(code, **release("e6b3575")).stdout == "False\n"
+    assert python(code, PTXCACHE_FROZEN=1).stdout == "True\n"

@@ -112,6 +112,12 @@ def test_an_edit_that_the_preprocessor_hides(before, after):
         assert not is_hit("g++ -Wall -Werror -c a.cpp -o out/a.o")
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="AVX2 is x86's")
+def test_a_pragma_that_defines_macros_only_in_the_compile():
+    write("a.c", '#pragma GCC target("avx2")\n#ifdef __AVX2__\nint width = WIDTH;\n#endif\n')
+    assert not is_hit("gcc -c a.c -o out/a.o -DWIDTH=8") and not is_hit("gcc -c a.c -o out/a.o -DWIDTH=16")
+
+
 def test_another_order_of_folders_for_the_assembler_and_for_a_precompiled_header():
     write("b.cpp", 'asm(".incbin \\"blob\\"");\n'), write("one/blob", "1"), write("two/blob", "2")
     assert not is_hit("g++ -c b.cpp -o out/b.o -I./one -I./two") and not is_hit(

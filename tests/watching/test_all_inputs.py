@@ -17,6 +17,7 @@ from support import (
     define,
     execute,
     kernel,
+    launched,
     needs,
     python,
     tool,
@@ -112,8 +113,9 @@ def test_copies_under_pragma_once():
         assert status_of_the_program() == expected
 
 
-def test_a_response_file():
-    options = ["-Xcompiler", f"@{os.path.abspath('flags')}"]
+@pytest.mark.parametrize("spelled", [os.path.abspath, str])
+def test_a_response_file(spelled):
+    options = ["-Xcompiler", f"@{spelled('flags')}"]
     for value in (100, 200):
         write("flags", f"-DVALUE={value}")
         assert [compiled(STORES_VALUE, options=options) for _ in range(2)] == [(value, False), (value, True)]
@@ -293,3 +295,26 @@ def test_a_frozen_machine_needs_neither_the_toolkit_nor_the_times_of_files():
     compiled(**call)
     os.unlink("toolkit"), os.utime("inc/a.h")
     assert compiled(**call, cache=ptxcache.Cache(frozen=True)) == (100, True)
+
+
+def test_a_file_that_a_line_directive_names():
+    write("a.cpp", '#line 1 "k.tpl"\nasm(".incbin \\"k.tpl\\"");')
+    write("k.cu", '#line 1 "k.tpl"\n__global__ void k(int* x) { *x = 1; }')
+    for text in ("first\n", "second\n"):
+        write("k.tpl", text)
+        assert not launched("g++", "-c", "a.cpp") and not launched("nvcc", "-ptx", "-lineinfo", "-src-in-ptx", "k.cu")
+
+
+def test_a_copy_under_pragma_once_that_gets_other_line_ends():
+    text = "#pragma once\n#ifdef SEEN\nint twice;\n#endif\n#define SEEN\n"
+    write("a.cpp", '#include "a/h.h"\n#include "b/h.h"')
+    for ending in ("\n", "\r\n"):
+        write("a/h.h", text), write("b/h.h", "").write_bytes(text.replace("\n", ending).encode())
+        os.utime("a/h.h", (1e9, 1e9)), os.utime("b/h.h", (1e9, 1e9))
+        assert not launched("g++", "-c", "a.cpp")
+
+
+def test_gccs_specs_on_the_library_path():
+    write("a.cpp", "#ifdef MORE\nint more;\n#endif")
+    write("lib/specs", execute(["g++", "-dumpspecs"]).stdout.replace("*cpp:\n", "*cpp:\n-DMORE "))
+    assert not launched("g++", "-c", "a.cpp") and not launched("g++", "-c", "a.cpp", LIBRARY_PATH="lib")

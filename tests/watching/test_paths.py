@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import STORES_VALUE, compiled, define, execute, last_reason, needs, write
+from judge import nvcc
+from support import STORES_VALUE, compiled, define, execute, last_reason, launched, needs, value_in, write
 
 import ptxcache
 from ptxcache.binary.compare import code_of
@@ -74,6 +75,7 @@ def test_a_hit_from_another_folder_names_this_one_in_its_log(backend):
         ("g++", "", "int size = sizeof(__FILE__);", False),
         ("g++", "-g", "int x;", False),
         ("g++", "-g -gz", "int x;", False),
+        ("g++", "-g -gz=zlib-gnu", "#include <vector>\nstd::vector<int> x(9);", False),
         ("g++", "-flto", "int x;", False),
         ("g++", "", "int x;", True),
         ("g++", "-g -ffile-prefix-map={}=.", "const char* where = __FILE__;", True),
@@ -161,3 +163,63 @@ def test_messages_name_headers_as_this_command_spells_them():
         command = ["g++", "-c", f"{up}src/k.cpp", f"-I{up}inc"]
         assert execute([*LAUNCHER, *command], cwd=folder).stderr == execute(command, cwd=folder).stderr
     assert ptxcache.Cache().stats().hits == 1
+
+
+@pytest.mark.parametrize("compiler", ["g++ -c", "nvcc -ptx -x cu"])
+def test_a_system_header_below_a_link(compiler):
+    text = "#ifdef __CUDACC__\n__device__\n#endif\nchar where[] = __FILE__;"
+    for place in map(os.path.abspath, ("one", "two")):
+        write(f"{place}/lib/h.h", text), write(f"{place}/src/a.cpp", "#include <lib/h.h>")
+        os.makedirs(f"{place}/build/include"), os.symlink("../../lib", f"{place}/build/include/lib")
+        assert not launched(*compiler.split(), "-isystem", f"{place}/build/include", f"{place}/src/a.cpp")
+
+
+def test_a_header_of_the_users_that_mentions_nvidia():
+    text = "// For NVIDIA GPUs\nconstexpr int last(const char* s = __builtin_FILE()) { return s[__builtin_strlen(s) - 7]; }"
+    for place in map(os.path.abspath, ("one", "two")):
+        write(f"{place}/include/h.h", text), write(f"{place}/a.cpp", '#include "h.h"\nextern const int x = last();')
+        assert not launched("g++", "-c", f"-I{place}/include", f"{place}/a.cpp")
+
+
+@pytest.mark.parametrize("name", ["h.txx", "no_suffix"])
+def test_a_file_in_the_working_directory_with_any_name(name):
+    write(f"in/{name}", "__device__ char where[] = __FILE__;"), write("in/k.cu", f'#include "{name}"')
+    assert not launched("nvcc", "-ptx", "k.cu", cwd="in") and not launched("nvcc", "-ptx", "in/k.cu")
+
+
+def test_a_doubled_slash():
+    write("s/a.cpp", "const char* where = __FILE__;")
+    assert not launched("g++", "-c", "s/a.cpp") and not launched("g++", "-c", "s//a.cpp")
+
+
+def test_a_prefix_map_hides_no_difference_below_it():
+    top = os.getcwd()
+    write("real/a.cpp", "int x;"), os.symlink("real", "link")
+    for name in ("debug", "other"):
+        os.mkdir(f"real/{name}")
+        options = ["-g", f"-ffile-prefix-map={top}/link=/src"]
+        assert not launched("g++", "-c", *options, f"{top}/link/a.cpp", cwd=f"link/{name}", PWD=f"{top}/link/{name}")
+        write("p.cpp", f'#line 1 "{top}/{name}/parser.y"\nconst char* where = __FILE__;')
+        assert not launched("g++", "-c", f"-ffile-prefix-map={top}=.", "p.cpp")
+
+
+def test_a_prefix_map_in_the_library():
+    for place, folder, is_hit in (("one", "old", False), ("two", "old", True), ("two", "new", False)):
+        write(f"{place}/{folder}/v.h", hashing("__FILE__"))
+        source = write(f"{place}/k.cu", "#include <v.h>\n" + STORES_VALUE)
+        options = [
+            "-Xcompiler",
+            f"-ffile-prefix-map={os.path.abspath(place)}=.",
+            f"-I{os.path.abspath(place)}/{folder}",
+        ]
+        assert compiled(source, options=options) == (value_in(nvcc(source.read_text(), *options)), is_hit)
+
+
+def test_a_root_inside_another_and_a_computed_include():
+    write(
+        "src/a.cpp",
+        "#define STR(x) #x\n#define NAME(x) STR(x)\n#define HEADER lib/v.h\n#include NAME(HEADER)\nint x = VALUE;",
+    )
+    for value in (1, 2):
+        define(f"{value}/lib/v.h", value)
+        assert not launched("g++", "-c", f"-I{os.getcwd()}/{value}", f"-I{os.getcwd()}/1/lib", "src/a.cpp")

@@ -57,8 +57,8 @@ def signature(path: str) -> Signature | None:
 
 
 def changed_at(sign: Signature) -> int:
-    # Outside Windows ctime moves with every change; mtime can be set to anything.
-    return max(sign[3], sign[4]) if os.name == "nt" else sign[4]
+    """The ctime, which moves with every change. An mtime can be set to anything."""
+    return sign[4]
 
 
 def settled(sign: Signature) -> bool:

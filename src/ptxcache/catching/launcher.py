@@ -29,7 +29,7 @@ def _command(compiler: str, program: str | None, arguments: list[str], lookup: L
     if is_a_configure_check(arguments):
         raise Unsupported(NOT_A_COMPILE)
     if compiler == "cxx":
-        return CxxCommand(arguments)
+        return CxxCommand(arguments, program or "")
     from ..jobs.command.nvcc import NvccCommand
 
     return NvccCommand(arguments, program, lookup.store.memo)

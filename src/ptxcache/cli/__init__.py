@@ -13,7 +13,7 @@ from ..errors import Error
 def _dispatch(arguments: list[str]) -> int:
     # These two take another program's arguments, and the launcher starts once per source file.
     first = arguments[0] if arguments else ""
-    is_a_compiler = first in ("cc", "c++", "gcc", "g++") or (first.startswith("/") and os.path.isfile(first))
+    is_a_compiler = first in ("cc", "c++", "gcc", "g++") or ("/" in first and os.path.isfile(first))
     if first == "nvcc" or is_a_compiler:
         gc.disable()
         from ..catching.launcher import launch

@@ -39,8 +39,6 @@
 static char *log_start;
 static uint64_t log_size;
 static char temporary[PATH_MAX];
-static size_t libraries_at_start;
-
 static void *find_once(void **real, const char *name) {
     if (!*real) *real = dlsym(RTLD_NEXT, name);
     return *real;
@@ -228,13 +226,13 @@ WRAP(FILE *, popen, const char *command, const char *mode) {
     return REAL(popen)(command, mode);
 }
 
-static int count_library(struct dl_phdr_info *library, UNUSED size_t size, void *count) {
-    if (++*(size_t *)count > libraries_at_start && libraries_at_start) note("loaded", library->dlpi_name, "");
+static int note_library(struct dl_phdr_info *library, UNUSED size_t size, UNUSED void *data) {
+    note("loaded", library->dlpi_name, "");
     return 0;
 }
 
-/* Those that the program has opened by itself, such as a plug-in or nvlink's libnvvm. */
-__attribute__((destructor)) static void note_libraries(void) { dl_iterate_phdr(count_library, &(size_t){0}); }
+/* By its end, a program may have opened more libraries, such as a plug-in or nvlink's libnvvm. */
+__attribute__((destructor)) static void note_libraries(void) { dl_iterate_phdr(note_library, NULL); }
 
 WRAP(int, dlclose, void *library) {
     note_libraries();
@@ -242,8 +240,6 @@ WRAP(int, dlclose, void *library) {
 }
 
 __attribute__((constructor)) static void note_start(void) {
-    size_t count = 0;
-    dl_iterate_phdr(count_library, &count);
-    libraries_at_start = count;
     note("started", (const char *)getauxval(AT_EXECFN), "");
+    note_libraries();
 }

@@ -138,16 +138,18 @@ def earlier_ptx_request(request: CompileRequest) -> CompileRequest:
 
 
 def earlier_requests(request: CompileRequest) -> list[CompileRequest]:
-    """The requests under whose keys 0.2.0 and 0.1.0 stored this compile.
+    """The requests under whose keys 0.3.0, 0.2.0 and 0.1.0 stored this compile.
 
-    Both had the source's spelled paths in the key, and 0.1.0 took any file that is not UTF-8 for Latin-1.
+    The last two had the source's spelled paths in the key, and 0.1.0 took any file that is not UTF-8 for Latin-1.
     """
     if request.callers_options is not None:  # 0.3.0 changed the line ends of an intercepted compile
         headers = {name: _with_line_feeds(text) for name, text in request.headers.items()}
         return [request.replace(source=_with_line_feeds(request.source), headers=headers)]
+    request = request.replace(keys_prefixes_as_given=True)
     with_paths_in_key = request.with_paths_in_key()
     headers = {name: _as_latin_1_unless_utf_8(text) for name, text in request.headers.items()}
     return [
+        request,
         with_paths_in_key,
         with_paths_in_key.replace(source=_as_latin_1_unless_utf_8(request.source), headers=headers),
     ]

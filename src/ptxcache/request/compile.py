@@ -83,7 +83,7 @@ def _leads_to(directory: str, path: str, root: str) -> bool:
     return os.path.normpath(os.path.join(directory, path)) == os.path.normpath(root)
 
 
-_NOT_IN_JSON = ("source", "choice", "command")
+_NOT_IN_JSON = ("source", "choice", "command", "keys_prefixes_as_given")
 
 
 class CompileRequest(NamedTuple):
@@ -111,6 +111,7 @@ class CompileRequest(NamedTuple):
     directory: str = ""
     spelled: tuple[tuple[str, str], ...] = ()
     is_portable: bool = False  # the key leaves out the directories in the source's `#include` and `#line` paths
+    keys_prefixes_as_given: bool = False  # as releases before 0.4.0 did with the library's -ffile-prefix-map
 
     def replace(self, **changes: Any) -> "CompileRequest":
         return self._replace(**changes)
@@ -156,9 +157,13 @@ class CompileRequest(NamedTuple):
         return has_ltoir and not {"-G", "-lineinfo"}.isdisjoint(self.options)
 
     def _keyed_options(self) -> tuple[str, ...]:
-        if self.command is None:
+        if self.command is not None:
+            return f"({self.choice.backend})", *self.options, *self.command.key_words()
+        if self.keys_prefixes_as_given or "-prefix-map=" not in "".join(self.options):
             return self.options
-        return f"({self.choice.backend})", *self.options, *self.command.key_words()
+        from .spelled_paths import with_prefixes_applied
+
+        return with_prefixes_applied(self.options, [*self.search.roots, *self.search.pre_include_paths()], self.source)
 
     def keyed_fields(self) -> Fields:
         """Everything besides the source that decides the result.
@@ -223,10 +228,8 @@ class CompileRequest(NamedTuple):
         return (read_regular(path) or b"").removeprefix(b"\xef\xbb\xbf") == self.source
 
     def own_names(self) -> list[str]:
-        """The file names of the source and its in-memory headers, including the names that `#line` directives give."""
-        from .spelled_paths import line_paths
-
-        return [self.shown_path(), *self.headers, *line_paths(self.source)]
+        """The file names of the source and its in-memory headers."""
+        return [self.shown_path(), *self.headers]
 
     def spellings(self) -> dict[str, str]:
         """The folders whose paths could end up in the result, spelled as the compiler gets them.

@@ -17,6 +17,7 @@ Options = str | Iterable[str]
 Token = tuple[str, str | None]
 
 _MAX_NESTING = 15  # of options files; nvcc's own limit
+_RESPONSE_FILE = "-Xcompiler=@"
 # Variables that have no equivalent option. See `-environment` in the option table.
 _PASSED_ON = ("CUDAFE_FLAGS", "NVVM_FLAGS", "NV_NVVM_VERSION", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
@@ -302,9 +303,15 @@ def _remembered_flags(words: tuple[str, ...], now: Settings, only_words: bool) -
     if only_words:
         return Flags(words, literal_macros=True)
     everything = _with_environment(words, now)
-    if any("optf" in word or "options-file" in word for word in everything):
+    if any("optf" in word or "options-file" in word or "@" in word for word in everything):
         return None
     return Flags(everything)
+
+
+def _with_full_path(option: str) -> str:
+    """The library runs the compiler in a temporary folder, where it would not find a relative response file."""
+    path = option.removeprefix(_RESPONSE_FILE)
+    return option if path == option else _RESPONSE_FILE + os.path.join(os.getcwd(), path)
 
 
 def parse(options: Options, now: Settings, as_nvrtc_reads_them: bool = False) -> Flags:
@@ -313,7 +320,11 @@ def parse(options: Options, now: Settings, as_nvrtc_reads_them: bool = False) ->
     NVRTC on its own reads no variable, and takes a macro's value literally.
     """
     words = () if options == () else split(options)
-    return _remembered_flags(words, now, as_nvrtc_reads_them) or Flags(_with_environment(words, now))
+    flags = _remembered_flags(words, now, as_nvrtc_reads_them)
+    if flags is None:
+        flags = Flags(_with_environment(words, now))
+        flags.options = tuple(map(_with_full_path, flags.options))
+    return flags
 
 
 def nvrtc_output(options: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Full paths that a source spells out, in `#line` and `#include`. A key leaves their directories out."""
+"""Full paths in `#line`, `#include` and `-ffile-prefix-map`. A key leaves their directories out."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 # Group 1 is the start of the directive, and group 2 is the directory. A continuation line is not a directive.
 _LINE = re.compile(rb'(?m)^(?<!\\\n)([ \t]*#[ \t]*(?:line[ \t]+)?\d+[ \t]+")(/[^"\n]*)(?=/[^"/\n]+")')
 _INCLUDE = re.compile(rb'(?m)^(?<!\\\n)([ \t]*#[ \t]*include[ \t]*["<])(/[^">\n]*)(?=/[^">/\n]+[">])')
+_PREFIX_MAP = re.compile(r"((?:-Xcompiler=)?-f(?:file|debug|macro)-prefix-map=)(.+)=([^=]*)")
 _RAW_STRING = re.compile(rb'R"[^(\s"]{0,16}\(')
 
 
@@ -25,10 +26,6 @@ def included_folders(source: bytes) -> list[str]:
     return list(dict.fromkeys(os.fsdecode(folder) for _, folder in _INCLUDE.findall(source)))
 
 
-def line_paths(source: bytes) -> list[str]:
-    return [os.fsdecode(path) for path in re.findall(rb'#[ \t]*(?:line[ \t]+)?\d+[ \t]+"([^"\n]+)"', source)]
-
-
 def line_folders(source: bytes) -> list[str]:
     return [os.fsdecode(folder) for _, folder in _LINE.findall(source)]
 
@@ -43,3 +40,21 @@ def without_folders(source: bytes) -> bytes:
     """The text that stands for the source in its key."""
     numbers = [f"/{number}" for number, _ in enumerate(included_folders(source))]
     return _LINE.sub(rb"\1", with_included_folders(source, numbers))
+
+
+def _with_prefix_applied(option: str, paths: list[str]) -> str:
+    match = _PREFIX_MAP.fullmatch(option)
+    if match is None:
+        return option
+    name, old, new = match.groups()
+    rests = [path.removeprefix(old) if path.startswith(old) else None for path in paths]
+    return option if set(rests) <= {None} else f"{name}{rests}={new}"
+
+
+def with_prefixes_applied(options: Sequence[str], paths: list[str], source: bytes) -> tuple[str, ...]:
+    """The options, with the old prefix of each map replaced by what remains of the compile's paths after it.
+
+    A mapped path is not recognised in the result, so the key has to tell such paths apart.
+    """
+    paths = [*paths, *line_folders(source), *included_folders(source)]
+    return tuple(_with_prefix_applied(option, paths) for option in options)

@@ -61,10 +61,10 @@ def _compile(backend: Backend, request: CompileRequest, workspace: Workspace) ->
     below_roots = tuple(f"{root}/" for root in (*request.search.roots, *real_roots))
     result = _compile_once(backend, request, workspace)
     replaced: dict[str, bytes] = {}
-    while True:
+    while request.callers_options is None:
         headers = [path for path in trace.paths(READ) if path.startswith(below_roots)]
         needed = overlay.replacements(headers, request.headers, reads_utf8_mark=backend.name == "nvcc")
-        if needed.keys() <= replaced.keys() or request.callers_options is not None:
+        if needed.keys() <= replaced.keys():
             break
         replaced |= needed
         remove_tree(view)

@@ -55,12 +55,14 @@ _DIGEST_CACHES = {
 
 def digest_of(path: str, comparison: Comparison, sign: Signature | None) -> str | None:
     """The digest that `comparison` calls for, or None if `path` is missing or is the wrong type of file."""
+    if comparison == "target":  # a link counts even if it leads nowhere
+        return memo_name(os.path.realpath(path))[:DIGEST_LENGTH]
     if sign is None:
         return None
     if comparison in ("file", "folder"):
         return "" if os.path.isdir(path) == (comparison == "folder") else None
-    if comparison == "target":
-        return memo_name(os.path.realpath(path))[:DIGEST_LENGTH]
+    if comparison == "status":
+        return memo_name(sign[2], sign[3], os.access(path, os.X_OK))[:DIGEST_LENGTH]
     if comparison == "listing":
         return memo_name(sorted(list_folder(path)))[:DIGEST_LENGTH]
     digest = file_digest(path, sign) if comparison == "text" else _DIGEST_CACHES[comparison].of(path, sign)
@@ -82,7 +84,7 @@ def duplicate_groups(keys: Iterable[Hashable]) -> list[list[int]]:
 def same_file_groups(paths: Iterable[str], by: SameFileRule) -> list[list[int]]:
     """The groups of `paths`, as indexes, that the compiler would treat as one file."""
     signs = [signature(path) or (0, 0, 0, 0, 0) for path in paths]
-    return duplicate_groups(sign[3] // 10**9 if by == "mtime" else sign[:2] for sign in signs)
+    return duplicate_groups((sign[2], sign[3] // 10**9) if by == "mtime" else sign[:2] for sign in signs)
 
 
 def same_roots(anchors: Anchors, toolkit_roots: Collection[str]) -> list[list[str]]:

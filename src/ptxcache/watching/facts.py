@@ -12,8 +12,8 @@ depend on where a checkout or a toolkit is. The anchors are:
     /                      the root of the file system
 
 Code tests an anchor's first letter for its kind: `anchor[0] in "th"` means one of the compiler's own folders. A table
-of spellings, which is used to find paths in a result, can also have `l0` (a folder in a `#line` directive), and `c0`
-and `c1` (a command's working directory and real source folder, as debug information gives them).
+of spellings, which is used to find paths in a result, can also have `l0` (a folder in a `#line` directive), `c0` and
+`c1` (a command's working directory and real source folder, as debug information gives them), and `o0` (its output).
 """
 
 # No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.
@@ -25,8 +25,9 @@ from typing import Literal, TypedDict
 # Maps each anchor to its current path on this machine.
 Anchors = dict[str, str]
 # How a file is compared. `text`: by content, ignoring line ends. `bytes`: byte for byte. `program`: by samples of the
-# content. `listing`: by the names in the folder. `target`: by the real path. `file` and `folder`: by existence.
-Comparison = Literal["text", "bytes", "program", "listing", "target", "file", "folder"]
+# content. `listing`: by the names in the folder. `target`: by the real path. `status`: by size, mtime and whether it
+# can be run. `file` and `folder`: by existence.
+Comparison = Literal["text", "bytes", "program", "listing", "target", "status", "file", "folder"]
 # A file's anchor, relative path, comparison and digest, and whether the file belongs in a Make dependency file.
 File = tuple[str, str, Comparison, str, bool]
 # How `#pragma once` decides that two headers with equal contents are the same file: gcc requires mtimes in the same
@@ -69,6 +70,7 @@ class Facts(TypedDict, total=False):
     # The folders whose paths appear in the result, each with its `label` from paths.py.
     named: dict[str, str]
     maybe_named: dict[str, str]  # like `named`, but only a run of the preprocessor could tell, and none was made
+    script: str  # the name of a wrapper script that may act on paths, so that all folders are `named`
     in_log: dict[str, str]  # the folders that appear in the compiler's messages, with their paths
 
 

@@ -11,7 +11,7 @@ from ..base.files import list_folder, read_or_empty
 from ..binary.elf import Elf
 from .facts import Anchors, Facts, File
 from .paths import REAL, in_a_message, is_installed, label, path_of
-from .record import Recorded, belongs_to_toolchain
+from .record import TOOLCHAIN_FOLDER, Recorded
 
 _LINE_MARKER = re.compile(rb'\n#(?:line)? \d+(?: "(.*)")?.*')
 # These give a file's name without the preprocessor.
@@ -47,10 +47,17 @@ def named_by_preprocessor(output: bytes, folders: Iterable[str], spellings: Anch
     for use in (use for function in _FILE_NAME_FUNCTIONS for use in re.finditer(function, output)):
         marker = _LINE_MARKER.match(output, max(0, output.rfind(b"\n# ", 0, use.start())))
         file = os.fsdecode(marker[1] or b"") if marker else ""
-        if not (os.path.isfile(file) and "/include/" in file and belongs_to_toolchain(file)):
+        if not (os.path.isfile(file) and TOOLCHAIN_FOLDER.search(file)):
             return set(folders)
     code = _LINE_MARKER.sub(b"", b"\n" + output)
-    return {folder for folder in folders if _is_in(path_of(folder, spellings), code)}
+    paths = {folder: path_of(folder, spellings) for folder in folders}
+    named = {folder for folder, path in paths.items() if _is_in(path, code)}
+    if unspelled := {folder for folder, path in paths.items() if not path} - named:
+        # A file in the working directory has only its name, with any suffix or none.
+        names = {name for name in _LINE_MARKER.findall(output) if name and not name.startswith(b"/")}
+        if any(name + b'"' in code for name in names):
+            named |= unspelled
+    return named
 
 
 def _readable_parts(result: bytes) -> list[bytes] | None:
@@ -67,7 +74,7 @@ def _readable_parts(result: bytes) -> list[bytes] | None:
     except (ValueError, zlib.error):
         return None
     names = elf.section_names()
-    if any(name.startswith(".gnu.lto_") for name in names):
+    if any(name.startswith((".gnu.lto_", ".zdebug")) for name in names):
         return None
     return [b"\0".join([*(elf.section(name) for name in names if name != ".strtab"), *unpacked])]
 
@@ -83,10 +90,15 @@ def _named_in_result(result: bytes, folders: Iterable[str], spellings: Anchors) 
     return in_doubt | {folder for folder, path in paths.items() if any(_is_in(path, part) for part in parts)}
 
 
-def _real_folders(spelled: list[str], files: list[File]) -> list[str]:
-    """Keys (see `REAL`) for each folder's real path, and for each parent that held a header included via `..`."""
-    above = {anchor + REAL + "/.." * os.path.normpath(name).split("/").count("..") for anchor, name, *_ in files}
-    return sorted({*above, *(folder + REAL for folder in spelled if folder[0] != "l")})
+def _real_folders(spelled: list[str], files: list[File], spellings: Anchors) -> list[str]:
+    """Keys (see `REAL`) for each folder's real path, and for a header's folder that a link or `..` puts elsewhere."""
+    keys = {folder + REAL for folder in spelled if folder[0] != "l"}
+    roots = {anchor: os.path.join(path_of(anchor + REAL, spellings), "") for anchor in {file[0] for file in files}}
+    for anchor, below in {(anchor, os.path.dirname(name)) for anchor, name, *_ in files}:
+        key = f"{anchor}{REAL}/{below}"
+        if not os.path.join(path_of(key, spellings), "").startswith(roots[anchor]):
+            keys.add(key)
+    return sorted(keys)
 
 
 def with_paths(
@@ -98,8 +110,8 @@ def with_paths(
     """
     roots_read = {anchor for anchor, *_ in recorded.own_files}
     # The source's own folders, and those from which a header was read.
-    spelled = [folder for folder in spellings if folder in roots_read or folder[0] not in "Ispa"]
-    real = _real_folders(spelled, recorded.own_files)
+    spelled = [folder for folder in spellings if folder in roots_read or folder[0] not in "Ispao"]
+    real = _real_folders(spelled, recorded.own_files, spellings)
     folders = [*spelled, *real]
     named = set(folders) if results is None else set()
     for result in results or ():
@@ -112,6 +124,8 @@ def with_paths(
     if log:  # a message does not show which of its files lie in the working directory
         named.update(folder for folder in in_code if spellings.get(folder) == "")
     facts = recorded.facts.copy()
+    if "script" in facts:
+        named.update(spellings)
     if named:
         facts["named"] = {folder: label(path_of(folder, spellings)) for folder in sorted(named)}
     if not preprocessed and (unknown := [folder for folder in in_code if folder not in named]):

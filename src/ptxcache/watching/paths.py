@@ -13,7 +13,7 @@ from ..base.miss import Miss, Reason
 if TYPE_CHECKING:
     from .facts import Anchors, Facts
 
-# Appended to an anchor, this suffix stands for the anchor's real path. One or more `/..` can follow it.
+# Appended to an anchor, this suffix stands for the anchor's real path. A path below the anchor can follow it.
 REAL = " real"
 # Temporary directories that pip, uv, build and setuptools create for each build, as does our replay of a recording.
 _THROWAWAY = (
@@ -41,9 +41,9 @@ def label(path: str) -> str:
 
 def path_of(folder: str, spellings: Anchors) -> str:
     """The path for `folder`, which is a key of `spellings`, optionally followed by `REAL`."""
-    anchor, is_real, steps_up = folder.partition(REAL)
+    anchor, is_real, below = folder.partition(REAL)
     path = spellings.get(anchor, "")
-    return os.path.realpath(os.path.join(spellings.get("c0", ""), (path or os.curdir) + steps_up)) if is_real else path
+    return os.path.realpath(os.path.join(spellings.get("c0", ""), (path or os.curdir) + below)) if is_real else path
 
 
 def _other_path(labels: dict[str, str], spellings: Anchors) -> str | None:
@@ -58,6 +58,9 @@ def check_paths(facts: Facts, spellings: Anchors) -> Miss | None:
     maybe_other = other or _other_path(facts.get("maybe_named", {}), spellings)
     if maybe_other is None:
         return None
+    if script := facts.get("script"):
+        why = f"it was built with another path than `{maybe_other}`, and the script `{script}` may act on that"
+        return Miss(Reason.PATH, f"{why}; set PTXCACHE_ANY_PATH=1 if it does not")
     miss = Miss(Reason.PATH, f"it was built in another folder than `{maybe_other}`, and names that one; {_CURES}")
     miss.needs_recheck = other is None
     return miss

@@ -8,24 +8,25 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from ..base.config import COMPILER_VARIABLES
-from ..base.files import read_or_empty
 from ..base.native import CannotBuild, native_library, preload
 from ..base.threads import has_address_limit
-from .trace import GAP, LAUNCHED, READ, STARTED, VARIABLE, Trace
+from .scripts import NEVER_INPUTS, note_scripts
+from .trace import GAP, LAUNCHED, LOADED, STARTED, VARIABLE, Trace
 
 _LOG_SIZE = 256 << 20  # only the pages that are written take memory
 _LOG_SIZE_UNDER_A_LIMIT = 16 << 20
 _COUNT_SIZE = 8
 _FIELDS = 5
-# Variables that are not dependencies: each is in the key already, only decides which files are looked at, or does not
-# affect the code.
+# A compiler also reads these, but they only decide where it keeps its files or how it words its messages.
 _NO_INPUTS = re.compile(
-    "|".join(COMPILER_VARIABLES)
-    + r"|PATH|(LD_)?LIBRARY_PATH|LPATH|LIBRARIES|LD_PRELOAD|ASAN_OPTIONS|MALLOC_\w+|TMP|TEMP|TMPDIR|TEMPDIR"
-    + r"|PWD|OLDPWD|SHLVL|_|TOP|MAKEFLAGS|PTXCACHE_\w+|CCACHE_\w+"
+    NEVER_INPUTS
+    + r"|LD_LIBRARY_PATH|LPATH|LIBRARIES|MALLOC_\w+|TMP|TEMP|TEMPDIR|TOP|MAKEFLAGS|CCACHE_\w+"
     + r"|LANG|LANGUAGE|LC_\w+|TERM|COLUMNS|COLORTERM|NOCOLOR|GCC_COLORS|GCC_URLS|TERM_URLS"
 )
+# These choose the compiler behind a ccache, which reads them without `getenv`.
+_OF_CCACHE = ("CCACHE_PATH", "CCACHE_COMPILER", "CCACHE_CC", "CCACHE_PREFIX")
+# The run-time libraries of C and C++, which every program has.
+_RUNTIME = re.compile(r"/(ld-[\w.-]+|lib(c|m|dl|rt|pthread|util|stdc\+\+|gcc_s))\.so[\d.]*$")
 
 _current: Trace | None = None
 
@@ -33,43 +34,31 @@ _current: Trace | None = None
 def note_launch(program: str) -> None:
     """Record that this process is about to start `program`. The hook is not loaded here, so it cannot report that."""
     if _current is not None:
-        _current.add(LAUNCHED, program)
+        _current.add(LAUNCHED, program, str(len(_current.events)))
 
 
-def _read_log(log: int, size: int, trace: Trace) -> None:
+def _is_a_programs_own(library: str, preloaded: set[str]) -> bool:
+    """The loader also lists the program and the kernel's vDSO, with no path."""
+    return "/" in library and os.path.basename(library) not in preloaded and not _RUNTIME.search(library)
+
+
+def _read_log(log: int, size: int, preloads: str, trace: Trace) -> None:
     used = int.from_bytes(os.pread(log, _COUNT_SIZE, 0), sys.byteorder)
     fields = os.fsdecode(os.pread(log, min(used, size), _COUNT_SIZE)).split("\0")[:-1]
     if used + _COUNT_SIZE > size or len(fields) % _FIELDS:
         trace.add(GAP, detail="the list of what it touched is cut short")
         return
     same_directory = ("", os.path.realpath(trace.directory))
-    for kind, process, path, directory, detail in zip(*[iter(fields)] * _FIELDS, strict=True):
-        if kind != VARIABLE:
-            trace.events[kind, process, path if directory in same_directory else f"{directory}/{path}", detail] = None
-        elif not _NO_INPUTS.fullmatch(detail):
-            trace.add(VARIABLE, detail=detail, process=process)
-
-
-def _note_variables_of_scripts(trace: Trace) -> None:
-    """Treat every word in a script that ran as the name of a variable that the compile depends on.
-
-    A shell copies the whole environment when it starts, so no `getenv` call shows which variables a script uses.
-    """
-    program_of: dict[str, str] = {}
-    interpreters = set()  # the processes that read the file that they were started as, which is then a script
-    scripts = set()
-    for kind, process, path, _ in trace.of_kind(STARTED, READ):
-        if kind == STARTED:
-            program_of[process] = path
-            interpreters.discard(process)
-        elif process in interpreters or path == program_of.get(process):
-            interpreters.add(process)
-            scripts.add(trace.full_path(path))
-    for text in map(read_or_empty, scripts):
-        words = [] if b"\0" in text else re.findall(r"[A-Za-z_]\w*", text.decode("latin-1"), re.ASCII)
-        for word in set(words):
-            if not _NO_INPUTS.fullmatch(word):
-                trace.add(VARIABLE, detail=word)
+    preloaded = set(map(os.path.basename, preloads.replace(":", " ").split()))
+    for number, (kind, process, path, directory, detail) in enumerate(zip(*[iter(fields)] * _FIELDS, strict=True)):
+        if kind == VARIABLE:
+            if not _NO_INPUTS.fullmatch(detail):
+                trace.add(VARIABLE, detail=detail, process=process)
+        elif kind != LOADED or _is_a_programs_own(path, preloaded):
+            full = path if directory in same_directory else f"{directory}/{path}"
+            trace.events[kind, process, full, str(number) if kind in (LAUNCHED, STARTED) else detail] = None
+    for name in _OF_CCACHE:
+        trace.add(VARIABLE, detail=name)
 
 
 @contextmanager
@@ -91,9 +80,9 @@ def watching_programs(trace: Trace) -> Iterator[None]:
         except (CannotBuild, OSError) as error:
             trace.add(GAP, detail=str(error))
         else:
-            stack.callback(_note_variables_of_scripts, trace)
-            stack.callback(_read_log, log, size, trace)
+            stack.callback(note_scripts, trace)
             preload(os.environ, library)
+            stack.callback(_read_log, log, size, os.environ["LD_PRELOAD"], trace)
             # A ccache in front of gcc would answer without reading the headers.
             os.environ.update(PTXCACHE_WATCH_TEMPORARY=trace.temporary, TMPDIR=trace.temporary, CCACHE_DISABLE="1")
         _current = trace

@@ -22,7 +22,21 @@ from .compare import (
     same_roots,
 )
 from .facts import Anchors, Comparison, Facts, File, Files, Lists, SameFileRule, pack
-from .trace import ABSENT, CLOCK, FOLLOWED, LISTED, LOADED, PRESENT, READ, RESOLVED, STARTED, VARIABLE, Event, Trace
+from .trace import (
+    ABSENT,
+    CLOCK,
+    EXAMINED,
+    FOLLOWED,
+    LISTED,
+    LOADED,
+    PRESENT,
+    READ,
+    RESOLVED,
+    STARTED,
+    VARIABLE,
+    Event,
+    Trace,
+)
 
 # An anchor (see facts.py), and a path relative to it.
 Place = tuple[str, str]
@@ -30,8 +44,8 @@ Place = tuple[str, str]
 # These files are compared as text. Any other file may be embedded byte for byte, so its line ends matter.
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inc", ".inl", ".ipp", ".tcc", ".tpp")
 # Directories that hold only a compiler and its standard libraries.
-_TOOLCHAIN_FOLDER = re.compile(
-    r"/lib\w*/(gcc|clang)/|/include/([\w-]+/)?c\+\+/|/nvrtc/include/|/include/cccl/"
+TOOLCHAIN_FOLDER = re.compile(
+    r"/lib\w*/(gcc|clang)/|/include/([\w-]+/)?c\+\+/|/nvrtc/include/|/include/(cccl|cupy/_cccl|cuda/std)/"
     r"|/usr/include/([\w-]+-linux-gnu/)?(bits|gnu|sys|linux|asm|asm-generic)/"
 )
 _TOOLCHAIN_NOTICE = re.compile(rb"NVIDIA|LLVM Exceptions|GNU C Library")
@@ -63,9 +77,9 @@ def text_of(path: str) -> bytes:
     return (sign and texts.of(path, sign)) or b""
 
 
-def belongs_to_toolchain(path: str) -> bool:
+def _belongs_to_toolchain(path: str) -> bool:
     """Whether a file in one of the compiler's directories is part of the toolchain, and not of another library."""
-    sign = None if _TOOLCHAIN_FOLDER.search(path) else signature(path)
+    sign = None if TOOLCHAIN_FOLDER.search(path) else signature(path)
     return sign is None or bool(_has_notice.of(path, sign))
 
 
@@ -181,6 +195,8 @@ class _Use(NamedTuple):
         # NVRTC does not open a header that it has read under another name.
         if READ in kinds or (PRESENT in self.by_preprocessor and os.path.isfile(path)):
             return "text" if READ not in self.by_others and os.path.splitext(path)[1] in _HEADER_SUFFIXES else "bytes"
+        if EXAMINED in kinds:
+            return "status"
         if LISTED in kinds:
             return "listing"
         if ABSENT in kinds or not os.path.exists(path):
@@ -274,7 +290,7 @@ class _Recorder:
         for anchor, name in others:
             first_component = re.escape(os.fsencode(name.partition("/")[0]))
             # Matches that path component where an #include, a macro or an option would start a path with it.
-            mention = rb'(?m)%s(?:(?<=["<(=]%s)\b|(?<=\./%s)/|$(?<= %s))' % ((first_component,) * 4)
+            mention = rb'(?m)%s(?:(?<=["<(=]%s)\b|(?<=\./%s)/|(?<=[ \t]%s)(?:/|$))' % ((first_component,) * 4)
             if anchor == "w0" and self.compile_paths.source:
                 is_possible = bool(use.by_others)  # the preprocessor went through a root
             else:
@@ -322,7 +338,7 @@ class _Recorder:
         ]
         for path, ((anchor, name), *_) in targets:
             full = self.trace.full_path(path)
-            if digest := digest_of(full, "target", signature(full)):
+            if os.path.lexists(full) and (digest := digest_of(full, "target", None)):
                 self._list_for(anchor).files[anchor, f"{name}\0"] = (anchor, name, "target", digest, False)
 
     def _add_other_libraries(self) -> None:
@@ -331,8 +347,8 @@ class _Recorder:
             if comparison not in ("text", "bytes") or anchor[0] in "hcP":
                 continue
             path = joined(self.anchors[anchor], name)
-            is_named_in_full = anchor == "/" and not _TOOLCHAIN_FOLDER.search(path)
-            if is_named_in_full or not (belongs_to_toolchain(path) or name.endswith(".a")):
+            is_named_in_full = anchor == "/" and not TOOLCHAIN_FOLDER.search(path)
+            if is_named_in_full or not (_belongs_to_toolchain(path) or name.endswith(".a")):
                 self.system.files["/", path] = ("/", path.lstrip("/"), comparison, digest, False)
                 for other, names in self.tools.absent.items():
                     if other[0] == "t" and name in names:
@@ -382,6 +398,8 @@ def record(trace: Trace, compile_paths: CompilePaths) -> Recorded | Miss:
         facts["own"] = memo_name(lists["own"], facts["tools"])[:16]
     if lists["system"]:
         facts["system"] = memo_name(lists["system"])[:16]
+    if script := trace.script_that_sees_paths():
+        facts["script"] = script
     if recorder.toolkit_roots:
         facts["toolkit_roots"] = recorder.toolkit_roots
     return Recorded(facts, pack(lists), lists["own"].get("files", []))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -17,13 +18,15 @@ READ = "read"  # the detail is the file's `state_of` when it was opened
 WRITTEN = "written"
 ABSENT = "absent"  # the path was not found; there is a detail if the compiler tried to open it for reading
 PRESENT = "present"  # the path exists, but may not have been read; the detail may be its `state_of`
+EXAMINED = "examined"  # a script tested the file, and may have looked at its size, time or mode
 LISTED = "listed"  # a folder was listed
 RESOLVED = "resolved"  # realpath was called; the detail is the result
 FOLLOWED = "followed"  # readlink or chdir was called, so later paths depend on where this one leads
-LAUNCHED = "launched"  # a program is about to run
-STARTED = "started"  # a program has started, and has reported that it is being watched
+LAUNCHED = "launched"  # a program is about to run; the detail tells one launch from another
+STARTED = "started"  # a program has started, and has reported that it is being watched; the detail likewise
 LOADED = "loaded"  # a shared library
 VARIABLE = "variable"  # an environment variable was read; the detail is its name
+SEES_PATHS = "sees paths"  # a script may act on its directory or its arguments; the detail is its name
 CLOCK = "clock"
 GAP = "gap"  # something went unseen, and the detail says what
 
@@ -93,11 +96,14 @@ class Trace:
         """Why the trace is incomplete, or None if it is complete."""
         for _, _, _, why in self.of_kind(GAP):
             return why
-        started = {path for _, _, path, _ in self.of_kind(STARTED)}
-        for _, _, path, _ in self.of_kind(LAUNCHED):
-            if path not in started:
-                return f"`{path}` is linked statically, or was started with another environment"
+        launched = Counter(path for _, _, path, _ in self.of_kind(LAUNCHED))
+        started = Counter(path for _, _, path, _ in self.of_kind(STARTED))
+        for path in launched - started:
+            return f"`{path}` is linked statically, or was started with another environment"
         return None
+
+    def script_that_sees_paths(self) -> str | None:
+        return min((name for _, _, _, name in self.of_kind(SEES_PATHS)), default=None)
 
     def inputs(self) -> Iterator[Event]:
         """The events about files, without those about the compiler's own outputs."""
@@ -105,7 +111,7 @@ class Trace:
         names = {os.path.basename(path) for path in outputs}
         written_so_far = set()
         is_input = cache(self.is_input)  # each pass of a compiler names the same paths again
-        for event in self.of_kind(READ, WRITTEN, ABSENT, PRESENT, LISTED, FOLLOWED, STARTED, LOADED):
+        for event in self.of_kind(READ, WRITTEN, ABSENT, PRESENT, EXAMINED, LISTED, FOLLOWED, STARTED, LOADED):
             kind, _, path, detail = event
             if path.rpartition("/")[2] in names and (full := os.path.normpath(self.full_path(path))) in outputs:
                 if kind == WRITTEN:

@@ -88,7 +88,7 @@ class CxxCommand(CompilerCommand):
     choice = Choice.CXX
     kind = Kind.OBJECT
 
-    def __init__(self, arguments: list[str]) -> None:
+    def __init__(self, arguments: list[str], program: str) -> None:
         words = list(_expanded(arguments))
         # The compiler's own reading of a response file is watched. We read it only to find the source and the output.
         self.is_understood = words == arguments
@@ -107,6 +107,11 @@ class CxxCommand(CompilerCommand):
             raise Unsupported("not-cxx-source", self.source)
         self.flags = Flags(())
         self.options = tuple(word for name, value in tokens if name not in sources for word in self._take(name, value))
+        # g++ takes any source for C++, and gcc goes by its suffix. The two names can be links to one program.
+        is_cxx_by_name = not language and not self.source.endswith(_CXX_SUFFIXES) and "++" in os.path.basename(program)
+        if is_cxx_by_name:
+            self.options += ("-xc++",)
+        self.is_c = language == "c" if language else self.source.endswith(".c") and not is_cxx_by_name
         is_header = language.endswith("-header") if language else self.source.endswith(_HEADER_SUFFIXES)
         is_compiled = language in ("c", "c++") if language else self.source.endswith((*_CXX_SUFFIXES, ".c"))
         self.is_understood &= is_compiled and values.get("-x") == language

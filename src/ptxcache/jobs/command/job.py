@@ -27,7 +27,7 @@ from ..planned import ToolJob
 from ..validity import check_compile, most_serious
 from .caller import Caller, wording
 from .cxx import CxxCommand
-from .line import DEVICE_QUERY, CompilerCommand, Unsupported
+from .line import DEVICE_QUERY, CompilerCommand, Unsupported, shells_directory
 
 if TYPE_CHECKING:
     from ...base.keys import Description
@@ -65,7 +65,7 @@ def request_of(command: CompilerCommand) -> CompileRequest:
         arch=command.arch,
         output=command.kind,
         choice=command.choice,
-        options=command.keyed_options(),
+        options=command.keyed_options(source),
         search=Search.of(folder, (), command.flags),
         host_compiler=command.flags.host_compiler,
         command=Command(
@@ -73,6 +73,12 @@ def request_of(command: CompilerCommand) -> CompileRequest:
             module_path=os.path.relpath(command.output) if has_module_id else "",
         ),
     ).portable()
+
+
+def _folder_as_spelled(path: str) -> str:
+    """Unlike `os.path.dirname`, this tells `a//b.cu` from `a/b.cu`, as `__FILE__` does."""
+    folder, slash, _ = path.rpartition("/")
+    return folder or slash
 
 
 def _could_be_linked_twice(relocatable_object: bytes) -> bool:
@@ -118,7 +124,7 @@ class CommandJob(ToolJob):
         flags = self.command.flags
         pre_includes = zip(flags.pre_includes, self.request.search.pre_includes, strict=True)
         given = {
-            SOURCE_DIR: [os.path.dirname(self.command.source)],
+            SOURCE_DIR: [_folder_as_spelled(self.command.source)],
             PRE_INCLUDE_DIR: [os.path.dirname(path) for path, (root, _) in pre_includes if root != NO_ROOT],
             INCLUDE_DIR: flags.include_dirs,
             SYSTEM_DIR: flags.system_dirs,
@@ -126,12 +132,11 @@ class CommandJob(ToolJob):
         spellings = self.request.spellings()
         spellings |= {f"{kind}{place}": path for kind, paths in given.items() for place, path in enumerate(paths)}
         # Debug information names the working directory as the shell does, and the source by its real path.
-        shells = os.environ.get("PWD", "")
-        shells = shells if os.path.realpath(shells) == os.getcwd() else ""
         return spellings | {
             "w0": "",
-            "c0": shells or os.getcwd(),
+            "c0": shells_directory(),
             "c1": os.path.dirname(os.path.realpath(self.command.source)),
+            "o0": os.path.dirname(self.command.output),
         }
 
     def _output_path_digest(self) -> str:

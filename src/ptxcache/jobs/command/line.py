@@ -7,8 +7,6 @@ path, or put one into the result. Such a command's key has the whole command and
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable
 
 from ...base.fingerprints import memo_name
 from ...base.keys import WHOLE_COMMAND
@@ -16,7 +14,6 @@ from ...binary.kinds import Kind
 from ...request.choice import Choice
 from ...request.options import Flags
 
-_PREFIX_MAP = r"((?:-Xcompiler=)?-f(?:file|debug|macro)-prefix-map=)(.+)=([^=]*)"
 # gcc's options of the families below name no path, unless they start with one of these.
 _WITH_PATHS = (
     *("-Wp,", "-Wa,", "-gsplit", "-fprofile", "-fauto-profile", "-fbranch-prob", "-fplugin", "-fdump", "-fstack-usage"),
@@ -147,22 +144,21 @@ class CompilerCommand:
     def stem(self) -> str:
         return os.path.splitext(os.path.basename(self.source))[0]
 
-    def keyed_options(self) -> tuple[str, ...]:
-        """`options`, with each -ffile-prefix-map rewritten so that the key does not depend on where the checkout is.
-
-        The old prefix is replaced by a list of what remains of each of the command's paths after that prefix.
-        """
+    def keyed_options(self, source: bytes) -> tuple[str, ...]:
+        """`options`, in a form that does not depend on where the checkout is, if we understand them all."""
         if not self.is_understood:
             return *self.options, f"{WHOLE_COMMAND}={memo_name(os.getcwd(), os.environ.get('PWD'), self.arguments)}"
+        if not any("-prefix-map=" in option for option in self.options):
+            return self.options
+        from ...request.spelled_paths import with_prefixes_applied
+
         flags = self.flags
-        paths = [os.getcwd(), self.source, *flags.pre_includes, *flags.include_dirs, *flags.system_dirs]
-        return tuple(_with_prefix_applied(option, paths) for option in self.options)
+        directories = dict.fromkeys([os.getcwd(), shells_directory()])
+        paths = [*directories, self.source, *flags.pre_includes, *flags.include_dirs, *flags.system_dirs]
+        return with_prefixes_applied(self.options, paths, source)
 
 
-def _with_prefix_applied(option: str, paths: Iterable[str]) -> str:
-    match = re.fullmatch(_PREFIX_MAP, option) if "-prefix-map=" in option else None
-    if match is None:
-        return option
-    name, old, new = match.groups()
-    rests = [path.removeprefix(old) if path.startswith(old) else None for path in paths]
-    return option if set(rests) == {None} else f"{name}{rests}={new}"
+def shells_directory() -> str:
+    """The working directory, through the symbolic links by which the shell reached it."""
+    path = os.environ.get("PWD", "")
+    return path if path and os.path.realpath(path) == os.getcwd() else os.getcwd()

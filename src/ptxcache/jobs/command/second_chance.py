@@ -38,6 +38,8 @@ _WITH_TEXT = r"(-Xcompiler=)?(-g\w*3|-W.*implicit-fallthrough=1)|-src-in-ptx"
 # A raw string with several lines, whose blank lines count.
 _LONG_RAW_STRING = rb'R"([^\s()\\]{0,16})\((?![^\n]*\)\1")'
 _PLACES_IN_CODE = (b"__builtin_LINE", b"__builtin_COLUMN", b"__builtin_source_location")
+# In C, these pragmas define macros such as __AVX2__ during a compile, but not when gcc only preprocesses.
+_DEFINES_MACROS_LATER = rb"#pragma GCC (target|optimize)"
 # Another preprocessed text could be the same without these messages.
 _OF_THE_PREPROCESSOR = r"redefined|#warning|#pragma|<command-line>|extra tokens|-W(cpp|undef|comment|unused-macros)"
 
@@ -184,7 +186,7 @@ class TextJob(Job):
         """Sets `pointer` for an entry that was just compiled. False if its text alone does not decide its result."""
         messages = entry.record["log"] + entry.record["parts"][0]["stdout"]
         is_precompiled = any(".gch" in path for _, _, path, _ in compiled.trace.of_kind(READ))
-        if is_precompiled or re.search(_OF_THE_PREPROCESSOR, messages):
+        if is_precompiled or re.search(_OF_THE_PREPROCESSOR, messages) or compiled.trace.script_that_sees_paths():
             return False
         texts, trace = compiled.texts, compiled.trace
         if isinstance(self.job.command, CxxCommand):
@@ -192,6 +194,8 @@ class TextJob(Job):
             if self.preprocessed is None or self.preprocessed.trace.changed_file() or compiled.trace.changed_file():
                 return False
             texts, trace, _ = self.preprocessed
+            if self.job.command.is_c and re.search(_DEFINES_MACROS_LATER, texts[""]):
+                return False
         events = self._later_events(compiled.trace)
         roots = _real_prefixes(self.job.request.search.directories("Is"))
         toolkit = _real_prefixes(self.tool.include_roots)

@@ -1,0 +1,138 @@
+"""Whatever a wrapper in front of the compiler acts on, a hit is what it would give. It is its own judge."""
+
+import os
+import shutil
+import sys
+
+import pytest
+from support import STORES_VALUE, compiled, define, execute, last_reason, launched, needs, tool, write
+
+pytestmark = pytest.mark.lean_headers
+GXX = shutil.which("g++")
+
+
+def wrapper(text, name="g++", shell="/bin/sh"):
+    path = write(f"bin/{name}", f"#!{shell}\n{text}\n")
+    path.chmod(0o755)
+    return path.absolute()
+
+
+@pytest.fixture(autouse=True)
+def source():
+    write("a.cpp", "int value = VALUE;\n")
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/usr/bin/env bash"])
+@pytest.mark.parametrize("variable", ["CHOSEN", "TOP", "TERM"])
+def test_a_variable_that_it_names(shell, variable):
+    command = [wrapper(f'exec {GXX} -DVALUE=${variable} "$@"', shell=shell), "-c", "a.cpp"]
+    assert [launched(*command, **{variable: value}) for value in (1, 1, 2)] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("shell", "text"),
+    [
+        ("/bin/sh", 'exec GXX -I"${PWD%/*}/include" "$@"'),
+        ("/bin/sh", 'exec GXX -I"$(dirname "$(pwd)")/include" "$@"'),
+        ("/bin/sh", 'exec GXX -I`realpath ..`/include "$@"'),
+        (
+            f"{sys.executable} -IS",
+            'import os, sys; os.execv("GXX", ["GXX", "-I" + os.path.abspath("../include"), *sys.argv[1:]])',
+        ),
+    ],
+)
+def test_the_directory_that_it_runs_in(shell, text):
+    command = [wrapper(text.replace("GXX", GXX), shell=shell), "-c", "b.cpp"]
+    for value in (1, 2):
+        define(f"{value}/include/v.h", value), write(f"{value}/src/b.cpp", "#include <v.h>\nint value = VALUE;\n")
+        assert [launched(*command, cwd=f"{value}/src") for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        'case "$*" in *debug/*) level=0;; esac',
+        "for word; do case $word in debug/*) level=0;; esac; done",
+        'for word in "$@"; do [ "${word%%/*}" = debug ] && level=0; done',
+        'echo "$@" | grep -q debug/ && level=0',
+    ],
+)
+def test_the_paths_in_its_arguments(test):
+    program = wrapper(f'level=2\n{test}\nexec {GXX} -O$level "$@"')
+    for folder in ("release", "debug"):
+        write(f"{folder}/b.cpp", "int f(int x) { return 2 * x; }")
+        assert not launched(program, "-c", f"{folder}/b.cpp")
+    assert "the script `g++`" in last_reason() and "PTXCACHE_ANY_PATH" in last_reason()
+    for folder in ("release", "debug"):
+        assert not launched(program, "-c", "release/b.cpp", output=f"{folder}/b.o")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '# It says PWD and $1 only here.\nexec GXX "$@"',
+        'name=`basename $0`\nif GXX --version >/dev/null 2>&1; then name=GXX; fi\nexec $name "$@"',
+        'GXX $MORE "$@" || exit',
+    ],
+)
+def test_one_that_only_passes_the_command_on_serves_any_checkout(text):
+    program = wrapper(text.replace("GXX", GXX))
+    hits = [launched(program, "-c", write(f"{place}/b.cpp", "int x;").absolute(), cwd=place) for place in "ab"]
+    assert hits == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("test", "change"),
+    [
+        ("[ -s flag ]", lambda: write("flag", "on")),
+        ("[ -x flag ]", lambda: os.chmod("flag", 0o755)),
+        ("[ flag -nt older ]", lambda: os.utime("flag", (3e8, 3e8))),
+        ('[ "$(readlink link)" = two ]', lambda: execute(["ln", "-sfn", "two", "link"])),
+    ],
+)
+def test_a_file_that_it_only_tests(test, change):
+    os.utime(write("flag", ""), (1e8, 1e8)), os.utime(write("older", ""), (2e8, 2e8)), os.symlink("one", "link")
+    command = [wrapper(f'value=1\n{test} && value=2\nexec {GXX} -DVALUE=$value "$@"'), "-c", "a.cpp"]
+    assert [launched(*command) for _ in range(2)] == [False, True]
+    change()
+    assert not launched(*command)
+
+
+@needs("nvcc")
+def test_a_watched_run_does_not_stand_for_a_second_one(cache):
+    real = tool("nvcc").path
+    program = wrapper(f'{real} --version >/dev/null\nexec env -i PATH="$PATH" {real} "$@"', name="nvcc")
+    for value in (100, 200):
+        define("inc/v.h", value)
+        assert compiled("#include <v.h>\n" + STORES_VALUE, include_dirs=["inc"], nvcc=program) == (value, False)
+    assert cache.stats().uncached_reasons == {"unwatched": 2}
+
+
+def test_gcc_and_gxx_that_are_one_file():
+    write("a.c", "int size = sizeof('a');")
+    program = wrapper(f'exec {os.path.dirname(GXX)}/${{0##*/}} "$@"', name="both")
+    for name in ("gcc", "g++"):
+        program.with_name(name).symlink_to("both")
+        assert [launched(f"bin/{name}", "-c", "a.c") for _ in range(2)] == [False, True]
+
+
+def test_a_library_that_it_is_linked_to():
+    code = f'char* flag(void); int main(int n, char** w) {{ char* all[64] = {{"{GXX}", flag()}};'
+    code += "while (--n) all[n + 1] = w[n]; return execv(all[0], all); }"
+    os.mkdir("bin")
+    for value in (1, 2):
+        library = write("flag.c", f'char* flag(void) {{ return "-DVALUE={value}"; }}')
+        execute(["gcc", "-shared", "-fPIC", library, "-o", "bin/libflag.so"])
+        if value == 1:
+            linked = ["-Lbin", "-lflag", f"-Wl,-rpath,{os.getcwd()}/bin"]
+            execute(["gcc", "-include", "unistd.h", write("w.c", code), *linked, "-o", "bin/g++"])
+        assert [launched("bin/g++", "-c", "a.cpp") for _ in range(2)] == [False, True]
+
+
+def test_the_variable_that_chooses_ccaches_compiler():
+    program = shutil.which("ccache") or pytest.skip("needs ccache")
+    os.mkdir("masks"), os.symlink(program, "masks/g++")
+    for value in (1, 2):
+        write(f"{value}/g++", f'#!/bin/sh\nexec {GXX} -DVALUE={value} "$@"\n').chmod(0o755)
+        variables = {"CCACHE_PATH": os.path.abspath(str(value)), "CCACHE_DIR": os.path.abspath("ccache")}
+        assert not launched("masks/g++", "-c", "a.cpp", **variables)
