@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from judge import nvcc
-from support import STORES_VALUE, compiled, define, execute, last_reason, launched, needs, value_in, write
+from support import STORES_VALUE, cli, compiled, define, execute, last_reason, launched, needs, python, value_in, write
 
 import ptxcache
 from ptxcache.binary.compare import code_of
@@ -201,6 +201,29 @@ def test_a_prefix_map_hides_no_difference_below_it():
         assert not launched("g++", "-c", *options, f"{top}/link/a.cpp", cwd=f"link/{name}", PWD=f"{top}/link/{name}")
         write("p.cpp", f'#line 1 "{top}/{name}/parser.y"\nconst char* where = __FILE__;')
         assert not launched("g++", "-c", f"-ffile-prefix-map={top}=.", "p.cpp")
+
+
+def test_a_prefix_map_and_a_link_to_another_release_of_a_system_header():
+    write("a.cpp", "#include <x.h>")
+    for release in ("v1", "v2"):
+        write(f"{release}/x.h", "const char* where = __FILE__;"), execute(["ln", "-sfn", release, "third_party"])
+        assert not launched(
+            "g++", "-c", f"-ffile-prefix-map={os.getcwd()}=.", f"-isystem{os.getcwd()}/third_party", "a.cpp"
+        )
+
+
+def test_a_replay_elsewhere_warms_a_call_with_a_prefix_map():
+    write("app/k.cu", "__global__ void k() {}"), os.mkdir("ci")
+    code = """
+        import os, pathlib
+        options = ["-Xcompiler", f"-ffile-prefix-map={os.getcwd()}=."]
+        print(ptxcache.compile_source(pathlib.Path("k.cu"), options=options).hit)
+        """
+    python(code, cwd="app", PTXCACHE_RECORD="../ci/calls.jsonl", PTXCACHE_DIR="../first")
+    os.rename("app", "away")
+    cli("warm", "calls.jsonl", cwd="ci")
+    os.rename("away", "app")
+    assert python(code, cwd="app").stdout == "True\n"
 
 
 def test_a_prefix_map_in_the_library():

@@ -1,14 +1,16 @@
 """Whatever a wrapper in front of the compiler acts on, a hit is what it would give. It is its own judge."""
 
 import os
+import re
 import shutil
 import sys
 
 import pytest
-from support import STORES_VALUE, compiled, define, execute, last_reason, launched, needs, tool, write
+from support import STORES_VALUE, compiled, define, execute, last_reason, launched, needs, python, tool, write
 
 pytestmark = pytest.mark.lean_headers
 GXX = shutil.which("g++")
+PASSES_ON = f'exec {GXX} "$@"'
 
 
 def wrapper(text, name="g++", shell="/bin/sh"):
@@ -34,6 +36,7 @@ def test_a_variable_that_it_names(shell, variable):
     [
         ("/bin/sh", 'exec GXX -I"${PWD%/*}/include" "$@"'),
         ("/bin/sh", 'exec GXX -I"$(dirname "$(pwd)")/include" "$@"'),
+        ("/bin/sh", 'exec GXX -I"$(realpath ..)/include" -I"${0%/*}" "$@"'),
         ("/bin/sh", 'exec GXX -I`realpath ..`/include "$@"'),
         (
             f"{sys.executable} -IS",
@@ -54,11 +57,12 @@ def test_the_directory_that_it_runs_in(shell, text):
         'case "$*" in *debug/*) level=0;; esac',
         "for word; do case $word in debug/*) level=0;; esac; done",
         'for word in "$@"; do [ "${word%%/*}" = debug ] && level=0; done',
+        '[[ "$@" == *debug/* ]] && level=0',
         'echo "$@" | grep -q debug/ && level=0',
     ],
 )
 def test_the_paths_in_its_arguments(test):
-    program = wrapper(f'level=2\n{test}\nexec {GXX} -O$level "$@"')
+    program = wrapper(f'level=2\n{test}\nexec {GXX} -O$level "$@"', shell="/bin/bash")
     for folder in ("release", "debug"):
         write(f"{folder}/b.cpp", "int f(int x) { return 2 * x; }")
         assert not launched(program, "-c", f"{folder}/b.cpp")
@@ -73,18 +77,23 @@ def test_the_paths_in_its_arguments(test):
         '# It says PWD and $1 only here.\nexec GXX "$@"',
         'name=`basename $0`\nif GXX --version >/dev/null 2>&1; then name=GXX; fi\nexec $name "$@"',
         'GXX $MORE "$@" || exit',
+        'set -e; exec GXX \\\n  "$@"',
+        'HERE="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"\nGXX -I"$HERE" "$@"',
     ],
 )
 def test_one_that_only_passes_the_command_on_serves_any_checkout(text):
-    program = wrapper(text.replace("GXX", GXX))
-    hits = [launched(program, "-c", write(f"{place}/b.cpp", "int x;").absolute(), cwd=place) for place in "ab"]
-    assert hits == [False, True]
+    program = wrapper(text.replace("GXX", GXX), shell="/bin/bash")
+    for place, is_hit in (("one", False), ("two", True)):
+        folder = write(f"{place}/package/b.cpp", "int x;").parent.absolute()
+        assert launched(program, "-c", folder / "b.cpp", cwd=folder, PWD=folder, OLDPWD=folder.parent) == is_hit
+        shutil.rmtree(place)
 
 
 @pytest.mark.parametrize(
     ("test", "change"),
     [
         ("[ -s flag ]", lambda: write("flag", "on")),
+        ("( [ -s flag ] )", lambda: write("flag", "on")),
         ("[ -x flag ]", lambda: os.chmod("flag", 0o755)),
         ("[ flag -nt older ]", lambda: os.utime("flag", (3e8, 3e8))),
         ('[ "$(readlink link)" = two ]', lambda: execute(["ln", "-sfn", "two", "link"])),
@@ -136,3 +145,43 @@ def test_the_variable_that_chooses_ccaches_compiler():
         write(f"{value}/g++", f'#!/bin/sh\nexec {GXX} -DVALUE={value} "$@"\n').chmod(0o755)
         variables = {"CCACHE_PATH": os.path.abspath(str(value)), "CCACHE_DIR": os.path.abspath("ccache")}
         assert not launched("masks/g++", "-c", "a.cpp", **variables)
+
+
+@pytest.mark.parametrize(
+    ("interpreter", "text"),
+    [
+        ("bash", f'exec {GXX} -DVALUE=$CHOSEN "$@"'),
+        (
+            f"{sys.executable} -IS",
+            f'import os, sys; os.execv("{GXX}", ["{GXX}", "-DVALUE=" + os.environ["CHOSEN"], *sys.argv[1:]])',
+        ),
+    ],
+)
+def test_a_second_script_that_it_hands_to_an_interpreter(interpreter, text):
+    command = [wrapper(f'exec {interpreter} {write("second", text).absolute()} "$@"'), "-c", "a.cpp"]
+    assert [launched(*command, CHOSEN=value) for value in (1, 1, 2)] == [False, True, False]
+
+
+@pytest.mark.parametrize("as_host", [False, pytest.param(True, marks=needs("nvcc"))])
+def test_links_to_one_that_goes_by_its_own_path(as_host):
+    program = wrapper(f'exec {GXX} -include "${{0%/*}}/v.h" "$@"')
+    write("k.cu", "__device__ int value = VALUE;")
+    for value in (1, 2):
+        define(f"{value}/v.h", value), os.symlink(program, link := os.path.abspath(f"{value}/g++"))
+        command = ["nvcc", "-ccbin", link, "-ptx", "k.cu"] if as_host else [link, "-c", "a.cpp"]
+        assert [launched(*command) for _ in range(2)] == [False, True]
+
+
+@needs("nvcc")
+def test_a_bash_script_as_the_librarys_host_compiler():
+    code = f"print(ptxcache.compile_source(kernel(1), options='-ccbin {wrapper(PASSES_ON, shell='/bin/bash')}').hit)"
+    assert [python(code).stdout for _ in range(2)] == ["False\n", "True\n"]
+
+
+def test_a_library_that_only_the_callers_search_path_brings():
+    listed = execute(["ldd", execute([GXX, "-print-prog-name=cc1plus"]).stdout.strip()]).stdout
+    library = re.search(r"/\S+/libz\.so\S*", listed) or pytest.skip("this gcc does not use zlib's library")
+    for place, is_hit in (("one", False), ("two", True)):
+        os.mkdir(place), shutil.copy(library[0], place)
+        assert launched(GXX, "-DVALUE=1", "-c", "a.cpp", LD_LIBRARY_PATH=os.path.abspath(place)) == is_hit
+        shutil.rmtree(place)

@@ -226,13 +226,13 @@ WRAP(FILE *, popen, const char *command, const char *mode) {
     return REAL(popen)(command, mode);
 }
 
-static int note_library(struct dl_phdr_info *library, UNUSED size_t size, UNUSED void *data) {
-    note("loaded", library->dlpi_name, "");
+static int note_library(struct dl_phdr_info *library, UNUSED size_t size, void *detail) {
+    note("loaded", library->dlpi_name, detail);
     return 0;
 }
 
 /* By its end, a program may have opened more libraries, such as a plug-in or nvlink's libnvvm. */
-__attribute__((destructor)) static void note_libraries(void) { dl_iterate_phdr(note_library, NULL); }
+__attribute__((destructor)) static void note_libraries(void) { dl_iterate_phdr(note_library, ""); }
 
 WRAP(int, dlclose, void *library) {
     note_libraries();
@@ -241,5 +241,5 @@ WRAP(int, dlclose, void *library) {
 
 __attribute__((constructor)) static void note_start(void) {
     note("started", (const char *)getauxval(AT_EXECFN), "");
-    note_libraries();
+    dl_iterate_phdr(note_library, "at the start");
 }

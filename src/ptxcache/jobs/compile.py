@@ -80,7 +80,9 @@ class CompileJob(PlannedJob):
         is_the_gpus = self.detected or (request.choice.verbatim and not suffix(request.arch))
         others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if is_the_gpus else []
         if not self.cannot_run(context):
-            return ()
+            # A replay builds in other folders, to which a prefix map does not apply.
+            replayed = CompileJob(request.replace(keys_prefixes_as_given=True), program=self.program)
+            return [replayed] if replayed.key != self.key else ()
         from .older import earlier_requests
 
         jobs = [CompileJob(other, program=self.program) for other in (*earlier_requests(request), *others)]

@@ -111,7 +111,7 @@ class CompileRequest(NamedTuple):
     directory: str = ""
     spelled: tuple[tuple[str, str], ...] = ()
     is_portable: bool = False  # the key leaves out the directories in the source's `#include` and `#line` paths
-    keys_prefixes_as_given: bool = False  # as releases before 0.4.0 did with the library's -ffile-prefix-map
+    keys_prefixes_as_given: bool = False  # the key has a -ffile-prefix-map as it is, even if it applies
 
     def replace(self, **changes: Any) -> "CompileRequest":
         return self._replace(**changes)
@@ -163,7 +163,8 @@ class CompileRequest(NamedTuple):
             return self.options
         from .spelled_paths import with_prefixes_applied
 
-        return with_prefixes_applied(self.options, [*self.search.roots, *self.search.pre_include_paths()], self.source)
+        paths = [*self.search.roots, *self.search.pre_include_paths()]
+        return with_prefixes_applied(self.options, paths, self.search.directories(SYSTEM_DIR), self.source)
 
     def keyed_fields(self) -> Fields:
         """Everything besides the source that decides the result.

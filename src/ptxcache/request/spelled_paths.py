@@ -42,19 +42,24 @@ def without_folders(source: bytes) -> bytes:
     return _LINE.sub(rb"\1", with_included_folders(source, numbers))
 
 
-def _with_prefix_applied(option: str, paths: list[str]) -> str:
-    match = _PREFIX_MAP.fullmatch(option)
-    if match is None:
-        return option
-    name, old, new = match.groups()
-    rests = [path.removeprefix(old) if path.startswith(old) else None for path in paths]
-    return option if set(rests) <= {None} else f"{name}{rests}={new}"
-
-
-def with_prefixes_applied(options: Sequence[str], paths: list[str], source: bytes) -> tuple[str, ...]:
+def with_prefixes_applied(
+    options: Sequence[str], paths: list[str], system_dirs: list[str], source: bytes
+) -> tuple[str, ...]:
     """The options, with the old prefix of each map replaced by what remains of the compile's paths after it.
 
     A mapped path is not recognised in the result, so the key has to tell such paths apart.
     """
-    paths = [*paths, *line_folders(source), *included_folders(source)]
-    return tuple(_with_prefix_applied(option, paths) for option in options)
+    # gcc can name a system header by its real path.
+    real = [os.path.realpath(folder) for folder in system_dirs if os.path.realpath(folder) != folder]
+    others = [*real, *line_folders(source), *included_folders(source)]
+
+    def applied(option: str) -> str:
+        match = _PREFIX_MAP.fullmatch(option)
+        if match is None:
+            return option
+        name, old, new = match.groups()
+        rests = [path.removeprefix(old) if path.startswith(old) else None for path in paths]
+        rests += [path.removeprefix(old) for path in others if path.startswith(old)]
+        return option if set(rests) <= {None} else f"{name}{rests}={new}"
+
+    return tuple(map(applied, options))

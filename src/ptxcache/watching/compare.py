@@ -61,6 +61,9 @@ def digest_of(path: str, comparison: Comparison, sign: Signature | None) -> str 
         return None
     if comparison in ("file", "folder"):
         return "" if os.path.isdir(path) == (comparison == "folder") else None
+    if comparison == "place":
+        folder, name = os.path.split(path)
+        return memo_name(os.path.realpath(path), os.path.realpath(folder), name)[:DIGEST_LENGTH]
     if comparison == "status":
         return memo_name(sign[2], sign[3], os.access(path, os.X_OK))[:DIGEST_LENGTH]
     if comparison == "listing":
@@ -163,7 +166,7 @@ class Comparer:
                     return sign
             except OSError:
                 return None
-        if comparison == "target":
+        if comparison in ("target", "place"):
             self.watch(folder)
         if comparison == "folder":  # only the folder's existence matters, so watch its parent
             self.watch(os.path.dirname(os.path.realpath(path)))

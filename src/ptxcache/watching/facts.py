@@ -25,9 +25,10 @@ from typing import Literal, TypedDict
 # Maps each anchor to its current path on this machine.
 Anchors = dict[str, str]
 # How a file is compared. `text`: by content, ignoring line ends. `bytes`: byte for byte. `program`: by samples of the
-# content. `listing`: by the names in the folder. `target`: by the real path. `status`: by size, mtime and whether it
-# can be run. `file` and `folder`: by existence.
-Comparison = Literal["text", "bytes", "program", "listing", "target", "status", "file", "folder"]
+# content. `listing`: by the names in the folder. `target`: by the real path. `place`: by that, and by the name and real
+# folder through which it is reached. `status`: by size, mtime and whether it can be run. `file` and `folder`: by
+# existence.
+Comparison = Literal["text", "bytes", "program", "listing", "target", "place", "status", "file", "folder"]
 # A file's anchor, relative path, comparison and digest, and whether the file belongs in a Make dependency file.
 File = tuple[str, str, Comparison, str, bool]
 # How `#pragma once` decides that two headers with equal contents are the same file: gcc requires mtimes in the same

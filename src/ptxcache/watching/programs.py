@@ -37,28 +37,44 @@ def note_launch(program: str) -> None:
         _current.add(LAUNCHED, program, str(len(_current.events)))
 
 
-def _is_a_programs_own(library: str, preloaded: set[str]) -> bool:
-    """The loader also lists the program and the kernel's vDSO, with no path."""
-    return "/" in library and os.path.basename(library) not in preloaded and not _RUNTIME.search(library)
+def _drop_foreign_libraries(trace: Trace, preloads: str) -> None:
+    """Keep only the libraries that belong to the programs, and not those that the caller's variables bring along."""
+    preloaded = set(map(os.path.basename, preloads.replace(":", " ").split()))
+    search_path = set(map(os.path.normpath, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
+    libraries = list(trace.of_kind(LOADED))
+    foreign = {
+        path
+        for _, _, path, is_linked in libraries
+        if os.path.basename(path) in preloaded
+        or _RUNTIME.search(path)
+        or "/" not in path  # the program itself, or the kernel's vDSO
+        or (is_linked and os.path.normpath(os.path.dirname(path)) in search_path)
+    }
+    for event in libraries:
+        if event[2] in foreign:
+            del trace.events[event]
 
 
-def _read_log(log: int, size: int, preloads: str, trace: Trace) -> None:
+def _note_variables_of_ccache(trace: Trace) -> None:
+    if any(os.path.basename(os.path.realpath(path)) == "ccache" for path in trace.paths(STARTED)):
+        for name in _OF_CCACHE:
+            trace.add(VARIABLE, detail=name)
+
+
+def _read_log(log: int, size: int, trace: Trace) -> None:
     used = int.from_bytes(os.pread(log, _COUNT_SIZE, 0), sys.byteorder)
     fields = os.fsdecode(os.pread(log, min(used, size), _COUNT_SIZE)).split("\0")[:-1]
     if used + _COUNT_SIZE > size or len(fields) % _FIELDS:
         trace.add(GAP, detail="the list of what it touched is cut short")
         return
     same_directory = ("", os.path.realpath(trace.directory))
-    preloaded = set(map(os.path.basename, preloads.replace(":", " ").split()))
     for number, (kind, process, path, directory, detail) in enumerate(zip(*[iter(fields)] * _FIELDS, strict=True)):
-        if kind == VARIABLE:
-            if not _NO_INPUTS.fullmatch(detail):
-                trace.add(VARIABLE, detail=detail, process=process)
-        elif kind != LOADED or _is_a_programs_own(path, preloaded):
-            full = path if directory in same_directory else f"{directory}/{path}"
-            trace.events[kind, process, full, str(number) if kind in (LAUNCHED, STARTED) else detail] = None
-    for name in _OF_CCACHE:
-        trace.add(VARIABLE, detail=name)
+        if kind != VARIABLE:
+            is_as_spelled = directory in same_directory or (kind == LOADED and "/" not in path)
+            spelled = path if is_as_spelled else f"{directory}/{path}"
+            trace.events[kind, process, spelled, str(number) if kind in (LAUNCHED, STARTED) else detail] = None
+        elif not _NO_INPUTS.fullmatch(detail):
+            trace.add(VARIABLE, detail=detail, process=process)
 
 
 @contextmanager
@@ -80,9 +96,12 @@ def watching_programs(trace: Trace) -> Iterator[None]:
         except (CannotBuild, OSError) as error:
             trace.add(GAP, detail=str(error))
         else:
-            stack.callback(note_scripts, trace)
             preload(os.environ, library)
-            stack.callback(_read_log, log, size, os.environ["LD_PRELOAD"], trace)
+            # These run when the block ends, last first.
+            stack.callback(note_scripts, trace)
+            stack.callback(_note_variables_of_ccache, trace)
+            stack.callback(_drop_foreign_libraries, trace, os.environ["LD_PRELOAD"])
+            stack.callback(_read_log, log, size, trace)
             # A ccache in front of gcc would answer without reading the headers.
             os.environ.update(PTXCACHE_WATCH_TEMPORARY=trace.temporary, TMPDIR=trace.temporary, CCACHE_DISABLE="1")
         _current = trace

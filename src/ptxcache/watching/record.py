@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from ..base.fingerprints import PerFileCache, memo_name, signature, variable_digest
@@ -87,6 +88,10 @@ def _tidy(path: str) -> str:
     """The path without `.` and empty components. `..` stays, because after a symlink it is not the lexical parent."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     return "/" * path.startswith("/") + "/".join(parts)
+
+
+def _child(folder: str, name: str) -> str:
+    return f"{folder}/{name}"
 
 
 def _below(path: str, folder: str) -> str | None:
@@ -236,10 +241,12 @@ class _Recorder:
 
     def _uses(self, inputs: list[Event]) -> dict[str, _Use]:
         uses: dict[str, _Use] = {}
-        working_directory = (os.environ.get("PWD"), self.trace.directory, os.curdir)
+        # A shell stats its working directory, and bash also the one before and all the folders above them.
+        directories = (os.environ.get("PWD", ""), os.environ.get("OLDPWD", ""), self.trace.directory)
+        of_the_shell = {os.curdir, *(folder for path in directories for folder in accumulate(path.split("/"), _child))}
         for kind, process, path, _ in inputs:
-            if kind == PRESENT and path in working_directory:
-                continue  # every shell stats its working directory
+            if kind == PRESENT and path in of_the_shell:
+                continue
             use = uses.get(path) or uses.setdefault(path, _Use(set(), set()))
             (use.by_preprocessor if process in self.preprocessors else use.by_others).add(kind)
         for path in (self.compile_paths.source, *self.compile_paths.keyed_files):
@@ -320,7 +327,7 @@ class _Recorder:
                 self._users_texts.append(text_of(self.trace.full_path(path)))
         for path, use in uses.items():
             places = self._possible_places(path, placed[path], use)
-            is_program = STARTED in use.by_preprocessor | use.by_others
+            is_program = not {STARTED, LOADED}.isdisjoint(use.by_preprocessor | use.by_others)
             self._add(self.trace.full_path(path), places[:1] if is_program else places, use)
 
     def _add_targets(self, uses: dict[str, _Use]) -> None:
@@ -329,8 +336,7 @@ class _Recorder:
         Files that were found through a link's target are recorded only under the target's path.
         """
         followed = [path for path, use in uses.items() if FOLLOWED in use.by_others]
-        scripts = [path for path, use in uses.items() if {STARTED, READ} <= use.by_others]
-        targets = [(path, self.places.of_tool(path)) for path in (*followed, *scripts)]
+        targets = [(path, self.places.of_tool(path)) for path in followed]
         targets += [
             (asked, self.places.of(asked))
             for asked, real in self.places.links
@@ -340,6 +346,16 @@ class _Recorder:
             full = self.trace.full_path(path)
             if os.path.lexists(full) and (digest := digest_of(full, "target", None)):
                 self._list_for(anchor).files[anchor, f"{name}\0"] = (anchor, name, "target", digest, False)
+
+    def _add_places_of_scripts(self, uses: dict[str, _Use]) -> None:
+        """A script can find its files from its own path, or act on its own name."""
+        host = os.path.normpath(self.anchors.get("host", ""))
+        for path, use in uses.items():
+            if {STARTED, READ} <= use.by_others:
+                full = self.trace.full_path(path)
+                anchor, name = ("host", "") if os.path.normpath(full) == host else self.places.of_tool(path)[0]
+                digest = digest_of(full, "place", signature(full)) or ""
+                self._list_for(anchor).files[anchor, f"{name}\0place"] = (anchor, name, "place", digest, False)
 
     def _add_other_libraries(self) -> None:
         """Copy into the `system` list the files of the `tools` list that are not part of the toolchain."""
@@ -365,6 +381,7 @@ class _Recorder:
         uses = self._uses(inputs)
         self._add_all(uses)
         self._add_targets(uses)
+        self._add_places_of_scripts(uses)
         self._add_other_libraries()
         if host := self.anchors.get("host"):  # two wrappers of one gcc report the same version
             digest = digest_of(host, "program", signature(host)) or ""

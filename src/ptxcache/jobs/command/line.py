@@ -153,9 +153,8 @@ class CompilerCommand:
         from ...request.spelled_paths import with_prefixes_applied
 
         flags = self.flags
-        directories = dict.fromkeys([os.getcwd(), shells_directory()])
-        paths = [*directories, self.source, *flags.pre_includes, *flags.include_dirs, *flags.system_dirs]
-        return with_prefixes_applied(self.options, paths, source)
+        paths = [shells_directory(), self.source, *flags.pre_includes, *flags.include_dirs, *flags.system_dirs]
+        return with_prefixes_applied(self.options, paths, flags.system_dirs, source)
 
 
 def shells_directory() -> str:
