@@ -57,6 +57,7 @@ def peers(results):
 def jits(results):
     labels = {
         "torch_compile": "`torch.compile` of a four-layer Llama",
+        "max_autotune": "The same under `max-autotune`",
         "triton_matmul": "A Triton matmul, tuned over 12 configurations",
         "jax_gradient": "A JAX gradient",
     }
@@ -81,14 +82,21 @@ def mixed(results):
 
 def caught(results):
     labels = {
-        "torch_calls": "18 PyTorch calls that compile from C++ (H200)",
-        "flashinfer_build": "FlashInfer 0.6.6, building `quantization` (two cores)",
+        "torch_calls": "18 PyTorch calls that compile from C++",
+        "flashinfer": "FlashInfer 0.6.6, the first calls of three kernels",
+        "pip_install": "`pip install` of torchsort 0.1.10, ninja's steps alone",
     }
     rows = []
     for name, label in labels.items():
         stock, cold, warm = (results[name][case] for case in ("stock", "cold", "warm"))
         rows.append([label, number(stock), number(cold), ratio(stock, cold), number(warm), ratio(stock, warm)])
     return table(["Case", "Stock", "Cold", "Stock / cold", "Warm", "Stock / warm"], *rows)
+
+
+def cupy(results):
+    stock, ours = results["cupy"]["stock"], results["cupy"]["ptxcache"]
+    rows = [[case, number(stock[case]), number(ours[case]), ratio(stock[case], ours[case])] for case in stock]
+    return table(["Start", "CuPy's own cache", "ptxcache", "Theirs / ours"], *rows)
 
 
 def daily(results):
@@ -150,7 +158,7 @@ def main():
     runs = [json.loads(path.read_text()) for path in sorted(HERE.glob("results/*.json"))]
     results = {name: section for run in runs for name, section in run.items()}
     page = (DOCS / "performance.md").read_text()
-    for part in (jits, mixed, caught, daily, peers, ahead, costs):
+    for part in (jits, mixed, caught, cupy, daily, peers, ahead, costs):
         start, end = f"<!-- {part.__name__} -->\n", "<!-- end -->"
         page = re.sub(f"(?s){start}.*?{end}", f"{start}{part(results)}\n{end}", page)
     (DOCS / "performance.md").write_text(page)
