@@ -8,6 +8,8 @@ import sys
 import pytest
 from support import STORES_VALUE, compiled, define, execute, last_reason, launched, needs, python, tool, write
 
+import ptxcache
+
 pytestmark = pytest.mark.lean_headers
 GXX = shutil.which("g++")
 PASSES_ON = f'exec {GXX} "$@"'
@@ -125,17 +127,31 @@ def test_gcc_and_gxx_that_are_one_file():
         assert [launched(f"bin/{name}", "-c", "a.c") for _ in range(2)] == [False, True]
 
 
-def test_a_library_that_it_is_linked_to():
+def wrapper_with_a_library(value):
+    """Makes `bin/g++` once, and the library that gives it `-DVALUE` each time."""
     code = f'char* flag(void); int main(int n, char** w) {{ char* all[64] = {{"{GXX}", flag()}};'
     code += "while (--n) all[n + 1] = w[n]; return execv(all[0], all); }"
-    os.mkdir("bin")
+    os.makedirs("bin", exist_ok=True)
+    library = write("flag.c", f'char* flag(void) {{ return "-DVALUE={value}"; }}')
+    execute(["gcc", "-shared", "-fPIC", library, "-o", "bin/libflag.so"])
+    if not os.path.exists("bin/g++"):
+        linked = ["-Lbin", "-lflag", f"-Wl,-rpath,{os.getcwd()}/bin"]
+        execute(["gcc", "-include", "unistd.h", write("w.c", code), *linked, "-o", "bin/g++"])
+
+
+def test_a_library_that_it_is_linked_to():
     for value in (1, 2):
-        library = write("flag.c", f'char* flag(void) {{ return "-DVALUE={value}"; }}')
-        execute(["gcc", "-shared", "-fPIC", library, "-o", "bin/libflag.so"])
-        if value == 1:
-            linked = ["-Lbin", "-lflag", f"-Wl,-rpath,{os.getcwd()}/bin"]
-            execute(["gcc", "-include", "unistd.h", write("w.c", code), *linked, "-o", "bin/g++"])
+        wrapper_with_a_library(value)
         assert [launched("bin/g++", "-c", "a.cpp") for _ in range(2)] == [False, True]
+
+
+@needs("nvcc")
+def test_a_frozen_machine_does_not_need_that_library():
+    wrapper_with_a_library(100)
+    call = {"source": write("k.cu", STORES_VALUE), "options": ["-ccbin", os.path.abspath("bin/g++")]}
+    assert compiled(**call) == (100, False)
+    os.remove("bin/libflag.so")
+    assert compiled(**call, cache=ptxcache.Cache(frozen=True)) == (100, True)
 
 
 def test_the_variable_that_chooses_ccaches_compiler():

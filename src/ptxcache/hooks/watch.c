@@ -39,6 +39,7 @@
 static char *log_start;
 static uint64_t log_size;
 static char temporary[PATH_MAX];
+
 static void *find_once(void **real, const char *name) {
     if (!*real) *real = dlsym(RTLD_NEXT, name);
     return *real;
@@ -226,8 +227,9 @@ WRAP(FILE *, popen, const char *command, const char *mode) {
     return REAL(popen)(command, mode);
 }
 
+/* The loader also lists the program itself and the kernel's vDSO, which have no path. */
 static int note_library(struct dl_phdr_info *library, UNUSED size_t size, void *detail) {
-    note("loaded", library->dlpi_name, detail);
+    if (strchr(library->dlpi_name, '/')) note("loaded", library->dlpi_name, detail);
     return 0;
 }
 

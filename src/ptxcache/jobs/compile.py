@@ -10,7 +10,7 @@ from ..base.miss import Miss
 from ..cache.job import Context, Job
 from ..errors import Error
 from ..request.arch import compatible_targets, suffix
-from ..request.compile import CompileRequest
+from ..request.compile import CompileRequest, has_prefix_map
 from ..store.entry import Entry
 from ..toolchain.discovery import find_tool
 from ..toolchain.registry import NVRTC, choice_of_tool, compiler_for
@@ -76,15 +76,17 @@ class CompileJob(PlannedJob):
 
     def substitutes(self, context: Context) -> Iterable[Job]:
         request = self.request
-        # A framework passes the target explicitly, but gets it from the GPU, so a compatible target is acceptable.
-        is_the_gpus = self.detected or (request.choice.verbatim and not suffix(request.arch))
-        others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if is_the_gpus else []
         if not self.cannot_run(context):
+            if not has_prefix_map(request.options):
+                return ()
             # A replay builds in other folders, to which a prefix map does not apply.
             replayed = CompileJob(request.replace(keys_prefixes_as_given=True), program=self.program)
             return [replayed] if replayed.key != self.key else ()
         from .older import earlier_requests
 
+        # A framework passes the target explicitly, but gets it from the GPU, so a compatible target is acceptable.
+        is_the_gpus = self.detected or (request.choice.verbatim and not suffix(request.arch))
+        others = [request.replace(arch=arch) for arch in compatible_targets(request.arch)] if is_the_gpus else []
         jobs = [CompileJob(other, program=self.program) for other in (*earlier_requests(request), *others)]
         return [job for job in jobs if job.key != self.key]
 

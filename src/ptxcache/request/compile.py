@@ -43,6 +43,10 @@ def _tagged(*fields: tuple[str, tuple[str, ...]]) -> bytes:
     return tagged(**dict(fields))
 
 
+def has_prefix_map(options: Sequence[str]) -> bool:
+    return "-prefix-map=" in "".join(options)
+
+
 def kernel_names(source: bytes) -> list[str]:
     """The kernel names that a simple scan of the text finds. They are used only in messages."""
     marks = ["__global__", *re.findall(r"#\s*define\s+(\w+)\s.*__global__\s*$", as_text(source[:65536]), re.MULTILINE)]
@@ -159,7 +163,7 @@ class CompileRequest(NamedTuple):
     def _keyed_options(self) -> tuple[str, ...]:
         if self.command is not None:
             return f"({self.choice.backend})", *self.options, *self.command.key_words()
-        if self.keys_prefixes_as_given or "-prefix-map=" not in "".join(self.options):
+        if self.keys_prefixes_as_given or not has_prefix_map(self.options):
             return self.options
         from .spelled_paths import with_prefixes_applied
 

@@ -299,13 +299,14 @@ def _with_environment(words: tuple[str, ...], now: Settings) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _remembered_flags(words: tuple[str, ...], now: Settings, only_words: bool) -> Flags | None:
-    """The parsed flags, or None if they name an options file, which has to be read again each time."""
+    """The parsed flags, or None if they name an options file or a response file, which has to be found each time."""
     if only_words:
         return Flags(words, literal_macros=True)
     everything = _with_environment(words, now)
-    if any("optf" in word or "options-file" in word or "@" in word for word in everything):
+    if any("optf" in word or "options-file" in word for word in everything):
         return None
-    return Flags(everything)
+    flags = Flags(everything)
+    return None if any(option.startswith(_RESPONSE_FILE) for option in flags.options) else flags
 
 
 def _with_full_path(option: str) -> str:

@@ -44,11 +44,10 @@ def _drop_foreign_libraries(trace: Trace, preloads: str) -> None:
     libraries = list(trace.of_kind(LOADED))
     foreign = {
         path
-        for _, _, path, is_linked in libraries
+        for _, _, path, at_start in libraries
         if os.path.basename(path) in preloaded
         or _RUNTIME.search(path)
-        or "/" not in path  # the program itself, or the kernel's vDSO
-        or (is_linked and os.path.normpath(os.path.dirname(path)) in search_path)
+        or (at_start and os.path.normpath(os.path.dirname(path)) in search_path)
     }
     for event in libraries:
         if event[2] in foreign:
@@ -70,8 +69,7 @@ def _read_log(log: int, size: int, trace: Trace) -> None:
     same_directory = ("", os.path.realpath(trace.directory))
     for number, (kind, process, path, directory, detail) in enumerate(zip(*[iter(fields)] * _FIELDS, strict=True)):
         if kind != VARIABLE:
-            is_as_spelled = directory in same_directory or (kind == LOADED and "/" not in path)
-            spelled = path if is_as_spelled else f"{directory}/{path}"
+            spelled = path if directory in same_directory else f"{directory}/{path}"
             trace.events[kind, process, spelled, str(number) if kind in (LAUNCHED, STARTED) else detail] = None
         elif not _NO_INPUTS.fullmatch(detail):
             trace.add(VARIABLE, detail=detail, process=process)

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from functools import cache
-from itertools import accumulate
 from typing import NamedTuple
 
 from ..base.fingerprints import PerFileCache, memo_name, signature, variable_digest
@@ -88,10 +87,6 @@ def _tidy(path: str) -> str:
     """The path without `.` and empty components. `..` stays, because after a symlink it is not the lexical parent."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     return "/" * path.startswith("/") + "/".join(parts)
-
-
-def _child(folder: str, name: str) -> str:
-    return f"{folder}/{name}"
 
 
 def _below(path: str, folder: str) -> str | None:
@@ -242,10 +237,9 @@ class _Recorder:
     def _uses(self, inputs: list[Event]) -> dict[str, _Use]:
         uses: dict[str, _Use] = {}
         # A shell stats its working directory, and bash also the one before and all the folders above them.
-        directories = (os.environ.get("PWD", ""), os.environ.get("OLDPWD", ""), self.trace.directory)
-        of_the_shell = {os.curdir, *(folder for path in directories for folder in accumulate(path.split("/"), _child))}
+        directories = (os.environ.get("PWD", ""), os.environ.get("OLDPWD", ""), self.trace.directory, os.curdir)
         for kind, process, path, _ in inputs:
-            if kind == PRESENT and path in of_the_shell:
+            if kind == PRESENT and any(f"{folder}/".startswith(f"{path}/") for folder in directories):
                 continue
             use = uses.get(path) or uses.setdefault(path, _Use(set(), set()))
             (use.by_preprocessor if process in self.preprocessors else use.by_others).add(kind)

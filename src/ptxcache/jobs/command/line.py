@@ -12,6 +12,7 @@ from ...base.fingerprints import memo_name
 from ...base.keys import WHOLE_COMMAND
 from ...binary.kinds import Kind
 from ...request.choice import Choice
+from ...request.compile import has_prefix_map
 from ...request.options import Flags
 
 # gcc's options of the families below name no path, unless they start with one of these.
@@ -148,7 +149,7 @@ class CompilerCommand:
         """`options`, in a form that does not depend on where the checkout is, if we understand them all."""
         if not self.is_understood:
             return *self.options, f"{WHOLE_COMMAND}={memo_name(os.getcwd(), os.environ.get('PWD'), self.arguments)}"
-        if not any("-prefix-map=" in option for option in self.options):
+        if not has_prefix_map(self.options):
             return self.options
         from ...request.spelled_paths import with_prefixes_applied
 
