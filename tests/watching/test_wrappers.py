@@ -74,6 +74,23 @@ def test_the_paths_in_its_arguments(test):
 
 
 @pytest.mark.parametrize(
+    ("pattern", "more", "output"), [("*.pic.o*", [], "b.pic.o"), ("*-MD*", ["-MD"], "b.o"), ("*-lm*", ["-lm"], "b.o")]
+)
+def test_an_argument_that_is_not_in_the_key(pattern, more, output):
+    write("b.cpp", "extern int x; int f() { return x; }")
+    program = wrapper(f'case "$*" in {pattern}) code=-fPIC;; esac\nexec {GXX} $code "$@"')
+    assert not launched(program, "-c", "b.cpp", output="b.o")
+    assert [launched(program, "-c", "b.cpp", *more, output=output) for _ in range(2)] == [False, True]
+
+
+def test_one_that_looks_at_its_arguments_still_hits_in_pips_folders():
+    program = wrapper(f'case "$*" in *.pic.o*) code=-fPIC;; esac\nexec {GXX} $code "$@"')
+    for place, is_hit in (("pip-req-build-aaaaaaaa", False), ("pip-req-build-bbbbbbbb", True)):
+        source = write(f"{place}/b.cpp", "int x;").absolute()
+        assert launched(program, "-c", source, cwd=place, output=source.with_suffix(".o")) == is_hit
+
+
+@pytest.mark.parametrize(
     "text",
     [
         '# It says PWD and $1 only here.\nexec GXX "$@"',

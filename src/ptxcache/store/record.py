@@ -23,6 +23,7 @@ class Step(TypedDict):
     # then need different module ids, which come from their paths.
     made_at: NotRequired[str]
     worded_for: NotRequired[str]  # for a launcher command with messages: a digest of the locale and the terminal
+    arguments: NotRequired[str]  # a digest of a launcher command's, if a wrapper script may act on them
     host_pass: NotRequired[bool]  # whether nvcc also preprocessed for the host, though it made only device code
     # In an entry with several steps: the byte range of this step's dependency lists within `Entry.lists`.
     start: NotRequired[int]

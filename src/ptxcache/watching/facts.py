@@ -12,8 +12,8 @@ depend on where a checkout or a toolkit is. The anchors are:
     /                      the root of the file system
 
 Code tests an anchor's first letter for its kind: `anchor[0] in "th"` means one of the compiler's own folders. A table
-of spellings, which is used to find paths in a result, can also have `l0` (a folder in a `#line` directive), `c0` and
-`c1` (a command's working directory and real source folder, as debug information gives them), and `o0` (its output).
+of spellings, which is used to find paths in a result, can also have `l0` (a folder in a `#line` directive), and `c0`
+and `c1` (a command's working directory and real source folder, as debug information gives them).
 """
 
 # No `from __future__ import annotations` here: with it, a TypedDict adds milliseconds to every import.

@@ -110,7 +110,7 @@ def with_paths(
     """
     roots_read = {anchor for anchor, *_ in recorded.own_files}
     # The source's own folders, and those from which a header was read.
-    spelled = [folder for folder in spellings if folder in roots_read or folder[0] not in "Ispao"]
+    spelled = [folder for folder in spellings if folder in roots_read or folder[0] not in "Ispa"]
     real = _real_folders(spelled, recorded.own_files, spellings)
     folders = [*spelled, *real]
     named = set(folders) if results is None else set()

@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from ...base.config import settings
 from ...base.files import absolute, read_or_empty
-from ...base.fingerprints import read_regular, signature
+from ...base.fingerprints import memo_name, read_regular, signature
 from ...base.keys import digest
 from ...base.miss import Miss, Reason
 from ...base.text import read_source
@@ -136,7 +137,6 @@ class CommandJob(ToolJob):
             "w0": "",
             "c0": shells_directory(),
             "c1": os.path.dirname(os.path.realpath(self.command.source)),
-            "o0": os.path.dirname(self.command.output),
         }
 
     def _output_path_digest(self) -> str:
@@ -154,7 +154,22 @@ class CommandJob(ToolJob):
         miss = check_compile(
             entry, step, entry.lists, self.request, context, self.program, folders, compares_tools=compares_tools
         )
-        return most_serious([miss, self._other_cpu(entry, context), self._other_wording(step, context)])
+        others = self._other_arguments(step, context), self._other_cpu(entry, context)
+        return most_serious([miss, *others, self._other_wording(step, context)])
+
+    def _arguments_digest(self) -> str:
+        from ...watching.paths import label
+
+        return memo_name([label(word) for word in self.command.arguments])[:16]
+
+    def _other_arguments(self, step: Step, context: Context) -> Miss | None:
+        """A wrapper script also sees the arguments that are not in the key, such as the output's name."""
+        if "arguments" not in step or context.frozen or settings().any_path or self.cannot_run(context):
+            return None
+        if step["arguments"] == self._arguments_digest():
+            return None
+        why = f"it was built with other arguments, and the script `{step['touched']['script']}` may act on those"
+        return Miss(Reason.PATH, f"{why}; set PTXCACHE_ANY_PATH=1 if it does not")
 
     def _other_wording(self, step: Step, context: Context) -> Miss | None:
         if "worded_for" not in step or step["worded_for"] == wording():
@@ -243,6 +258,8 @@ class CommandJob(ToolJob):
             is_hidden = request.hides_debug_information() or (not has_ptx and {"-G", "-lineinfo"} & {*request.options})
             results = None if is_hidden or not command.is_understood else [data, *compiled.ptx]
             step["touched"] = with_paths(recorded, spellings, results, list(compiled.texts.values()), stdout + stderr)
+        if "script" in step["touched"]:
+            step["arguments"] = self._arguments_digest()
         if stdout or stderr:
             step["worded_for"] = wording()
         kind = command.kind
